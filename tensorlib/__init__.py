@@ -1,0 +1,1 @@
+"""A symbolic tensor compiler and sampler for probabilistic models."""
