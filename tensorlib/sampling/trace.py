@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from tensorlib.version import __version__
 if TYPE_CHECKING:
     import xarray
 
-__all__ = ["as_trace", "build_dataset", "build_trace"]
+__all__ = ["as_trace", "build_dataset", "build_trace", "prepare", "trace_name"]
 
 Dims = Mapping[str, Sequence[str | None]]
 DATA_GROUPS = ("observed_data", "constant_data")
@@ -56,11 +57,11 @@ def build_dataset(
         named = {} if group == "sample_stats" else dict(enumerate(dims.get(name) or ()))
         own = (named.get(i) or f"{name}_dim_{i}" for i in range(np.ndim(array) - len(leading)))
         axes = (*leading, *own)
-        variables[name] = (axes, array)
+        variables[trace_name(name)] = ([trace_name(axis) for axis in axes], array)
         for axis, length in zip(axes, np.shape(array), strict=True):
             given = coords.get(axis)
             if axis not in arrays:
-                labels[axis] = np.arange(length) if given is None else _index(given)
+                labels[trace_name(axis)] = np.arange(length) if given is None else _index(given)
     library = {"inference_library": "tensorlib", "inference_library_version": __version__}
     return xarray.Dataset(variables, labels, {**library, **(attrs or {})})
 
@@ -77,6 +78,16 @@ def as_trace(datasets: Mapping[str, xarray.Dataset]) -> Any:
     for group, dataset in datasets.items():
         trace[group] = dataset
     return trace
+
+
+def trace_name(name: str) -> str:
+    """What a trace calls a variable or dim: in xarray's trees and files a slash starts a group."""
+    return name.replace("/", "\N{DIVISION SLASH}")
+
+
+def prepare() -> None:
+    """Import what building a trace needs, which takes a second or more."""
+    importlib.import_module("xarray" if _arviz_reads_trees() else "arviz")
 
 
 def _index(labels: Any) -> Any:

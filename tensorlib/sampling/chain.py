@@ -1,0 +1,150 @@
+"""One chain: where it starts, and the unit of work that takes it a little further."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tensorlib.sampling.kernel import STATS, Kernel, State, Transitions
+from tensorlib.sampling.metric import initial_metric
+from tensorlib.sampling.native import NativeKernel
+from tensorlib.sampling.settings import Settings
+from tensorlib.sampling.warmup import Warmup
+
+if TYPE_CHECKING:
+    from tensorlib.model.density import Density
+
+__all__ = ["Chain", "Groups", "Job", "Segment"]
+
+Groups = dict[str, dict[str, Any]]
+
+# Half-widths of the boxes around the initial point in which a start is sought: wider ones
+# reach a support that lies elsewhere, and narrower ones stay inside a tight one.
+_JITTERS = (*[1.0] * 10, *[2.0] * 20, *[5.0] * 20, *np.geomspace(1, 1e-6, 49), 0.0)
+_SEGMENT_BYTES = 2**25
+
+
+@dataclass(frozen=True)
+class Chain:
+    """A chain between segments. It can be pickled, and goes on as if it had never paused."""
+
+    state: State
+    history: np.ndarray  # (positions, gradients) of recent warm-up draws
+    divergences: int = 0
+    saturated_trees: int = 0
+    seconds_per_draw: float = np.inf
+
+
+class Segment(NamedTuple):
+    """A chain after some more work, and the draws that this added to the trace, by group."""
+
+    chain: Chain
+    groups: Groups
+
+
+class Job:
+    """What all the chains of a run share."""
+
+    def __init__(self, density: Density, settings: Settings) -> None:
+        self.density, self.settings = density, settings
+        self._warmup = Warmup(settings, density.ndim, _gradient_cost(density))
+
+    def start(self, index: int, key: int, initvals: Mapping[str, Any] | None) -> Chain:
+        """A chain at a point where the density and its gradient are finite."""
+        rng = np.random.default_rng(key)
+        centre = np.asarray(self.density.initial_point(initvals), np.float64)
+        jitters = (0.0, *_JITTERS) if initvals else _JITTERS
+        for jitter in jitters:
+            position = centre + rng.uniform(-jitter, jitter, centre.size)
+            with np.errstate(all="ignore"):
+                logp, gradient = self.density.value_and_grad(position)
+            if np.isfinite(logp) and np.isfinite(gradient).all():
+                gradient = np.array(gradient, np.float64)
+                step, metric = self._warmup.first_step(), initial_metric(gradient)
+                state = State(index, key, 0, position, gradient, float(logp), step, metric)
+                return Chain(state, np.empty((2, 0, centre.size)))
+        raise ValueError(
+            f"sample: chain {index} found no start with a finite log-density and gradient in "
+            f"{len(jitters)} tries. At the initial point:\n{self.density.explain(centre)}\n"
+            "Correct the model or its data, or pass `initvals`."
+        )
+
+    def kernel(self) -> Kernel:
+        """The sampler for the density's mode."""
+        if self.density.mode != "JAX":
+            return NativeKernel(self.density)
+        from tensorlib.sampling.jax_kernel import JaxKernel
+
+        return JaxKernel(self.density, self.settings.max_treedepth, self._warmup.max_rank)
+
+    def record(self, positions: np.ndarray, stats: np.ndarray) -> Groups:
+        """What the trace keeps of some draws."""
+        groups = {
+            "posterior": self.density.constrain(positions, names=self.settings.var_names),
+            "sample_stats": {name: stats[name] for name in STATS.names or ()},
+        }
+        if self.settings.log_likelihood:
+            groups["log_likelihood"] = self.density.log_likelihood(positions)
+        return groups
+
+    def advance(
+        self, kernel: Kernel, chain: Chain, seconds: float, draw_bytes: int, stop: np.ndarray
+    ) -> Segment:
+        """Work for about `seconds`, or until the chain ends, `stop[0]` is set or buffers fill."""
+        settings, now = self.settings, time.perf_counter()
+        deadline = now + seconds
+        room = max(1, _SEGMENT_BYTES // (draw_bytes + 16 * self.density.ndim))
+        positions, stats = [], []
+        while room and now < deadline and chain.state.iteration < settings.iterations:
+            first = chain.state.iteration
+            # A poor guess at the pace costs little if it is made for a part of the time at once.
+            count = 1 + int(min(deadline - now, seconds / 4) / chain.seconds_per_draw)
+            count = min(count, room, self._warmup.next_stop(first) - first)
+            made = kernel(chain.state, count, self._warmup.max_depth(first), stop)
+            if done := len(made.stats):
+                pace = max(time.perf_counter() - now, 1e-6) / done
+                chain = replace(self._absorb(chain, made), seconds_per_draw=pace)
+            if first >= settings.tune:
+                kept = slice((settings.tune - first - 1) % settings.thin, None, settings.thin)
+                positions.append(made.positions[kept])
+                stats.append(made.stats[kept])
+            if stop[0]:
+                break
+            room, now = room - done, time.perf_counter()
+        if not any(map(len, stats)):
+            return Segment(chain, {})
+        return Segment(chain, self.record(np.concatenate(positions), np.concatenate(stats)))
+
+    def _absorb(self, chain: Chain, made: Transitions) -> Chain:
+        first = chain.state.iteration
+        state = replace(
+            chain.state,
+            iteration=first + len(made.stats),
+            position=made.positions[-1].copy(),
+            gradient=made.gradients[-1].copy(),
+            logp=float(made.stats["lp"][-1]),
+            step=made.step,
+        )
+        if first >= self.settings.tune:
+            return replace(
+                chain,
+                state=state,
+                divergences=chain.divergences + int(made.stats["diverging"].sum()),
+                saturated_trees=chain.saturated_trees
+                + int(made.stats["reached_max_treedepth"].sum()),
+            )
+        history = np.concatenate([chain.history, (made.positions, made.gradients)], axis=1)
+        history = self._warmup.window(history, state.iteration)
+        if state.iteration == self._warmup.next_stop(first):
+            state = self._warmup.adapt(state, history)
+        return replace(chain, state=state, history=history)
+
+
+def _gradient_cost(density: Density) -> float:
+    """Nanoseconds, guessed on the low side, which errs towards the diagonal metric."""
+    observations = sum(np.size(values) for values in density.observed_data.values())
+    return 5.0 * density.ndim + 3.0 * observations

@@ -1,0 +1,202 @@
+"""`sample`: from a model to a trace."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorlib.sampling import trace
+from tensorlib.sampling.chain import Chain, Job
+from tensorlib.sampling.diagnostics import SamplingWarning, advice
+from tensorlib.sampling.draws import Draws, MemoryDraws
+from tensorlib.sampling.settings import Settings, checked_count
+from tensorlib.sampling.workers import Run
+
+if TYPE_CHECKING:
+    from tensorlib.model.density import Density
+
+__all__ = ["sample"]
+
+Point = Mapping[str, Any]
+
+
+def sample(
+    model: Any,
+    draws: int = 1000,
+    tune: int = 1000,
+    chains: int = 4,
+    cores: int | None = None,
+    seed: int | np.random.Generator | None = None,
+    mode: Any = "NUMBA",
+    target_accept: float = 0.8,
+    metric: str = "auto",
+    progressbar: bool = True,
+    log_likelihood: bool = False,
+    store: str | os.PathLike[str] | None = None,
+    executor: Executor | None = None,
+    *,
+    initvals: Point | Sequence[Point | None] | None = None,
+    max_treedepth: int = 10,
+    var_names: Iterable[str] | None = None,
+    thin: int = 1,
+) -> Any:
+    """Draw from a posterior with the No-U-Turn sampler.
+
+    Ctrl-C returns the draws so far, and a chain that fails leaves the others running.
+
+    Args:
+        model: A `Model`, a `pymc.Model`, or a `Density`, which keeps its own mode.
+        draws: Transitions of each chain after warm-up.
+        tune: Warm-up transitions of each chain, which adapt the sampler and are not kept.
+        chains: The number of independent chains.
+        cores: How many chains run at once; by default, one for each processor.
+        seed: Gives the same draws whatever `cores`, `store` and `executor` are.
+        mode: How the model is compiled. "JAX" samples with BlackJAX.
+        target_accept: The mean acceptance rate sought. Higher means smaller steps.
+        metric: "diagonal", "low_rank", "dense", or "auto" for the rank that pays for itself.
+        progressbar: Whether to show progress on standard error.
+        log_likelihood: Whether to keep pointwise terms, as `arviz.loo` needs.
+        store: A folder to write draws to as they come, in Zarr. The same call resumes the run.
+        executor: Runs the chains instead of local threads.
+        initvals: Constrained starting values by name, for all chains or in a list for each.
+        max_treedepth: A transition takes fewer than `2**max_treedepth` gradients.
+        var_names: The parameters and tracked values to keep; by default, all.
+        thin: Keep one in this many of the `draws`.
+
+    Returns:
+        An `xarray.DataTree` with ArviZ 1, or an `arviz.InferenceData` with ArviZ 0.x.
+    """
+    if var_names is not None:
+        var_names = [var_names] if isinstance(var_names, str) else list(var_names)
+    settings = Settings(
+        draws, tune, chains, thin, max_treedepth, target_accept, metric, var_names, log_likelihood
+    )
+    cores = _processors() if cores is None else checked_count("cores", cores, 1)
+    if executor is not None and not isinstance(executor, Executor):
+        raise TypeError(
+            f"sample: executor must be a concurrent.futures.Executor, not {executor!r}. "
+            "For Dask, pass `client.get_executor()`."
+        )
+    starts = _one_for_each_chain(initvals, settings.chains)
+    keys = _keys(seed, settings.chains)
+
+    job = Job(_compile(model, mode, settings), settings)
+
+    def start() -> list[Chain]:
+        return [job.start(index, keys[index], starts[index]) for index in range(len(keys))]
+
+    if store is None:
+        kept: Draws = MemoryDraws(job, start())
+    else:
+        from tensorlib.sampling.store import StoredDraws
+
+        path = Path(store).expanduser().resolve()
+        kept = StoredDraws(job, path, None if seed is None else keys, start)
+
+    with ThreadPoolExecutor(1) as background:
+        if executor is None:
+            kernel = job.kernel()
+            background.submit(trace.prepare)
+        else:
+            trace.prepare()  # An executor may fork, and a child forked in mid-import can hang.
+        with _progress(kept) if progressbar else contextlib.nullcontext(lambda: None) as report:
+            run = Run(job, kept, report)
+            if executor is None:
+                run.on_threads(kernel, min(cores, settings.chains))
+            else:
+                run.on_executor(executor)
+    return _finish(run, kept)
+
+
+def _processors() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _keys(seed: Any, chains: int) -> list[int]:
+    try:
+        return np.random.default_rng(seed).integers(2**63, size=chains).tolist()
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"sample: seed must be a non-negative integer, a Generator or None, not {seed!r}."
+        ) from None
+
+
+def _one_for_each_chain(initvals: Any, chains: int) -> Sequence[Point | None]:
+    starts = initvals if isinstance(initvals, list | tuple) else [initvals] * chains
+    if not all(start is None or isinstance(start, Mapping) for start in starts):
+        raise TypeError(
+            f"sample: initvals must be a dict of values by name or a list of such, not {initvals!r}."
+        )
+    if len(starts) != chains:
+        raise ValueError(
+            f"sample: initvals has {len(starts)} entries for {chains} chains; "
+            "give one dict for all of them, or one for each."
+        )
+    return starts
+
+
+def _compile(model: Any, mode: Any, settings: Settings) -> Density:
+    density = model
+    if not hasattr(model, "value_and_grad"):
+        from tensorlib.model import as_model
+
+        density = as_model(model).compile(mode=mode)
+    if not density.ndim:
+        raise ValueError("sample: the model has no parameters; declare one with `Model.param`.")
+    if settings.var_names == []:
+        raise ValueError("sample: var_names is empty; name what to keep, or leave it out.")
+    if settings.log_likelihood and not density.observed_data:
+        raise ValueError(
+            "sample: log_likelihood=True needs an observed variable, and the model has none; "
+            "declare one with `Model.observe`."
+        )
+    return density
+
+
+@contextlib.contextmanager
+def _progress(draws: Draws) -> Iterator[Callable[[], None]]:
+    from tqdm.auto import tqdm
+
+    settings = draws.job.settings
+
+    def done() -> int:
+        return sum(chain.state.iteration for chain in draws.chains)
+
+    def report() -> None:
+        warming = any(chain.state.iteration < settings.tune for chain in draws.chains)
+        bar.set_description("Warming up" if warming else "Sampling", refresh=False)
+        bar.set_postfix(divergences=sum(c.divergences for c in draws.chains), refresh=False)
+        bar.update(done() - bar.n)
+
+    with tqdm(total=settings.chains * settings.iterations, initial=done(), unit=" draws") as bar:
+        yield report
+
+
+def _finish(run: Run, draws: Draws) -> Any:
+    chains, length = draws.rectangle()
+    if run.failures and not length:
+        index, error = min(run.failures.items())
+        error.add_note(f"This stopped chain {index}, and no chain has any draws.")
+        raise error
+    holds = f"The trace holds {length} draws of chains {chains}."
+    messages = [
+        f"Chain {index} failed with {error!r}. {holds}"
+        for index, error in sorted(run.failures.items())
+    ]
+    if run.interrupted:
+        messages.append(f"Sampling was interrupted{'' if length else ' in warm-up'}. {holds}")
+    else:
+        messages.extend(advice(draws, chains, length))
+    result = trace.as_trace(draws.datasets(chains, length))
+    for message in messages:
+        warnings.warn(message, SamplingWarning, stacklevel=3)
+    return result

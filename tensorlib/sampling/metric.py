@@ -1,0 +1,114 @@
+"""Metrics estimated from draws and their gradients.
+
+The estimators minimise the Fisher divergence between the rescaled posterior and a standard normal
+(Seyboldt, Carlson and Carpenter, arXiv:2603.18845). The solution is the geometric mean of the
+draws' covariance and the inverse of the gradients' covariance. For a normal posterior it is exact
+as soon as the draws span the space, however badly they have mixed.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+__all__ = ["Metric", "diagonal_metric", "initial_metric", "low_rank_metric", "truncate"]
+
+_RIDGE = 1e-5
+# A variance within this factor of one is not worth a direction.
+_NEGLIGIBLE = 1.25
+
+
+class Metric(NamedTuple):
+    """A guess at the posterior's covariance, the inverse of the mass matrix.
+
+    Once divided by `scale`, the posterior has the given `variances` along the orthonormal rows of
+    `directions`, and unit variance across them.
+    """
+
+    scale: np.ndarray
+    directions: np.ndarray
+    variances: np.ndarray
+
+    @classmethod
+    def diagonal(cls, scale: np.ndarray) -> Metric:
+        """The metric with no direction singled out."""
+        return cls(scale, np.empty((0, scale.size)), np.empty(0))
+
+    @property
+    def rank(self) -> int:
+        """The number of directions."""
+        return self.variances.size
+
+
+def initial_metric(gradient: np.ndarray) -> Metric:
+    """A first guess from one gradient: the steeper a coordinate, the narrower."""
+    return Metric.diagonal(np.maximum(np.abs(gradient), 1.0) ** -0.5)
+
+
+def diagonal_metric(positions: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
+    """The best scale for each coordinate; `previous` supplies those the draws say nothing about."""
+    with np.errstate(all="ignore"):
+        scale = (positions.var(axis=0) / gradients.var(axis=0)) ** 0.25
+    return Metric.diagonal(np.where((scale > 1e-100) & (scale < 1e100), scale, previous.scale))
+
+
+def low_rank_metric(
+    positions: np.ndarray, gradients: np.ndarray, diagonal: Metric, max_rank: int
+) -> Metric:
+    """`diagonal`, corrected along the directions where it is furthest off, the worst first."""
+    count, ndim = positions.shape
+    rank = min(max_rank, ndim, (count - 1) // 2)
+    if rank < 1:
+        return diagonal
+    with np.errstate(all="ignore"):
+        x = (positions - positions.mean(axis=0)) / diagonal.scale
+        g = (gradients - gradients.mean(axis=0)) * diagonal.scale
+        # Where the scale is right a draw and its gradient cancel, so their sum lies in the
+        # subspace that needs correcting, even when there are far fewer draws than dimensions.
+        basis = _principal_axes(x + g, rank) if rank < ndim else np.eye(ndim)
+        x, g = x @ basis, g @ basis
+        ridge = _RIDGE * np.eye(rank)
+        # The plain geometric mean is too narrow for a skewed posterior, whose long tail then mixes
+        # slowly. Lean towards the draws as far as there are enough of them to be trusted.
+        weight = 0.5 + 0.25 * max(0.0, 1 - 2 * ndim / count)
+        try:
+            covariance = _blend(x.T @ x / count + ridge, g.T @ g / count + ridge, weight)
+            variances, axes = np.linalg.eigh(covariance)
+        except np.linalg.LinAlgError:
+            return diagonal  # Draws from far out in the tails can be singular to working precision.
+    if not (np.isfinite(variances).all() and variances[0] > 1e-14 * variances[-1]):
+        return diagonal
+    misfit = np.abs(np.log(variances))
+    kept = np.argsort(-misfit)[: np.sum(misfit > np.log(_NEGLIGIBLE))]
+    return Metric(diagonal.scale, axes[:, kept].T @ basis.T, variances[kept])
+
+
+def truncate(metric: Metric, step_cost: float, direction_cost: float) -> Metric:
+    """Keep as many of the first directions as save more in steps than they add to each step.
+
+    On a normal posterior with variances v, a draw takes about sqrt(max v) * sum(v**-2)**(1/4) steps.
+    A direction that is kept has its v turned into one.
+    """
+    ranks = np.arange(metric.rank + 1)
+    left = np.append(metric.variances, 1.0)[::-1]
+    widest = np.maximum.accumulate(left)[::-1]
+    stiffness = metric.scale.size + np.cumsum(left**-2 - 1)[::-1]
+    rank = np.argmin(widest**0.5 * stiffness**0.25 * (step_cost + ranks * direction_cost))
+    return Metric(metric.scale, metric.directions[:rank], metric.variances[:rank])
+
+
+def _principal_axes(rows: np.ndarray, count: int) -> np.ndarray:
+    """Orthonormal columns near the first principal axes of `rows`, by subspace iteration."""
+    axes = rows[np.linspace(0, len(rows) - 1, count).astype(int)].T
+    for _ in range(2):
+        axes = np.linalg.qr(rows.T @ (rows @ axes))[0]
+    return axes
+
+
+def _blend(draws: np.ndarray, gradients: np.ndarray, weight: float) -> np.ndarray:
+    """The weighted geometric mean of one covariance and the inverse of the other."""
+    root = np.linalg.cholesky(gradients)
+    values, vectors = np.linalg.eigh(root.T @ draws @ root)
+    half = np.linalg.solve(root.T, vectors * values ** (weight / 2))
+    return half @ half.T

@@ -1,0 +1,129 @@
+"""The native kernel: `nuts.py`, compiled once per installation and called without the GIL."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import hashlib
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorlib import cache
+from tensorlib.sampling.kernel import STATS, State, Transitions
+from tensorlib.sampling.stepsize import StepSize
+
+if TYPE_CHECKING:
+    from tensorlib.model.density import Density
+
+__all__ = ["CALL", "EDGE_ROWS", "NativeKernel"]
+
+EDGE_ROWS = 5
+
+_SIZES = "ndim rank count iteration max_depth slots"
+_ADDRESSES = (
+    "density user_data logp_address stop step scale directions variances inverse_widths "
+    "positions gradients stats edges leaves"
+)
+_RUNNING_VALUES = "logp initial_energy acceptance log_weight proposal_logp proposal_energy"
+
+# The one argument of the compiled sampler: its inputs, its buffers and its scalar variables.
+CALL = np.dtype(
+    [(name, "f8") for name in _RUNNING_VALUES.split()]
+    + [(name, "i8") for name in f"{_SIZES} {_ADDRESSES} n_steps status".split()]
+    + [("key", "u8"), ("random", "u8")]
+)
+
+_SOURCES = ("kernel.py", "native.py", "nuts.py", "stepsize.py")
+_loading = threading.Lock()
+
+
+class NativeKernel:
+    """NUTS on any density that has a `c_callable`."""
+
+    def __init__(self, density: Density) -> None:
+        self._density = density
+        with _loading:
+            self._run = _load()
+
+    def __call__(self, state: State, count: int, max_depth: int, stop: np.ndarray) -> Transitions:
+        """Up to `count` transitions from `state`, fewer if `stop[0]` is set meanwhile."""
+        ndim, metric, slots = state.position.size, state.metric, 2 * max_depth + 3
+        positions, gradients = np.empty((2, count + 1, ndim))
+        stats = np.zeros(count + 1, STATS)
+        positions[0], gradients[0], stats["lp"][0] = state.position, state.gradient, state.logp
+        step = np.array(state.step)
+        buffers = {
+            "stop": stop,
+            "step": step,
+            "scale": np.ascontiguousarray(metric.scale),
+            "directions": np.ascontiguousarray(metric.directions),
+            "variances": np.ascontiguousarray(metric.variances),
+            "inverse_widths": metric.variances**-0.5,
+            "positions": positions,
+            "gradients": gradients,
+            "stats": stats,
+            "edges": np.empty((2, EDGE_ROWS, ndim)),
+            "leaves": np.empty((slots, 2, ndim)),
+        }
+        call = np.zeros((), CALL)
+        for name, buffer in buffers.items():
+            call[name] = buffer.ctypes.data
+        call["logp_address"] = call["logp"].ctypes.data
+        call["ndim"], call["rank"], call["slots"] = ndim, metric.rank, slots
+        call["count"], call["max_depth"] = count, max_depth
+        call["key"], call["iteration"] = state.key, state.iteration
+        with self._density.c_callable() as density:
+            call["density"], call["user_data"] = density.address, density.user_data or 0
+            done = self._run(call.ctypes.data)
+        if call["status"] < 0:
+            raise RuntimeError(
+                f"the density reported a fatal error (status {call['status']}) at iteration "
+                f"{state.iteration + done}."
+            )
+        made = slice(1, done + 1)
+        return Transitions(positions[made], gradients[made], stats[made], StepSize(*step.tolist()))
+
+
+@functools.cache
+def _load() -> Callable[[int], int]:
+    """Loading machine code takes milliseconds, where Numba's own cache takes over a second."""
+    import llvmlite
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    machine = llvm.Target.from_default_triple().create_target_machine(cpu, features, 3, jit=True)
+    sources = [Path(__file__).with_name(name).read_text("utf-8") for name in _SOURCES]
+    key = hashlib.sha256(repr((sources, cpu, features, llvmlite.__version__)).encode()).hexdigest()
+    if (code := cache.load(key)) is None:
+        code = _compile(machine)
+        cache.store(key, code)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(engine.get_function_address("nuts"))
+    run.engine = engine
+    return run
+
+
+def _compile(machine: Any) -> bytes:
+    import llvmlite.binding as llvm
+
+    from tensorlib.sampling import nuts
+
+    text, entry = nuts.compile_to_llvm()
+    module = llvm.parse_assembly(text)
+    # With the rest made private, LLVM sees that nothing raises and drops the calls into Numba.
+    for function in module.functions:
+        if function.name == entry:
+            function.name = "nuts"
+        elif not function.is_declaration:
+            function.linkage = "internal"
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
+    builder.getModulePassManager().run(module, builder)
+    return machine.emit_object(module)

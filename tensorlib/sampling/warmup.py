@@ -1,0 +1,91 @@
+"""The warm-up schedule: when the metric is estimated, from which draws, and at what rank.
+
+Nothing here reads a clock, so a seed gives the same choices on a busy machine as on an idle one.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from tensorlib.sampling.kernel import State
+from tensorlib.sampling.metric import Metric, diagonal_metric, low_rank_metric, truncate
+from tensorlib.sampling.settings import Settings
+from tensorlib.sampling.stepsize import StepSize
+
+__all__ = ["Warmup"]
+
+_FIRST_WINDOW = 10
+_WINDOW_GROWTH = 1.5
+_FORGOTTEN_SHARE = 0.4  # of the draws so far, which an estimate ignores as burn-in
+_STEP_ONLY_SHARE = 0.15  # of warm-up, at its end, when the metric is final
+# Until then, long trajectories under a poor metric teach less than they cost.
+_EARLY_ITERATIONS, _EARLY_DEPTH = 50, 6
+# Hoffman and Gelman's gain finds the scale of the step quickly, but its swings waste gradients
+# on tiny steps and bias the average downwards, so a gentler one takes over.
+_ROUGH_GAIN, _FINE_GAIN, _ROUGH_ITERATIONS = 20.0, 8.0, 100
+_AUTO_RANKS = (24, 256)
+
+
+class Warmup:
+    """The schedule for one run. `gradient_cost` is a rough guess in nanoseconds."""
+
+    def __init__(self, settings: Settings, ndim: int, gradient_cost: float) -> None:
+        self._settings = settings
+        self._step_cost = 150 + 3 * ndim + gradient_cost
+        self._direction_cost = 4 + 0.3 * ndim
+        self._longest_window = int(np.clip(2**23 // ndim, 50, max(2000, 4 * ndim)))
+        # The search itself costs about as much as using all the directions that it considers.
+        affordable = int(np.clip(self._step_cost / self._direction_cost, *_AUTO_RANKS))
+        ranks = {"diagonal": 0, "auto": affordable, "low_rank": _AUTO_RANKS[1], "dense": ndim}
+        self.max_rank = min(ranks[settings.metric], ndim)
+
+        self._stops = [settings.tune, settings.iterations]
+        stop = settings.tune * (1 - _STEP_ONLY_SHARE)
+        while stop >= _FIRST_WINDOW:
+            self._stops.insert(0, int(stop))
+            stop /= _WINDOW_GROWTH
+
+    def first_step(self) -> StepSize:
+        """The step size that a chain starts with."""
+        return self._restart(math.log(0.25), 0)
+
+    def next_stop(self, iteration: int) -> int:
+        """The next iteration at which `adapt` is due, or the end of the chain."""
+        return next(stop for stop in self._stops if stop > iteration)
+
+    def max_depth(self, iteration: int) -> int:
+        """How deep a tree is worth growing from here to the next stop."""
+        stop, depth = self.next_stop(iteration), self._settings.max_treedepth
+        early = stop <= _EARLY_ITERATIONS and stop < self._settings.tune
+        return min(depth, _EARLY_DEPTH) if early else depth
+
+    def window(self, history: np.ndarray, iteration: int) -> np.ndarray:
+        """The part of `history`, the draws that end at `iteration`, that estimates still use."""
+        if iteration >= self._settings.tune:
+            return history[:, :0].copy()
+        length = min(iteration - int(_FORGOTTEN_SHARE * iteration), self._longest_window)
+        return history[:, -length:]
+
+    def adapt(self, state: State, history: np.ndarray) -> State:
+        """`state` at a stop, with a new metric and step. `history` is (positions, gradients)."""
+        step = self._restart(state.step.log_average, state.iteration)
+        if state.iteration >= self._settings.tune:
+            return replace(state, step=step)
+        return replace(state, step=step, metric=self._estimate(*history, state.metric))
+
+    def _estimate(self, positions: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
+        metric = diagonal_metric(positions, gradients, previous)
+        metric = low_rank_metric(positions, gradients, metric, self.max_rank)
+        if self._settings.metric == "auto":
+            return truncate(metric, self._step_cost, self._direction_cost)
+        return metric
+
+    def _restart(self, log_step: float, iteration: int) -> StepSize:
+        if iteration >= self._settings.tune:
+            gain = 0.0
+        else:
+            gain = _ROUGH_GAIN if iteration < _ROUGH_ITERATIONS else _FINE_GAIN
+        return StepSize.starting_at(log_step, gain, self._settings.target_accept)

@@ -1,0 +1,131 @@
+"""Running chains segment by segment, on threads or on any `concurrent.futures.Executor`.
+
+Each chain goes to the back of the queue after every segment. So chains advance together even when
+there are fewer workers than chains, and a lost worker takes only one segment with it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import pickle
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from typing import Any
+
+import numpy as np
+
+from tensorlib.sampling.chain import Chain, Job, Segment
+from tensorlib.sampling.draws import Draws
+from tensorlib.sampling.kernel import Kernel
+
+__all__ = ["Run"]
+
+_REMOTE_SECONDS = 1.0
+# The model and its data travel with every segment, so larger ones get longer segments.
+_REMOTE_BYTES_PER_SECOND = 10e6
+_GRACE_SECONDS = 0.4
+
+
+class Run:
+    """Takes the chains of `draws` to their ends, and remembers what got in the way."""
+
+    def __init__(self, job: Job, draws: Draws, report: Callable[[], None]) -> None:
+        self.failures: dict[int, BaseException] = {}
+        self.interrupted = False
+        self._job, self._draws, self._report = job, draws, report
+        self._pending: dict[Future[Segment], int] = {}
+        self._stop = np.zeros(1, np.uint8)
+
+    def on_threads(self, kernel: Kernel, cores: int) -> None:
+        """Run here. The kernels release the GIL."""
+        job, draws = self._job, self._draws
+        pool = ThreadPoolExecutor(cores, thread_name_prefix="tensorlib-chain")
+
+        def advance(chain: Chain) -> Segment:
+            return job.advance(kernel, chain, draws.segment_seconds, draws.draw_bytes, self._stop)
+
+        try:
+            with _one_blas_thread():
+                self._drive(pool, advance, _GRACE_SECONDS)
+        finally:
+            pool.shutdown(wait=not self._pending, cancel_futures=True)
+
+    def on_executor(self, executor: Executor) -> None:
+        """Run wherever `executor` sends its tasks. It stays open."""
+        payload = pickle.dumps(self._job)
+        seconds = _REMOTE_SECONDS + len(payload) / _REMOTE_BYTES_PER_SECOND
+        advance = functools.partial(_advance_remotely, payload, seconds, self._draws.draw_bytes)
+        self._drive(executor, advance, 0.0)
+
+    def _drive(self, executor: Executor, advance: Callable[[Chain], Segment], grace: float) -> None:
+        def submit(index: int) -> None:
+            chain = self._draws.chains[index]
+            if index in self.failures or chain.state.iteration >= self._job.settings.iterations:
+                return
+            try:
+                self._pending[executor.submit(advance, chain)] = index
+            except RuntimeError as error:  # The executor broke or was shut down.
+                self.failures[index] = error
+
+        try:
+            for index in range(len(self._draws.chains)):
+                submit(index)
+            while self._pending:
+                # The timeout lets Python notice a Ctrl-C that another thread received.
+                for future in wait(self._pending, 0.1, FIRST_COMPLETED).done:
+                    submit(self._collect(future))
+        except KeyboardInterrupt:
+            self.interrupted = True
+        finally:
+            self._stop[0] = 1
+            started = [future for future in self._pending if not future.cancel()]
+        for future in wait(started, grace).done:
+            self._collect(future)
+
+    def _collect(self, future: Future[Segment]) -> int:
+        """Safe to repeat, as it will be if Ctrl-C lands in the middle."""
+        index = self._pending[future]
+        try:
+            segment = future.result()
+        except Exception as error:
+            self.failures[index] = error
+        else:
+            self._draws.add(segment)
+            self._report()
+        del self._pending[future]
+        return index
+
+
+def _advance_remotely(payload: bytes, seconds: float, draw_bytes: int, chain: Chain) -> Segment:
+    job, kernel = _unpack(payload)
+    with _one_blas_thread():
+        return job.advance(kernel, chain, seconds, draw_bytes, np.zeros(1, np.uint8))
+
+
+@functools.lru_cache(maxsize=2)
+def _unpack(payload: bytes) -> tuple[Job, Kernel]:
+    job = pickle.loads(payload)
+    return job, job.kernel()
+
+
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []
+
+
+@contextlib.contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """BLAS threads would fight the chains for cores, and round differently on each machine.
+
+    The limit is the whole process's, so the last run to finish restores what the first one found.
+    """
+    import threadpoolctl
+
+    with _blas_lock:
+        _blas_limits.append(threadpoolctl.threadpool_limits(1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_limits.pop().restore_original_limits()
