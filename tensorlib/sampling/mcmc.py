@@ -134,7 +134,7 @@ def _one_for_each_chain(initvals: Any, chains: int) -> Sequence[Point | None]:
     starts = initvals if isinstance(initvals, list | tuple) else [initvals] * chains
     if not all(start is None or isinstance(start, Mapping) for start in starts):
         raise TypeError(
-            f"sample: initvals must be a dict of values by name or a list of such, not {initvals!r}."
+            f"sample: initvals must be a dict by name or a list of dicts, not {initvals!r}."
         )
     if len(starts) != chains:
         raise ValueError(

@@ -49,7 +49,9 @@ def initial_metric(gradient: np.ndarray) -> Metric:
 def diagonal_metric(positions: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
     """The best scale for each coordinate; `previous` supplies those the draws say nothing about."""
     with np.errstate(all="ignore"):
-        scale = (positions.var(axis=0) / gradients.var(axis=0)) ** 0.25
+        # Measured from the first row, a constant column has no variance even from rounding.
+        spreads = [(rows - rows[0]).var(axis=0) for rows in (positions, gradients)]
+        scale = (spreads[0] / spreads[1]) ** 0.25
     return Metric.diagonal(np.where((scale > 1e-100) & (scale < 1e100), scale, previous.scale))
 
 
@@ -71,9 +73,9 @@ def low_rank_metric(
         ridge = _RIDGE * np.eye(rank)
         # The plain geometric mean is too narrow for a skewed posterior, whose long tail then mixes
         # slowly. Lean towards the draws as far as there are enough of them to be trusted.
-        weight = 0.5 + 0.25 * max(0.0, 1 - 2 * ndim / count)
+        lean = 0.25 * max(0.0, 1 - 2 * ndim / count)
         try:
-            covariance = _blend(x.T @ x / count + ridge, g.T @ g / count + ridge, weight)
+            covariance = _blend(x.T @ x / count + ridge, g.T @ g / count + ridge, lean)
             variances, axes = np.linalg.eigh(covariance)
         except np.linalg.LinAlgError:
             return diagonal  # Draws from far out in the tails can be singular to working precision.
@@ -84,16 +86,18 @@ def low_rank_metric(
     return Metric(diagonal.scale, axes[:, kept].T @ basis.T, variances[kept])
 
 
-def truncate(metric: Metric, step_cost: float, direction_cost: float) -> Metric:
+def truncate(metric: Metric, draws: int, step_cost: float, direction_cost: float) -> Metric:
     """Keep as many of the first directions as save more in steps than they add to each step.
 
-    On a normal posterior with variances v, a draw takes about sqrt(max v) * sum(v**-2)**(1/4) steps.
-    A direction that is kept has its v turned into one.
+    On a normal posterior with variances v, a draw takes about sqrt(max v) * sum(v**-2)**(1/4)
+    steps. A direction that is kept has its v turned into one.
     """
-    ranks = np.arange(metric.rank + 1)
+    ndim, ranks = metric.scale.size, np.arange(metric.rank + 1)
+    # With few draws for its dimensions, a metric stays this far off whatever its rank.
+    noise = (1 + (ndim / draws) ** 0.5) ** 2
     left = np.append(metric.variances, 1.0)[::-1]
-    widest = np.maximum.accumulate(left)[::-1]
-    stiffness = metric.scale.size + np.cumsum(left**-2 - 1)[::-1]
+    widest = np.maximum.accumulate(np.maximum(left, noise))[::-1]
+    stiffness = ndim * noise + np.cumsum(left**-2 - 1)[::-1]
     rank = np.argmin(widest**0.5 * stiffness**0.25 * (step_cost + ranks * direction_cost))
     return Metric(metric.scale, metric.directions[:rank], metric.variances[:rank])
 
@@ -106,9 +110,13 @@ def _principal_axes(rows: np.ndarray, count: int) -> np.ndarray:
     return axes
 
 
-def _blend(draws: np.ndarray, gradients: np.ndarray, weight: float) -> np.ndarray:
-    """The weighted geometric mean of one covariance and the inverse of the other."""
+def _blend(draws: np.ndarray, gradients: np.ndarray, lean: float) -> np.ndarray:
+    """The geometric mean of one covariance and the inverse of the other.
+
+    It is widened where the draws spread further than a normal with such gradients would: not at
+    all for a `lean` of 0, and to the draws' own covariance for 1/2.
+    """
     root = np.linalg.cholesky(gradients)
     values, vectors = np.linalg.eigh(root.T @ draws @ root)
-    half = np.linalg.solve(root.T, vectors * values ** (weight / 2))
+    half = np.linalg.solve(root.T, vectors * values**0.25 * np.maximum(values, 1) ** (lean / 2))
     return half @ half.T

@@ -78,10 +78,12 @@ class Warmup:
 
     def _estimate(self, positions: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
         metric = diagonal_metric(positions, gradients, previous)
-        metric = low_rank_metric(positions, gradients, metric, self.max_rank)
-        if self._settings.metric == "auto":
-            return truncate(metric, self._step_cost, self._direction_cost)
-        return metric
+        if self._settings.metric != "auto":
+            return low_rank_metric(positions, gradients, metric, self.max_rank)
+        # The search is cheap while few directions pay, and widens when many do.
+        rank = min(_AUTO_RANKS[0] + 3 * previous.rank // 2, self.max_rank)
+        metric = low_rank_metric(positions, gradients, metric, rank)
+        return truncate(metric, len(positions), self._step_cost, self._direction_cost)
 
     def _restart(self, log_step: float, iteration: int) -> StepSize:
         if iteration >= self._settings.tune:
