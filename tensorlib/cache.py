@@ -1,0 +1,135 @@
+"""The disk cache of compiled code. `python -m tensorlib.cache [clear]` shows or empties it.
+
+Entries are written by atomic rename and carry a checksum, so any number of processes may share the
+folder without locks, and a damaged entry reads as a missing one.
+"""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import stat
+import sys
+import tempfile
+import warnings
+from functools import cache
+from pathlib import Path
+
+__all__ = ["clear", "directory"]
+
+MAX_BYTES = 512 * 2**20
+_CHECKSUM_BYTES = 32
+
+
+def directory() -> Path | None:
+    """The cache folder, created private to the user; `None` if there is no safe one."""
+    import platformdirs
+
+    try:
+        path = Path(
+            os.environ.get("TENSORLIB_CACHE_DIR") or platformdirs.user_cache_dir("tensorlib")
+        )
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = path.stat()
+    except (OSError, RuntimeError):
+        return None
+    if not _is_private(status):
+        warnings.warn(
+            f"Other users can write to {path}, so tensorlib caches no code there. "
+            "Run `chmod go-w` on it, or set TENSORLIB_CACHE_DIR to a folder of your own.",
+            stacklevel=1,
+        )
+        return None
+    return path
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+@cache
+def library_digest() -> str:
+    """Changes with any of tensorlib's source, so that no entry outlives the code that wrote it."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.rglob("*.[ph]*")):
+        if path.suffix in (".py", ".h"):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _checksum(key: str, payload: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + payload).digest()
+
+
+def load(key: str) -> bytes | None:
+    """The payload stored under `key`, if it is there and whole."""
+    if not (folder := directory()):
+        return None
+    path = folder / f"{key}.entry"
+    try:
+        if not _is_private(path.stat()):
+            return None
+        content = path.read_bytes()
+    except OSError:
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # Eviction goes by the time of last use.
+    checksum, payload = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+    return payload if checksum == _checksum(key, payload) else None
+
+
+def store(key: str, payload: bytes) -> None:
+    """Keep `payload` under `key`. A full or read-only disk costs only the caching."""
+    if not (folder := directory()):
+        return
+    with contextlib.suppress(OSError):
+        handle, partial = tempfile.mkstemp(dir=folder, suffix=".entry")
+        try:
+            with open(handle, "wb") as file:
+                file.write(_checksum(key, payload) + payload)
+            os.replace(partial, folder / f"{key}.entry")
+        finally:
+            Path(partial).unlink(missing_ok=True)
+        # Listing the folder costs more than a small compilation, so only some writes do it.
+        if key.startswith("0") or len(payload) > MAX_BYTES // 256:
+            _evict(folder)
+
+
+def _evict(folder: Path) -> None:
+    entries = [(path.stat(), path) for path in folder.glob("*.entry")]
+    excess = sum(status.st_size for status, _ in entries) - MAX_BYTES
+    for status, path in sorted(entries, key=lambda entry: entry[0].st_mtime):
+        if excess <= 0:
+            break
+        path.unlink(missing_ok=True)
+        excess -= status.st_size
+
+
+def _contents(folder: Path) -> list[Path]:
+    """Only what tensorlib wrote: the user may have chosen a folder that holds other things."""
+    return [*folder.glob("*.entry"), *folder.glob("sampler*")]
+
+
+def clear() -> None:
+    """Delete everything that tensorlib has cached."""
+    for path in _contents(folder) if (folder := directory()) else ():
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def _main(arguments: list[str]) -> None:
+    if arguments not in ([], ["clear"]):
+        sys.exit("usage: python -m tensorlib.cache [clear]")
+    if arguments:
+        clear()
+    if not (folder := directory()):
+        sys.exit("There is no usable cache folder; set TENSORLIB_CACHE_DIR.")
+    files = [file for path in _contents(folder) for file in (path, *path.rglob("*"))]
+    sizes = [file.stat().st_size for file in files if file.is_file()]
+    print(f"{folder}: {len(sizes)} files, {sum(sizes) / 2**20:.1f} of {MAX_BYTES >> 20} MiB")
+
+
+if __name__ == "__main__":
+    _main(sys.argv[1:])

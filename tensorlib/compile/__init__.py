@@ -1,0 +1,18 @@
+"""Compiling graphs to functions."""
+
+from tensorlib.compile.function import Function, function
+from tensorlib.compile.io import In, Out
+from tensorlib.compile.mode import Mode, get_default_mode, get_mode
+from tensorlib.compile.sharedvalue import SharedVariable, shared
+
+__all__ = [
+    "Function",
+    "In",
+    "Mode",
+    "Out",
+    "SharedVariable",
+    "function",
+    "get_default_mode",
+    "get_mode",
+    "shared",
+]

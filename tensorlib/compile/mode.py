@@ -1,0 +1,60 @@
+"""Modes: which linker compiles a function."""
+
+from typing import Any
+
+from tensorlib.graph.operators import late
+from tensorlib.link.base import Executable
+from tensorlib.rewrite.program import Job
+from tensorlib.settings import config
+
+__all__ = ["Mode", "get_default_mode", "get_mode"]
+
+_EXECUTABLES = {
+    "NUMBA": ("NumbaExecutable", "link.numba"),
+    "C": ("CExecutable", "link.c"),
+    "JAX": ("JaxExecutable", "link.jax"),
+    "FAST_COMPILE": ("PythonExecutable", "link.python"),
+}
+_OTHER_SPELLINGS = {
+    **dict.fromkeys(("FAST_RUN", "AUTO", "MODE"), "NUMBA"),
+    **dict.fromkeys(("CVM", "C|PY", "CVM_NOGC", "C|PY_NOGC"), "C"),
+    **dict.fromkeys(("PY", "VM", "VM_NOGC", "DEBUGMODE"), "FAST_COMPILE"),
+}
+
+
+class Mode:
+    """A choice of linker: "numba", "c", "jax" or "py".
+
+    Every mode applies the same rewrites, so that all give the same answer: `optimizer`,
+    `including` and `excluding` are accepted from PyTensor scripts, and change nothing.
+    """
+
+    def __init__(self, linker: str | None = None, optimizer: Any = "default") -> None:
+        name = get_default_mode().name if linker is None else str(linker).upper()
+        self.name: str = _OTHER_SPELLINGS.get(name, name)
+        if self.name not in _EXECUTABLES:
+            raise ValueError(f"There is no mode {linker!r}; choose from {', '.join(_EXECUTABLES)}.")
+
+    def __repr__(self) -> str:
+        return f"Mode({self.name!r})"
+
+    def including(self, *rewrites: Any) -> "Mode":
+        """This mode."""
+        return self
+
+    excluding = including
+
+    def link(self, job: Job) -> Executable:
+        """Compile `job`. A back end is imported only here, when it is first used."""
+        return late(*_EXECUTABLES[self.name])(job)
+
+
+def get_mode(mode: str | Mode | None = None) -> Mode:
+    """The mode of that name, or the default one."""
+    mode = config.mode if mode is None else mode
+    return mode if isinstance(mode, Mode) else Mode(mode or "NUMBA")
+
+
+def get_default_mode() -> Mode:
+    """The mode that `config.mode` names."""
+    return get_mode(None)

@@ -1,0 +1,177 @@
+"""A variable's operators and methods. Each is a function of `tensorlib.tensor`, bound late."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tensorlib.graph.basic import Variable
+    from tensorlib.graph.types import TensorType
+
+
+@cache
+def late(name: str, module: str = "tensor") -> Any:
+    """A function from a higher layer, which cannot be imported while this one loads."""
+    return getattr(import_module(f"tensorlib.{module}"), name)
+
+
+def _method(name: str) -> Callable[..., Variable]:
+    def method(self: Any, *args: Any, **kwargs: Any) -> Variable:
+        return late(name)(self, *args, **kwargs)
+
+    method.__doc__ = f"The same as `tensor.{name}`."
+    return method
+
+
+def _reflected(name: str) -> Callable[[Any, Any], Variable]:
+    return lambda self, other: late(name)(other, self)
+
+
+def _unpacked(arguments: tuple[Any, ...]) -> Any:
+    """NumPy's methods take a shape either whole or as separate arguments."""
+    return arguments[0] if len(arguments) == 1 else arguments
+
+
+_UFUNC_NAMES = {
+    **{"subtract": "sub", "multiply": "mul", "divide": "true_div", "floor_divide": "int_div"},
+    **{"remainder": "mod", "negative": "neg", "absolute": "abs", "less": "lt", "greater": "gt"},
+    **{"less_equal": "le", "greater_equal": "ge", "rint": "round"},
+}
+
+
+class Operators:
+    """The NumPy-like surface of `Variable`. `==` keeps its meaning of identity: use `eq`."""
+
+    type: TensorType
+
+    __add__, __radd__ = _method("add"), _reflected("add")
+    __sub__, __rsub__ = _method("sub"), _reflected("sub")
+    __mul__, __rmul__ = _method("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _method("true_div"), _reflected("true_div")
+    __floordiv__, __rfloordiv__ = _method("int_div"), _reflected("int_div")
+    __mod__, __rmod__ = _method("mod"), _reflected("mod")
+    __divmod__, __rdivmod__ = _method("divmod"), _reflected("divmod")
+    __pow__, __rpow__ = _method("pow"), _reflected("pow")
+    __matmul__, __rmatmul__ = _method("matmul"), _reflected("matmul")
+    __and__, __rand__ = _method("and_"), _reflected("and_")
+    __or__, __ror__ = _method("or_"), _reflected("or_")
+    __xor__, __rxor__ = _method("xor"), _reflected("xor")
+    __lshift__, __rlshift__ = _method("left_shift"), _reflected("left_shift")
+    __rshift__, __rrshift__ = _method("right_shift"), _reflected("right_shift")
+    __lt__, __le__, __gt__, __ge__ = _method("lt"), _method("le"), _method("gt"), _method("ge")
+    __neg__, __abs__, __invert__ = _method("neg"), _method("abs"), _method("invert")
+    __ceil__, __floor__, __trunc__ = _method("ceil"), _method("floor"), _method("trunc")
+
+    all, any, argmax, argmin = _method("all"), _method("any"), _method("argmax"), _method("argmin")
+    arccos, arccosh, arcsin = _method("arccos"), _method("arccosh"), _method("arcsin")
+    arcsinh, arctan, arctanh = _method("arcsinh"), _method("arctan"), _method("arctanh")
+    argsort, astype, ceil = _method("argsort"), _method("cast"), _method("ceil")
+    choose, clip, cos, cosh = _method("choose"), _method("clip"), _method("cos"), _method("cosh")
+    cumprod, cumsum, deg2rad = _method("cumprod"), _method("cumsum"), _method("deg2rad")
+    diagonal, dot, exp, exp2 = _method("diagonal"), _method("dot"), _method("exp"), _method("exp2")
+    expm1, fill, flatten = _method("expm1"), _method("fill"), _method("flatten")
+    floor, log, log10, log1p = _method("floor"), _method("log"), _method("log10"), _method("log1p")
+    log2, max, mean, min = _method("log2"), _method("max"), _method("mean"), _method("min")
+    nonzero_values, ones_like = _method("nonzero_values"), _method("ones_like")
+    prod, ptp, rad2deg, ravel = (
+        _method("prod"),
+        _method("ptp"),
+        _method("rad2deg"),
+        _method("ravel"),
+    )
+    repeat, round, searchsorted = _method("repeat"), _method("round"), _method("searchsorted")
+    sin, sinh, sort, sqrt = _method("sin"), _method("sinh"), _method("sort"), _method("sqrt")
+    squeeze, std, sum = _method("squeeze"), _method("std"), _method("sum")
+    swapaxes, take, tan, tanh = (
+        _method("swapaxes"),
+        _method("take"),
+        _method("tan"),
+        _method("tanh"),
+    )
+    trace, trunc, var = _method("trace"), _method("trunc"), _method("var")
+    zeros_like, set, inc = _method("zeros_like"), _method("set_subtensor"), _method("inc_subtensor")
+    nonzero: Callable[..., Any] = _method("nonzero")
+
+    @property
+    def shape(self) -> Variable:
+        return late("shape")(self)
+
+    @property
+    def size(self) -> Variable:
+        return late("size")(self)
+
+    @property
+    def T(self) -> Variable:
+        return late("transpose")(self)
+
+    @property
+    def mT(self) -> Variable:
+        return late("swapaxes")(self, -1, -2)
+
+    def reshape(self, *shape: Any, ndim: int | None = None) -> Variable:
+        """The same as `tensor.reshape`."""
+        return late("reshape")(self, _unpacked(shape), ndim)
+
+    def transpose(self, *axes: Any) -> Variable:
+        """The same as `tensor.transpose`."""
+        return late("transpose")(self, _unpacked(axes) if axes else None)
+
+    def dimshuffle(self, *pattern: Any) -> Variable:
+        """Reorder axes; "x" adds one of length 1, and an axis of length 1 may be left out."""
+        whole = len(pattern) == 1 and not isinstance(pattern[0], int | str)
+        return late("dimshuffle", "tensor.shape")(self, pattern[0] if whole else pattern)
+
+    def compress(self, condition: Any, axis: int | None = None) -> Variable:
+        """The same as `tensor.compress`."""
+        return late("compress")(condition, self, axis)
+
+    def norm(self, L: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+        """The vector norm of order `L` over `axis`, or over all elements."""
+        return (late("abs")(self) ** L).sum(axis=axis, keepdims=keepdims) ** (1 / L)
+
+    def copy(self, name: str | None = None) -> Variable:
+        """A distinct variable with the same value."""
+        duplicate = late("identity")(self)
+        duplicate.name = name
+        return duplicate
+
+    def eval(self, inputs_to_values: dict[Any, Any] | None = None, **kwargs: Any) -> Any:
+        """Compile this variable and run it on values given by input, or by an input's name."""
+        return late("evaluate", "compile.function")(self, inputs_to_values or {}, kwargs)
+
+    def dprint(self, **kwargs: Any) -> Any:
+        """The same as `tensorlib.dprint`."""
+        return late("dprint", "printing")(self, **kwargs)
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __getitem__(self, key: Any) -> Variable:
+        return late("index", "tensor.indexing")(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TypeError(f"{self} cannot be changed in place; `x[key].set(value)` makes a copy.")
+
+    def __iter__(self) -> Iterator[Variable]:
+        if not self.type.ndim or self.type.shape[0] is None:
+            raise TypeError(
+                f"Cannot iterate over {self}, whose shape is {self.type.shape}: "
+                "declare its length with specify_shape, or use scan."
+            )
+        return (self[position] for position in range(self.type.shape[0]))
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"{self} is symbolic and has no truth value: use switch or ifelse.")
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError(f"{self} is symbolic: use tensorlib.tensor's functions, or .eval() it.")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if method != "__call__" or kwargs:
+            return NotImplemented
+        if ufunc.__name__ in ("equal", "not_equal"):
+            return ufunc.__name__ == "not_equal"  # `array == x` must agree with `x == array`.
+        return late(_UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__))(*inputs)

@@ -1,0 +1,124 @@
+"""Copies of a graph in which some variables are exchanged for others."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlib.errors import ShapeError
+from tensorlib.graph.basic import Apply, Variable, as_variable, constant, on_behalf_of
+from tensorlib.graph.op import insert_axes
+from tensorlib.graph.operators import late
+from tensorlib.graph.traversal import ancestors, toposort
+
+__all__ = ["clone_replace", "graph_replace", "vectorize_graph"]
+
+Replacements = Mapping[Variable, Any] | Iterable[tuple[Variable, Any]] | None
+Builder = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
+
+
+def transform(
+    outputs: Sequence[Variable], replaced: dict[Variable, Variable], build: Builder | None = None
+) -> list[Variable]:
+    """Rebuild whatever depends on a key of `replaced`, recording the new variables in it.
+
+    `build` sees each node with its new inputs, and may return outputs to use in its place.
+    """
+    for node in toposort(outputs, blockers=replaced):
+        inputs = [replaced.get(x, x) for x in node.inputs]
+        if not build and inputs == node.inputs:
+            continue
+        with on_behalf_of(node):
+            results = build(node, inputs) if build else None
+            if results is None and inputs != node.inputs:
+                results = node.op.rebuild_node(node, inputs)
+                for old, new in zip(node.outputs, results, strict=True):
+                    new.name = old.name
+            if results is not None:
+                for old, new in zip(node.outputs, results, strict=True):
+                    replaced.setdefault(old, stand_in(new, old))
+    return [replaced.get(x, x) for x in outputs]
+
+
+def stand_in(new: Variable, old: Variable) -> Variable:
+    """`new`, typed so that the users of `old` treat it alike, apart from any batch axes.
+
+    They may rely on the lengths that `old` declares, and on its other axes not broadcasting.
+    """
+    if new.type.shape == old.type.shape:
+        return new
+    lead = new.ndim - old.ndim
+    pairs = zip(old.type.shape, new.type.shape[lead:], strict=True)
+    core = [theirs if ours is None and theirs != 1 else ours for ours, theirs in pairs]
+    return late("retype", "ops.shape")(new, (*new.type.shape[:lead], *core))
+
+
+def checked_replacements(replace: Replacements, batched: bool = False) -> dict[Variable, Variable]:
+    """`replace` as a dictionary whose values have been made to fit their keys."""
+    result = {}
+    for old, given in dict(replace or {}).items():
+        if not isinstance(old, Variable):
+            raise TypeError(f"Only variables can be replaced, not {old!r}.")
+        is_number = type(given) is int or (type(given) is float and old.dtype.startswith("float"))
+        new = constant(given, dtype=old.dtype) if is_number else as_variable(given)
+        if not np.can_cast(new.dtype, old.dtype):
+            raise TypeError(
+                f"Cannot replace {old}, of dtype {old.dtype}, by {new}, of dtype {new.dtype}: "
+                f'use .astype("{old.dtype}").'
+            )
+        if not old.type.admits(new.type.shape[max(new.ndim - old.ndim, 0) if batched else 0 :]):
+            raise (ShapeError if batched else TypeError)(
+                f"Cannot replace {old}, of shape {old.type.shape}, by {new}, of shape "
+                f"{new.type.shape}. To add leading axes, use vectorize_graph."
+            )
+        result[old] = stand_in(new.astype(old.dtype), old)
+    return result
+
+
+def _like(outputs: Any, compute: Callable[[list[Variable]], list[Variable]]) -> Any:
+    if isinstance(outputs, Variable):
+        return compute([outputs])[0]
+    return compute([as_variable(output) for output in outputs])
+
+
+def graph_replace(outputs: Any, replace: Replacements = None, *, strict: bool = True) -> Any:
+    """`outputs` with variables replaced. With `strict`, each must occur in the graph."""
+    replacements = checked_replacements(replace)
+
+    def compute(variables: list[Variable]) -> list[Variable]:
+        if strict and (unused := set(replacements).difference(ancestors(variables))):
+            raise ValueError(f"{list(unused)} do not occur in the graph; strict=False allows that.")
+        return transform(variables, replacements)
+
+    return _like(outputs, compute)
+
+
+def clone_replace(output: Any, replace: Replacements = None, **options: Any) -> Any:
+    """A copy of the graph of `output`, with variables replaced. Its inputs are not copied."""
+    replacements = checked_replacements(replace)
+    return _like(output, lambda variables: transform(variables, replacements, _copy_node))
+
+
+def _copy_node(node: Apply, inputs: list[Variable]) -> list[Variable]:
+    outputs = node.op.rebuild_node(node, inputs)
+    for old, new in zip(node.outputs, outputs, strict=True):
+        new.name = old.name
+    return outputs
+
+
+def vectorize_graph(outputs: Any, replace: Replacements) -> Any:
+    """`outputs` computed for each element of the extra leading axes that the replacements have."""
+    replacements = checked_replacements(replace, batched=True)
+    return _like(outputs, lambda variables: transform(variables, replacements, _batch_node))
+
+
+def _batch_node(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
+    ranks = [new.ndim - old.ndim for old, new in zip(node.inputs, inputs, strict=True)]
+    if not any(ranks):
+        return None
+    rank = max(ranks)
+    inputs = [
+        insert_axes(x, 0, rank - own) if own else x for x, own in zip(inputs, ranks, strict=True)
+    ]
+    outputs = node.op.batch_node(node, inputs, rank)
+    return late("batch_by_looping", "ops.scan")(node, inputs, rank) if outputs is None else outputs

@@ -1,0 +1,149 @@
+"""`Graph`: a function from inputs to outputs, as loops, branches and the compiler hold one."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tensorlib.errors import MissingInputError, ShapeError
+from tensorlib.graph.basic import Apply, Constant, Variable
+from tensorlib.graph.op import Primitive, describe_operands
+from tensorlib.graph.replace import stand_in, transform
+from tensorlib.graph.shapes import ActualShapes
+from tensorlib.graph.traversal import ancestors, toposort
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """Computes `outputs` from `inputs` and constants alone."""
+
+    inputs: Sequence[Variable]
+    outputs: Sequence[Variable]
+
+    @cached_property
+    def nodes(self) -> list[Apply]:
+        return toposort(self.outputs, blockers=set(self.inputs))
+
+    def __call__(self, *arguments: Variable) -> list[Variable]:
+        """The outputs, rebuilt on `arguments`."""
+        pairs = zip(self.inputs, arguments, strict=True)
+        return transform(self.outputs, {old: stand_in(new, old) for old, new in pairs})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Graph, (self.inputs, self.outputs)
+
+    def evaluate(self, arguments: Sequence[Any]) -> list[np.ndarray]:
+        """Run the graph exactly as it was written, with every check and the fullest errors."""
+        values = _Values(zip(self.inputs, arguments, strict=True))
+        pending = list(self.outputs)
+        while pending:
+            node = pending[-1].owner
+            if node is None or pending[-1] in values:
+                pending.pop()
+                continue
+            # A branch asks for its inputs one at a time, so that only the one taken is run.
+            needs = getattr(node.op, "needs", None) if isinstance(node.op, Primitive) else None
+            needed = needs(node, values) if needs else node.inputs
+            if missing := [x for x in needed if x.owner and x not in values]:
+                pending += reversed(missing)
+            else:
+                values.update(zip(node.outputs, _run(node, values, bool(needs)), strict=True))
+        return [values[output] for output in self.outputs]
+
+
+class _Values(dict):
+    def __missing__(self, variable: Variable) -> np.ndarray | None:
+        if isinstance(variable, Constant):
+            return variable.data
+        if not variable.owner:
+            raise MissingInputError(f"{variable} has no value.")
+        return None
+
+
+def _run(node: Apply, values: _Values, is_lazy: bool) -> list[np.ndarray]:
+    shapes = ActualShapes(values)
+    try:
+        if not is_lazy:
+            node.op.extents_node(node, shapes)
+        with np.errstate(all="ignore"):
+            return node.op.evaluate_node(node, [values[x] for x in node.inputs])
+    except Exception as error:
+        if not hasattr(error, "node"):  # An inner graph's node has been named already.
+            place = f"{node.op} of {describe_operands(node.op, node.inputs, shapes)}"
+            line = f"built at {node.origin[0]}, line {node.origin[1]}"
+            if type(error) in (ShapeError, IndexError) and isinstance(node.op, Primitive):
+                error.args = (f"In {place}: {error}. It was {line}.",)
+            else:
+                error.add_note(f"Raised by {place}, {line}.")
+            error.__dict__["node"] = str(node)
+        raise
+
+
+def close_over(
+    inputs: Sequence[Variable], outputs: Sequence[Variable]
+) -> tuple[Graph, list[Variable]]:
+    """A graph with an input added for each outer variable that it uses, and those variables."""
+    inside, used = set(inputs), list(outputs)
+    for node in toposort(outputs, blockers=set(inputs)):
+        if not inside.isdisjoint(node.inputs):
+            inside.update(node.outputs)
+            used += node.inputs
+    outer = [
+        x
+        for x in dict.fromkeys(used)
+        if x not in inside and not (isinstance(x, Constant) and x.data.size == 1)
+    ]
+    proxies = {x: x.type(x.name) for x in outer}
+    return Graph([*inputs, *proxies.values()], transform(outputs, dict(proxies))), outer
+
+
+def inner_graphs(op: Any) -> dict[str, Graph]:
+    """The graphs that an op holds, by field name."""
+    if not isinstance(op, Primitive):
+        return {}
+    return {name: value for name, value in vars(op).items() if isinstance(value, Graph)}
+
+
+def is_literal(x: Variable) -> bool:
+    """Whether the compiler may look at a constant's value. Others are data, passed by pointer."""
+    return isinstance(x, Constant) and (
+        x.data.size <= 1 or (x.data.size <= 16 and not x.dtype.startswith("float"))
+    )
+
+
+def fingerprint(graph: Graph) -> tuple[str | None, list[Constant]]:
+    """A digest of all that compiled code depends on, and the constants that are its data.
+
+    There is no digest where an op's behaviour is a user's Python code.
+    """
+    digest, data = hashlib.sha256(), dict[Constant, int]()
+    built_in = _feed(graph, digest, data)
+    return digest.hexdigest() if built_in else None, list(data)
+
+
+def _feed(graph: Graph, digest: Any, data: dict[Constant, int]) -> bool:
+    labels: dict[Variable, Any] = {x: position for position, x in enumerate(graph.inputs)}
+    for x in ancestors(graph.outputs, blockers=set(graph.inputs)):
+        if isinstance(x, Constant) and x not in labels:
+            value = x.data.tobytes() if is_literal(x) else data.setdefault(x, len(data))
+            labels[x] = (x.dtype, x.data.shape, value)
+    digest.update(repr([x.type for x in graph.inputs]).encode())
+    built_in = True
+    for number, node in enumerate(graph.nodes):
+        op: Any = node.op
+        if isinstance(op, Primitive) and op.__module__.startswith("tensorlib.") and op.is_closed():
+            fields = [getattr(op, f.name) for f in dataclasses.fields(op) if f.compare]  # type: ignore[arg-type]
+            plain = [value for value in fields if not isinstance(value, Graph)]
+            digest.update(repr((type(op), plain, [labels[x] for x in node.inputs])).encode())
+        else:
+            built_in = False
+        for inner in inner_graphs(op).values():
+            built_in &= _feed(inner, digest, data)
+        labels.update((x, (number, x.index)) for x in node.outputs)
+    digest.update(repr([labels[x] for x in graph.outputs]).encode())
+    return built_in

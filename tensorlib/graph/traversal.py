@@ -1,0 +1,59 @@
+"""Walks over a graph. All are iterative, and linear in its size."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+
+from tensorlib.graph.basic import Apply, Constant, SharedVariable, Variable
+
+__all__ = ["ancestors", "explicit_graph_inputs", "graph_inputs", "toposort"]
+
+
+def toposort(
+    graphs: Iterable[Variable],
+    blockers: Collection[Variable] | None = None,
+    skip: Callable[[Apply], bool] | None = None,
+) -> list[Apply]:
+    """The nodes that compute `graphs` from `blockers`, each after those that it needs."""
+    blocked = set(blockers) if isinstance(blockers, list | tuple) else blockers or ()
+    order: list[Apply] = []
+    seen: set[Apply] = set()
+    stack: list[tuple[Apply | None, Iterator[Variable]]] = [(None, iter(graphs))]
+    while stack:
+        for variable in stack[-1][1]:
+            node = variable.owner
+            if node and node not in seen and variable not in blocked and not (skip and skip(node)):
+                seen.add(node)
+                stack.append((node, iter(node.inputs)))
+                break
+        else:
+            if finished := stack.pop()[0]:
+                order.append(finished)
+    return order
+
+
+def ancestors(
+    graphs: Iterable[Variable], blockers: Collection[Variable] | None = None
+) -> Iterator[Variable]:
+    """`graphs` and every variable that they depend on, not looking behind `blockers`."""
+    blocked = set(blockers) if isinstance(blockers, list | tuple) else blockers or ()
+    seen: set[Variable] = set()
+    stack = list(graphs)[::-1]
+    while stack:
+        variable = stack.pop()
+        if variable not in seen:
+            seen.add(variable)
+            yield variable
+            if variable not in blocked:
+                stack += reversed(variable.args)
+
+
+def graph_inputs(
+    graphs: Iterable[Variable], blockers: Collection[Variable] | None = None
+) -> Iterator[Variable]:
+    """The inputs, constants and shared variables that `graphs` depend on."""
+    return (variable for variable in ancestors(graphs, blockers) if not variable.owner)
+
+
+def explicit_graph_inputs(graph: Variable | Iterable[Variable]) -> Iterator[Variable]:
+    """The inputs for which a function of `graph` needs arguments."""
+    roots = graph_inputs([graph] if isinstance(graph, Variable) else graph)
+    return (root for root in roots if not isinstance(root, Constant | SharedVariable))

@@ -1,0 +1,172 @@
+"""What is known about a variable before it has a value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorlib import dtypes
+from tensorlib.errors import ShapeError
+
+if TYPE_CHECKING:
+    from tensorlib.graph.basic import Variable
+
+__all__ = ["RandomGeneratorType", "TensorType"]
+
+StaticShape = tuple[int | None, ...]
+
+
+class TensorType:
+    """A dtype and a shape in which `None` is a length known only at run time.
+
+    Only an axis declared as 1 broadcasts. Calling a type makes a new input variable.
+    """
+
+    __slots__ = ("dtype", "ndim", "shape")
+
+    def __init__(
+        self,
+        dtype: Any,
+        shape: Iterable[Any] | None = None,
+        name: str | None = None,
+        broadcastable: Iterable[bool] | None = None,
+    ) -> None:
+        self.dtype = dtypes.canonical(dtype)
+        lengths = broadcastable if shape is None else shape
+        if lengths is None:
+            raise TypeError("A tensor's type needs a shape, such as (None,) for a vector.")
+        self.shape: StaticShape = tuple(map(_static_length, lengths))
+        self.ndim = len(self.shape)
+
+    @property
+    def broadcastable(self) -> tuple[bool, ...]:
+        return tuple(length == 1 for length in self.shape)
+
+    def __call__(self, name: str | None = None) -> Variable:
+        from tensorlib.graph.basic import Variable
+
+        return Variable(self, name=name)
+
+    make_variable = __call__
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is type(self) and (self.dtype, self.shape) == (other.dtype, other.shape)
+
+    def __hash__(self) -> int:
+        return hash((self.dtype, self.shape))
+
+    def __repr__(self) -> str:
+        return f"TensorType({self.dtype}, shape={self.shape})"
+
+    def clone(self, dtype: Any = None, shape: Iterable[Any] | None = None) -> TensorType:
+        """This type with another dtype or shape."""
+        return TensorType(dtype or self.dtype, self.shape if shape is None else shape)
+
+    def admits(self, shape: StaticShape) -> bool:
+        """Whether a value of that shape, perhaps partly unknown, could have this type."""
+        return len(shape) == self.ndim and all(
+            ours is None or theirs is None or ours == theirs
+            for ours, theirs in zip(self.shape, shape, strict=True)
+        )
+
+    def filter(
+        self, value: Any, strict: bool = False, allow_downcast: bool | None = None
+    ) -> np.ndarray:
+        """`value` as an aligned C-ordered array of this type, or a `TypeError` saying why not."""
+        array = as_array(value)
+        if strict and not (isinstance(value, np.ndarray) and array.dtype == self.dtype):
+            raise TypeError(f"expected an array of {self.dtype}, got {type(value).__name__}")
+        if array.dtype != self.dtype:
+            array = self._convert(value, array, allow_downcast)
+        if not self.admits(array.shape):
+            raise TypeError(f"expected shape {self.shape}, got {array.shape}")
+        return array if array.flags.c_contiguous and array.flags.aligned else array.copy(order="C")
+
+    def _convert(self, value: Any, array: np.ndarray, allow_downcast: bool | None) -> np.ndarray:
+        dtypes.canonical(array.dtype if array.dtype != "float16" else "float32")
+        with np.errstate(all="ignore"):
+            converted = array.astype(self.dtype)
+        if allow_downcast or np.can_cast(array.dtype, self.dtype):
+            return converted
+        # Python's numbers have no dtype of their own, so they go by their values.
+        if not isinstance(value, np.ndarray | np.generic):
+            rounds = allow_downcast is None and self.dtype in dtypes.FLOATS
+            if rounds or np.array_equal(converted, array, equal_nan=True):
+                return converted
+        raise TypeError(
+            f"storing {array.dtype} values as {self.dtype} could lose precision; "
+            f'convert them with .astype("{self.dtype}") or allow the downcast'
+        )
+
+    def export(self, value: np.ndarray) -> Any:
+        """The inverse of `filter`: what a user receives for the stored array."""
+        return value
+
+
+def _static_length(length: Any) -> int | None:
+    if length is None or (type(length) is int and length >= 0):
+        return length
+    if isinstance(length, bool | np.bool_):  # A `broadcastable` pattern.
+        return 1 if length else None
+    if isinstance(length, np.integer) and length >= 0:
+        return int(length)
+    raise ShapeError(f"A shape holds non-negative integers and None, not {length!r}.")
+
+
+def as_array(value: Any) -> np.ndarray:
+    """`np.asarray`, but for the containers that it would silently misread."""
+    if type(value) is np.ndarray:
+        return value
+    if hasattr(value, "tocsr"):
+        raise TypeError("tensorlib has no sparse tensors: pass `matrix.toarray()`")
+    if hasattr(value, "mask") and np.ma.is_masked(value):
+        raise TypeError("tensorlib has no masked arrays: pass `array.filled(value)`")
+    return np.asarray(value)
+
+
+class RandomGeneratorType(TensorType):
+    """A `numpy.random.Generator`, held as the six words of its PCG64 state.
+
+    Being a plain tensor inside, it passes through loops, branches and updates like any other. The
+    words are the state and the increment, low half first, and then the flag and the value of a
+    buffered 32-bit draw.
+    """
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        super().__init__("uint64", (6,))
+
+    def __repr__(self) -> str:
+        return "RandomGeneratorType"
+
+    def filter(
+        self, value: Any, strict: bool = False, allow_downcast: bool | None = None
+    ) -> np.ndarray:
+        if not isinstance(value, np.random.Generator):
+            raise TypeError(f"expected np.random.default_rng(seed), got {type(value).__name__}")
+        state: Any = value.bit_generator.state
+        if state["bit_generator"] != "PCG64":
+            raise TypeError(
+                f"only PCG64 generators are supported, not {state['bit_generator']}: "
+                "use np.random.default_rng(seed)"
+            )
+        halves = [half for key in ("state", "inc") for half in _halves(state["state"][key])]
+        return np.array([*halves, state["has_uint32"], state["uinteger"]], dtype="uint64")
+
+    def export(self, value: np.ndarray) -> np.random.Generator:
+        words = value.tolist()
+        bits = np.random.PCG64(0)
+        bits.state = {
+            "bit_generator": "PCG64",
+            "state": {"state": words[0] | words[1] << 64, "inc": words[2] | words[3] << 64},
+            "has_uint32": words[4],
+            "uinteger": words[5],
+        }
+        return np.random.Generator(bits)
+
+
+def _halves(number: int) -> tuple[int, int]:
+    return number % 2**64, number >> 64

@@ -1,0 +1,1 @@
+"""The linkers, which turn a `Job` into something to call. Internal."""

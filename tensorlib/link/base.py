@@ -1,0 +1,73 @@
+"""What every linker provides."""
+
+import ctypes
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorlib.errors import ParameterError
+from tensorlib.rewrite.program import Job
+
+
+class Failure(Exception):
+    """Compiled code stopped at a check. The caller runs the user's graph to learn the details."""
+
+    def __init__(self, error: type[Exception]) -> None:
+        super().__init__(error)
+        self.error = error
+
+
+class CCallable(NamedTuple):
+    """`int64 f(uint64 n, double *x, double *grad, double *logp, void *user_data)` and its data.
+
+    It returns 0, a positive status where the point is merely bad, or a negative one that is fatal.
+    """
+
+    address: int
+    user_data: int
+
+
+class Executable(ABC):
+    """A compiled `Job`."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    @abstractmethod
+    def __call__(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Fresh, writable results for aligned C-ordered arrays of the inputs' types.
+
+        It changes no argument, and may be called from several threads at once. A data argument
+        that is the same object as last time has the same contents.
+        """
+
+    @property
+    def source(self) -> str:
+        """The generated code."""
+        raise NotImplementedError("This mode generates no code; use NUMBA, C or JAX.")
+
+    def jit_fn(self) -> Callable[..., Any]:
+        """The bare function from all inputs to a tuple of all outputs."""
+        return lambda *arguments: tuple(self([np.asarray(x, order="C") for x in arguments]))
+
+    @contextmanager
+    def c_callable(self, data: Sequence[np.ndarray]) -> Iterator[CCallable]:
+        """A density behind the C signature, for one thread. Here it calls back into Python."""
+        doubles = ctypes.POINTER(ctypes.c_double)
+
+        @ctypes.CFUNCTYPE(
+            ctypes.c_int64, ctypes.c_uint64, doubles, doubles, doubles, ctypes.c_void_p
+        )
+        def call(n: int, x: Any, grad: Any, logp: Any, _: int) -> int:
+            logp[0] = -np.inf
+            try:
+                logp[0], gradient = self([np.ctypeslib.as_array(x, (n,)), *data])
+            except BaseException as error:  # Nothing can be raised through C.
+                return 1 if isinstance(error, Failure) and error.error is ParameterError else -1
+            np.ctypeslib.as_array(grad, (n,))[:] = gradient
+            return int(not (np.isfinite(logp[0]) and np.isfinite(gradient).all()))
+
+        yield CCallable(ctypes.cast(call, ctypes.c_void_p).value or 0, 0)

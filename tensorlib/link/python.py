@@ -1,0 +1,59 @@
+"""The reference linker: each op's NumPy and SciPy evaluation, one after another."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlib.errors import ShapeError
+from tensorlib.graph.basic import Constant, Variable
+from tensorlib.link.base import Executable, Failure
+from tensorlib.ops.control import Cond
+from tensorlib.ops.scan import Scan
+from tensorlib.rewrite.engine import calls_user_code
+from tensorlib.rewrite.program import Job, Program, optimize
+
+
+class _Interpreter:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.constants = {x: x.data for x in program.shapes if isinstance(x, Constant)}
+        self.inner = {node: [*map(_Interpreter, inner)] for node, inner in program.inner.items()}
+        last_use = {x: node for node in program.nodes for x in node.inputs}
+        for x in program.outputs:
+            last_use.pop(x, None)
+        self.steps = [
+            (node, {x for x in node.inputs if last_use.get(x) is node}) for node in program.nodes
+        ]
+
+    def __call__(self, arguments: Sequence[Any]) -> list[np.ndarray]:
+        values: dict[Variable, Any] = dict(self.constants)
+        values.update(zip(self.program.inputs, arguments, strict=True))
+        for node, finished in self.steps:
+            op, inputs = node.op, [values[x] for x in node.inputs]
+            try:
+                if isinstance(op, Scan):
+                    results = op.run(self.inner[node][0], inputs[0], inputs[1:])
+                elif isinstance(op, Cond):
+                    results = self.inner[node][not inputs[0]](inputs[1:])
+                else:
+                    results = op.evaluate_node(node, inputs)
+            except Exception as error:
+                from_user = calls_user_code(op) and not isinstance(error, ShapeError)
+                if from_user or isinstance(error, MemoryError | Failure):
+                    raise
+                raise Failure(type(error)) from error
+            values.update(zip(node.outputs, results, strict=True))
+            for x in finished:
+                del values[x]
+        return [values[x] for x in self.program.outputs]
+
+
+class PythonExecutable(Executable):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._run = _Interpreter(optimize(job))
+
+    def __call__(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
+        with np.errstate(all="ignore"):
+            return [np.array(result, order="C") for result in self._run(arguments)]

@@ -1,0 +1,1 @@
+"""The primitives: their types, extents, NumPy evaluation, gradients and batching. Internal."""

@@ -1,0 +1,230 @@
+"""Rewrites that save work. `SIMPLIFY` keeps every NaN and infinity where NumPy would put it."""
+
+import math
+from typing import Any
+
+from tensorlib import dtypes
+from tensorlib.graph.basic import Call, Constant, Variable
+from tensorlib.ops import scalar as s
+from tensorlib.ops.control import Check
+from tensorlib.ops.elemwise import Cast, Elemwise, cast
+from tensorlib.ops.indexing import Flip, Gather, Scatter, Slice, SliceUpdate
+from tensorlib.ops.reduce import Reduce, reduce
+from tensorlib.ops.shape import (
+    Broadcast,
+    Concat,
+    DimShuffle,
+    Reshape,
+    broadcast,
+    dims,
+    drop,
+    expand,
+    shuffle,
+)
+from tensorlib.rewrite.rules import RuleSet, number, rule
+
+
+def _like(x: Variable, out: Variable) -> Variable:
+    """`x`, repeated where it lacks axes that `out` has."""
+    return x if x.broadcastable == out.broadcastable else broadcast(x, dims(out))
+
+
+@rule(Elemwise, Cast)
+def compute_before_broadcasting(out: Variable, *xs: Variable) -> Variable | None:
+    """Repeated elements need computing only once."""
+    if not any(isinstance(x.op, Broadcast) for x in xs):
+        return None
+    return _like(out.op(*(x.args[0] if isinstance(x.op, Broadcast) else x for x in xs)), out)
+
+
+@rule(s.add, s.sub, s.mul, s.true_div, s.and_, s.or_)
+def neutral_operand(out: Variable, a: Variable, b: Variable) -> Variable | None:
+    """Gradients are full of ones and zeros."""
+    if out.op in (s.and_, s.or_) and out.dtype != "bool":
+        return None
+    neutral = int(out.op in (s.mul, s.true_div, s.and_))
+    commutes = out.op not in (s.sub, s.true_div)
+    for x, y in [(a, b), (b, a)][: 1 + commutes]:
+        if number(y) == neutral:
+            return _like(x, out)
+        if number(y) == -1 and out.op == s.mul:
+            return _like(-x, out)
+    return None
+
+
+@rule(s.neg, s.add, s.sub, s.abs)
+def absorb_negation(out: Variable, *xs: Variable) -> Variable | None:
+    """A sign is free inside a sum."""
+    match out:
+        case Call(s.neg, (Call(s.neg, (x,)),)):
+            return x
+        case Call(s.abs, (Call(s.neg, (x,)),)):
+            return s.abs(x)
+        case Call(s.add, (a, Call(s.neg, (b,)))) | Call(s.add, (Call(s.neg, (b,)), a)):
+            return a - b
+        case Call(s.sub, (a, Call(s.neg, (b,)))):
+            return a + b
+    return None
+
+
+@rule(s.absorbing_mul)
+def nothing_to_absorb(out: Variable, a: Variable, b: Variable) -> Variable | None:
+    """A constant factor settles whether a zero could meet a NaN."""
+    if number(a) == 0:
+        return _like(a, out)
+    factor = number(b)
+    return (
+        a * b if number(a) is not None or (factor is not None and math.isfinite(factor)) else None
+    )
+
+
+@rule(s.switch)
+def settled_switch(out: Variable, flag: Variable, a: Variable, b: Variable) -> Variable | None:
+    """Only one operand can come out."""
+    if number(flag) is not None or a is b:
+        return _like(a if number(flag) else b, out)
+    return s.switch(flag.args[0], b, a) if flag.op == s.invert else None
+
+
+@rule(s.pow)
+def small_power(out: Variable, x: Variable, exponent: Variable) -> Variable | None:
+    """A few products cost far less than `pow`, within two roundings of it."""
+    power = number(exponent)
+    if power in (0, 1):
+        return _like(x if power else cast(1, x.dtype), out)
+    if power in (2, 3, 4):
+        square = x * x
+        return _like({2: square, 3: square * x, 4: square * square}[power], out)
+    if power in (0.5, -1) and x.dtype in dtypes.FLOATS:
+        return _like(s.sqrt(x) if power == 0.5 else 1 / x, out)
+    return None
+
+
+@rule(Broadcast)
+def redundant_broadcast(out: Variable, x: Variable, *sizes: Variable) -> Variable | None:
+    """It repeats nothing, or what was repeated already."""
+    if isinstance(x.op, Broadcast):
+        return out.op(x.args[0], *sizes)
+    padded = (True,) * (out.ndim - x.ndim) + x.broadcastable
+    return expand(x, range(out.ndim - x.ndim)) if padded == out.broadcastable else None
+
+
+@rule(DimShuffle)
+def merge_shuffles(out: Variable, x: Variable) -> Variable | None:
+    """One rearrangement does for two, and repetition is best left outermost."""
+    order = out.op.sources(x.ndim)
+    if isinstance(x.op, DimShuffle):
+        first = x.op.sources(x.args[0].ndim)
+        return shuffle(x.args[0], [None if axis is None else first[axis] for axis in order])
+    if isinstance(x.op, Broadcast):
+        small = x.args[0]
+        kept = [None if axis is None or axis < -small.ndim else axis for axis in order]
+        return broadcast(shuffle(small, kept) if small.ndim else small, dims(out))
+    return None
+
+
+@rule(Slice, Flip, Reshape)
+def part_of_uniform_tensor(out: Variable, x: Variable, *where: Variable) -> Variable | None:
+    """Every part of it looks the same."""
+    if isinstance(x.op, Broadcast) and not x.args[0].ndim:
+        return broadcast(x.args[0], dims(out))
+    return x.args[0] if isinstance(x.op, Flip) and x.op == out.op else None
+
+
+@rule(Slice)
+def slice_of_pieces(
+    out: Variable, x: Variable, start: Variable, count: Variable
+) -> Variable | None:
+    """A slice within one piece of a concatenation does not need the others."""
+    axis = out.op.axis
+    if out.op.step != 1 or start.known is None or count.known is None:
+        return None
+    if count.known == x.type.shape[axis]:
+        return x
+    first = start.known
+    for piece in x.args if x.op == Concat(axis) else ():
+        size = piece.type.shape[axis]
+        if size is None or first < 0:
+            break
+        if first + count.known <= size:
+            return out.op(piece, first, count)
+        first -= size
+    return None
+
+
+@rule(Reshape)
+def reshape_of_unit_axes(out: Variable, x: Variable, *sizes: Variable) -> Variable | None:
+    """Where only axes of length 1 come or go, no element moves."""
+    before, after = ([n for n in y.type.shape if n != 1] for y in (x, out))
+    if before != after or before.count(None) > 1 or 0 in before:
+        return None
+    bare = drop(x, [axis for axis, n in enumerate(x.type.shape) if n == 1])
+    return expand(bare, [axis for axis, n in enumerate(out.type.shape) if n == 1])
+
+
+@rule(Reduce)
+def reduce_without_repeats(out: Variable, x: Variable) -> Variable | None:
+    """Axes of length 1 need no loop, and the sum of copies is a product."""
+    combiner, axes = out.op.combiner, out.op.axes
+    if all(x.type.shape[axis] == 1 for axis in axes):
+        return drop(x, axes)
+    if combiner != "add" or not isinstance(x.op, Broadcast):
+        return None
+    small = expand(x.args[0], range(x.ndim - x.args[0].ndim))
+    copies: Any = math.prod(dims(x)[axis] for axis in axes if small.type.shape[axis] == 1)  # type: ignore[misc]
+    return _like(s.absorbing_mul(cast(copies, x.dtype), reduce("add", small, axes)), out)
+
+
+@rule(Check)
+def bare_check(out: Variable, x: Variable, ok: Variable, *shown: Variable) -> Variable | None:
+    """Compiled code needs only one flag: the message comes from running the original graph."""
+    if isinstance(ok, Constant) and ok.data.all():
+        return x
+    return out.op(x, reduce("and_", ok)) if shown or ok.ndim else None
+
+
+@rule(Reduce)
+def check_after_reducing(out: Variable, x: Variable) -> Variable | None:
+    """Then the reduction can share a loop with its operand, without waiting for the check."""
+    return x.op(out.op(x.args[0]), *x.args[1:]) if isinstance(x.op, Check) else None
+
+
+@rule(s.add)
+def accumulate_in_place(out: Variable, a: Variable, b: Variable) -> Variable | None:
+    """The gradients of several reads from a tensor can go into one buffer."""
+    for total, update in (a, b), (b, a):
+        adds = isinstance(update.op, Scatter | SliceUpdate) and update.op.add
+        if adds and number(update.args[0]) == 0 and update.broadcastable == out.broadcastable:
+            return update.op(_like(total, out), *update.args[1:])
+    return None
+
+
+@rule(Gather)
+def constant_position(
+    out: Variable, x: Variable, index: Variable, *more: Variable
+) -> Variable | None:
+    """An index known to be within a static length is a slice, which needs no check."""
+    size = x.type.shape[0]
+    if index.known is None or size is None or not -size <= index.known < size or more:
+        return None
+    return drop(Slice(-x.ndim)(x, index.known % size, 1), [0])
+
+
+SIMPLIFY = RuleSet(
+    compute_before_broadcasting,
+    neutral_operand,
+    absorb_negation,
+    nothing_to_absorb,
+    settled_switch,
+    small_power,
+    redundant_broadcast,
+    merge_shuffles,
+    part_of_uniform_tensor,
+    slice_of_pieces,
+    reshape_of_unit_axes,
+    reduce_without_repeats,
+    bare_check,
+    check_after_reducing,
+    accumulate_in_place,
+    constant_position,
+)

@@ -1,0 +1,82 @@
+"""Turning `IfElse` into `Cond`, whose branches own the work that only they need."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tensorlib.graph.basic import Apply, Variable
+from tensorlib.graph.replace import stand_in, transform
+from tensorlib.graph.subgraph import Graph, is_literal
+from tensorlib.graph.traversal import ancestors, toposort
+from tensorlib.ops.control import Cond, IfElse
+
+# Work needed under more conditions than this is done once for all, instead of once in each.
+_MAX_CONDITIONS = 4
+
+Conditions = frozenset[tuple[Variable, bool]]
+_ALWAYS: Conditions = frozenset()
+
+
+def _either(a: Conditions | None, b: Conditions) -> Conditions:
+    if a is None or not b:
+        return b
+    both = a | b
+    covers_all = any((flag, not taken) in both for flag, taken in b)
+    return _ALWAYS if not a or covers_all or len(both) > _MAX_CONDITIONS else both
+
+
+def _always_needed(nodes: list[Apply], outputs: Sequence[Variable]) -> list[Apply]:
+    needed: dict[Apply | None, Conditions] = {x.owner: _ALWAYS for x in outputs}
+    for node in reversed(nodes):
+        when = [needed[node]] * len(node.inputs)
+        if isinstance(node.op, IfElse) and not needed[node]:
+            sides = [frozenset({(node.inputs[0], taken)}) for taken in (True, False)]
+            when[1:] = [side for side in sides for _ in node.outputs]
+        for x, conditions in zip(node.inputs, when, strict=True):
+            needed[x.owner] = _either(needed.get(x.owner), conditions)
+    return [node for node in nodes if not needed[node]]
+
+
+def isolate_branches(outputs: Sequence[Variable]) -> list[Variable]:
+    """`outputs` with no `IfElse` outside an inner graph."""
+    nodes = toposort(outputs)
+    if not any(isinstance(node.op, IfElse) for node in nodes):
+        return list(outputs)
+    eager = _always_needed(nodes, outputs)
+    available = {x for node in eager for x in node.outputs}
+
+    # Choices on one flag at one depth cannot depend on each other, so they share a `Cond`.
+    depth: dict[Apply | None, int] = defaultdict(int)
+    groups: dict[tuple[int, Variable], list[Apply]] = defaultdict(list)
+    for node in nodes:
+        is_choice = isinstance(node.op, IfElse) and node.outputs[0] in available
+        depth[node] = max((depth[x.owner] for x in node.inputs), default=0) + is_choice
+        if is_choice:
+            groups[depth[node], node.inputs[0]].append(node)
+
+    new: dict[Variable, Variable] = {}
+    for (_, flag), members in sorted(groups.items(), key=lambda group: group[0][0]):
+        sides = [
+            [x for node in members for x in IfElse.branches(node.inputs[1:])[i]] for i in (0, 1)
+        ]
+        operands = [
+            x
+            for x in ancestors(sides[0] + sides[1], blockers=available)
+            if x in available or not (x.owner or is_literal(x))
+        ]
+        graphs = [_branch(side, operands, flag, not i) for i, side in enumerate(sides)]
+        results = Cond(*graphs).make_node(*transform([flag, *operands], new)).outputs
+        olds = [x for node in members for x in node.outputs]
+        new.update((old, stand_in(result, old)) for old, result in zip(olds, results, strict=True))
+    return transform(outputs, new)
+
+
+def _branch(
+    outputs: list[Variable], operands: list[Variable], flag: Variable, taken: bool
+) -> Graph:
+    def settle(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
+        if isinstance(node.op, IfElse) and node.inputs[0] is flag:
+            return IfElse.branches(inputs[1:])[not taken]
+        return None
+
+    proxies = {x: x.type(x.name) for x in operands}
+    return Graph(list(proxies.values()), transform(outputs, dict(proxies), settle))

@@ -1,0 +1,208 @@
+"""The compiler's private copy of a graph: equal nodes merged, rules applied, lengths unified."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, Literal
+
+import numpy as np
+
+from tensorlib.errors import ShapeError
+from tensorlib.graph.basic import Apply, Variable, constant, on_behalf_of
+from tensorlib.graph.op import Op, Primitive
+from tensorlib.graph.replace import stand_in
+from tensorlib.graph.shapes import Extent, Shape, StaticShapes
+from tensorlib.graph.subgraph import inner_graphs, is_literal
+from tensorlib.graph.traversal import toposort
+from tensorlib.ops.elemwise import Cast, Elemwise
+from tensorlib.ops.scalar import add, minimum, mul
+from tensorlib.ops.shape import Broadcast, Dim, Iota, Retype
+from tensorlib.rewrite.rules import RuleSet
+
+
+class Phase(IntEnum):
+    """When a value is computed. Scalar work on inputs comes first, as lengths are made of it."""
+
+    DATA_SCALARS = 0
+    DATA = 1
+    SCALARS = 2
+    TENSORS = 3
+
+
+@dataclass(frozen=True)
+class Require(Primitive):
+    """A condition on two lengths. It stands where they are known, before anything relies on it."""
+
+    relation: Literal["eq", "ge"]
+
+    def extents(self, shapes: StaticShapes, a: Variable, b: Variable) -> list[Shape]:
+        return []
+
+    def dtypes(self, a: Variable, b: Variable) -> list[str]:
+        return []
+
+    def evaluate(self, a: np.ndarray, b: np.ndarray) -> list[Any]:
+        if not (a == b if self.relation == "eq" else a >= b):
+            raise ShapeError(f"lengths {a} and {b} do not fit")
+        return []
+
+
+class Simplifier(StaticShapes):
+    """Builds the private copy bottom-up, and reads each op's `extents` symbolically on the way.
+
+    A length is an integer or an integer variable. Lengths that must agree are merged, with the one
+    known earliest standing for all, and a `Require` checks that whether or not the node that asked
+    for it survives.
+    """
+
+    def __init__(
+        self, rules: RuleSet, varying: Sequence[Variable], data: Sequence[Variable]
+    ) -> None:
+        self.rules = rules
+        self.requirements: list[Apply] = []
+        self.rank: dict[Variable | Apply, tuple[int, float]] = {}
+        self._copies: dict[Variable, Variable] = {}
+        self._interned: dict[Any, list[Variable]] = {}
+        self._shapes: dict[Variable, Shape] = {}
+        self._stands_for: dict[Variable, Extent] = {}
+        for phase, inputs in (Phase.DATA_SCALARS, data), (Phase.SCALARS, varying):
+            for x in inputs:
+                self._admit(x, x.type.shape, phase)
+
+    def __call__(self, outputs: Sequence[Variable]) -> list[Variable]:
+        for node in toposort(outputs, blockers=self._copies):
+            if node.outputs[0] not in self._copies:
+                with on_behalf_of(node):
+                    results = self._build(node, [self._copy(x) for x in node.inputs])
+                    for old, new in zip(node.outputs, results, strict=True):
+                        self._copies[old] = self._one(stand_in(new, old))
+        return [self._copy(x) for x in outputs]
+
+    def _one(self, x: Variable) -> Variable:
+        return self._copies[x] if x in self._copies else self([x])[0]
+
+    def _copy(self, x: Any) -> Variable:
+        if x not in self._copies:  # A constant that has not been met yet.
+            key = (x.type, x.data.tobytes()) if is_literal(x) else x
+            (self._copies[x],) = self._interned.setdefault(key, [x])
+            if self._copies[x] is x:
+                self._admit(x, x.type.shape, Phase.DATA_SCALARS)
+        return self._copies[x]
+
+    def _admit(self, x: Variable, shape: Shape, phase: int) -> None:
+        self._copies[x], self.rank[x] = x, (phase, len(self.rank))
+        extents = list(shape)
+        for axis in range(-x.ndim, 0):
+            if extents[axis] is None:
+                extents[axis] = Dim(axis)(x)
+                self._admit(extents[axis], (), phase)
+        self._shapes[x] = tuple(extents)
+
+    def _build(self, node: Apply, inputs: list[Variable]) -> list[Variable]:
+        op = node.op
+        if isinstance(op, Dim):
+            return [self.variable(self.of(inputs[0])[op.axis])]
+        key = (op, *inputs)
+        if key not in self._interned:
+            try:
+                outputs = op.rebuild_node(node, inputs)
+            except ShapeError:  # An error only if this graph, perhaps a branch, is ever run.
+                self._require("eq", 0, 1)
+                outputs = Op.rebuild_node(op, node, inputs)
+            self._interned[key] = outputs
+            self._interned[key] = self._improve(outputs[0].owner)  # type: ignore[arg-type]
+        return self._interned[key]
+
+    def _improve(self, node: Apply) -> list[Variable]:
+        if folded := _fold(node):
+            return [self._copy(x) for x in folded]
+        shapes = node.op.extents_node(node, self)
+        phase = max((self.rank[x][0] for x in node.inputs), default=0)
+        if not (isinstance(node.op, Elemwise | Cast) and not node.outputs[0].ndim):
+            phase |= Phase.DATA
+        if calls_user_code(node.op):
+            phase = Phase.TENSORS
+        for x, shape in zip(node.outputs, shapes, strict=True):
+            self._admit(x, shape, phase)
+        better = self.rules.apply(node.out) if len(node.outputs) == 1 else None
+        return node.outputs if better is None else self([better])
+
+    def variable(self, extent: Extent) -> Variable:
+        return extent if isinstance(extent, Variable) else self._copy(constant(extent))
+
+    def _find(self, extent: Extent) -> Extent:
+        while extent in self._stands_for:
+            extent = self._stands_for[extent]
+        return extent
+
+    def _require(self, relation: Any, a: Extent, b: Extent) -> None:
+        key = (Require(relation), self.variable(a), self.variable(b))
+        if key not in self._interned:
+            self._interned[key] = []
+            node = key[0].make_node(*key[1:])
+            # Constants are at hand from the start, whenever they were first met.
+            ranks = [self.rank[x] for x in (a, b) if isinstance(x, Variable)]
+            phase, age = max(ranks, default=(0, -1))
+            self.rank[node] = (phase, age + 0.5)
+            self.requirements.append(node)
+
+    def of(self, x: Variable) -> Shape:
+        return tuple(map(self._find, self._shapes[x]))
+
+    def value(self, scalar: Variable) -> Extent:
+        return int(scalar.data) if is_literal(scalar) else self._find(scalar)  # type: ignore[attr-defined]
+
+    def same(self, a: Extent, b: Extent) -> Extent:
+        a, b = self._find(a), self._find(b)
+        if a != b:
+            a, b = sorted((a, b), key=lambda extent: self.rank.get(extent, (-1, 0)))
+            self._require("eq", a, b)
+            if isinstance(b, Variable):
+                self._stands_for[b] = a
+        return a
+
+    def at_least(self, extent: Extent, least: int) -> Extent:
+        is_dim = isinstance(extent, Variable) and isinstance(extent.op, Dim)
+        if not ((is_dim and least == 0) or (type(extent) is int and extent >= least)):
+            self._require("ge", extent, least)
+        return extent
+
+    def _combine(self, op: Elemwise, extents: Sequence[Extent], start: int) -> Extent:
+        return self.value(self._one(functools.reduce(op, extents, constant(start))))
+
+    def total(self, extents: Sequence[Extent]) -> Extent:
+        return self._combine(add, extents, 0)
+
+    def product(self, extents: Sequence[Extent]) -> Extent:
+        # In floating point too, as a product that wraps around could pass for the right one.
+        if sum(isinstance(extent, Variable) for extent in extents) and len(extents) > 1:
+            rough = functools.reduce(mul, (self.variable(e).astype("float64") for e in extents))
+            self._require("eq", self._one((rough < 2.0**62).astype("int64")), 1)
+        return self._combine(mul, extents, 1)
+
+    def least(self, a: Extent, b: Extent) -> Extent:
+        return self.value(self._one(minimum(a, b)))
+
+
+def calls_user_code(op: Op) -> bool:
+    inner = (node.op for graph in inner_graphs(op).values() for node in graph.nodes)
+    return not isinstance(op, Primitive) or any(map(calls_user_code, inner))
+
+
+def _fold(node: Apply) -> list[Variable] | None:
+    """The outputs as constants, if they are small and decided by the literals in the graph."""
+    op = node.op
+    if not all(map(is_literal, node.inputs)) or not isinstance(op, Primitive) or inner_graphs(op):
+        return None
+    if isinstance(op, Retype | Iota | Broadcast) or any(
+        None in x.type.shape or math.prod(x.type.shape) > (1 if "float" in x.dtype else 16)  # type: ignore[arg-type]
+        for x in node.outputs
+    ):
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            return [*map(constant, op.evaluate_node(node, [x.data for x in node.inputs]))]  # type: ignore[attr-defined]
+    except Exception:  # It is raised again, in its place, if the function is ever called.
+        return None

@@ -1,0 +1,249 @@
+"""NumPy's indexing, expressed as slices of single axes and one gather."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorlib import dtypes
+from tensorlib.graph.basic import Constant, Variable, as_variable, constant
+from tensorlib.ops import scalar
+from tensorlib.ops.composite import Identity
+from tensorlib.ops.control import Check
+from tensorlib.ops.elemwise import Elemwise, cast
+from tensorlib.ops.indexing import Gather, Nonzero, Scatter, Slice, SliceUpdate, flip
+from tensorlib.ops.shape import Dim, Length, broadcast, dims, drop, expand, iota, length, shuffle
+from tensorlib.tensor.shape import as_length, ravel, stacked_scalars, vector_of
+
+
+class _Step(NamedTuple):
+    """One stage of an indexing: how to read a part, and how to put a changed part back."""
+
+    read: Callable[[Variable], Variable]
+    write: Callable[[Variable, Variable, bool], Variable]
+    selects: bool = True
+
+
+def _rearrangement(forth: Callable[..., Variable], back: Callable[..., Variable]) -> _Step:
+    return _Step(forth, lambda whole, part, add: back(part), selects=False)
+
+
+def _permutation(order: list[int]) -> _Step:
+    inverse = np.argsort(order).tolist() if order else []
+    return _rearrangement(lambda x: shuffle(x, order), lambda x: shuffle(x, inverse))
+
+
+def _window(axis: int, step: int, start: Length, count: Length) -> _Step:
+    return _Step(
+        lambda x: Slice(axis, step)(x, start, count),
+        lambda whole, part, add: SliceUpdate(axis, step, add)(whole, part, start, count),
+    )
+
+
+def _gather(indices: list[Variable]) -> _Step:
+    return _Step(
+        lambda x: Gather()(x, *indices),
+        lambda whole, part, add: Scatter(add)(whole, part, *indices),
+    )
+
+
+def _bounds(key: slice, n: Any, step: Any) -> tuple[Length, Length]:
+    """The first position and the count, clipped to an axis of length `n` as Python does."""
+    start, stop = (None if x is None else as_length(x) for x in (key.start, key.stop))
+    if not any(isinstance(x, Variable) for x in (start, stop, step, n)):
+        positions = range(n)[start:stop:step]  # type: ignore[misc]
+        return positions.start if positions else 0, len(positions)
+
+    def choose(flag: Any, a: Any, b: Any) -> Any:
+        return scalar.switch(flag, a, b) if isinstance(flag, Variable) else a if flag else b
+
+    forward = step > 0
+    low, high = choose(forward, 0, -1), choose(forward, n, n - 1)
+
+    def clip(at: Any, default: Any) -> Any:
+        if at is None:
+            return default
+        return choose(at < 0, scalar.maximum(at + n, low), scalar.minimum(at, high))
+
+    first, last = clip(start, choose(forward, low, high)), clip(stop, choose(forward, high, low))
+    return first, scalar.maximum(last - first if step == 1 else -((first - last) // step), 0)
+
+
+def _slice_steps(x: Variable, axis: int, key: slice) -> list[_Step]:
+    step = 1 if key.step is None else as_length(key.step)
+    if step == 0:
+        raise ValueError(f"The step of a slice of {x} cannot be zero.")
+    if key.start is None and key.stop is None and step in (1, -1):
+        reverse = _rearrangement(lambda y: flip(y, axis), lambda y: flip(y, axis))
+        return [] if step == 1 else [reverse]
+    if not isinstance(step, Variable):
+        return [_window(axis - x.ndim, step, *_bounds(key, length(x, axis), step))]
+    step = Check(ValueError, "The step of a slice cannot be zero.")(step, scalar.neq(step, 0))
+    first, count = _bounds(key, length(x, axis), step)
+    order = [axis, *range(axis), *range(axis + 1, x.ndim)]
+    back = _permutation(np.argsort(order).tolist())
+    return [_permutation(order), _gather([first + step * iota(count)]), back]
+
+
+def nonzero(a: Any, return_matrix: bool = False) -> Any:
+    """The positions of the elements that are not zero, as one vector for each axis."""
+    a = as_variable(a)
+    if not a.ndim:
+        raise ValueError(f"nonzero needs at least one axis, but {a} is a scalar.")
+    if isinstance(a, Constant):
+        positions: list[Variable] = [*map(constant, np.nonzero(a.data))]
+    else:
+        positions = [Nonzero()(ravel(cast(a, "bool")))]
+        for axis in range(a.ndim - 1, 0, -1):
+            positions[:1] = positions[0] // length(a, axis), positions[0] % length(a, axis)
+    return as_variable(positions) if return_matrix else tuple(positions)
+
+
+def _entry(x: Variable, key: Any) -> Any:
+    if key is None or key is ... or isinstance(key, slice):
+        return key
+    is_empty_list = isinstance(key, list | tuple) and not key
+    index = constant(key, dtype="int64") if is_empty_list else as_variable(key)
+    if index.dtype in dtypes.FLOATS:
+        raise IndexError(
+            f"An index into {x} must be integer or boolean, but {index} is {index.dtype}."
+        )
+    if index.dtype == "uint64":  # So that a huge index does not wrap around to a valid one.
+        index = scalar.minimum(index, 2**63 - 1)
+    return index if index.dtype == "bool" else cast(index, "int64")
+
+
+def _is_mask(entry: Any) -> bool:
+    return isinstance(entry, Variable) and entry.dtype == "bool"
+
+
+def _plan(x: Variable, key: Any) -> list[_Step]:
+    entries = [_entry(x, item) for item in (key if isinstance(key, tuple) else [key])]
+    arrays = [at for at, entry in enumerate(entries) if isinstance(entry, Variable)]
+    adjacent = not arrays or arrays[-1] - arrays[0] < len(arrays)
+    used = sum(e.ndim if _is_mask(e) else e is not None and e is not ... for e in entries)
+    if used > x.ndim or entries.count(...) > 1:
+        raise IndexError(f"{x} has {x.ndim} axes, which is too few for the index {key}.")
+    at = entries.index(...) if ... in entries else len(entries)
+    entries[at : at + 1] = [slice(None)] * (x.ndim - used)
+
+    # From here on there is one entry for each axis of `x` with the new axes added.
+    keys: list[Any] = []
+    added: list[int] = []
+    for entry in entries:
+        if entry is None or (_is_mask(entry) and not entry.ndim):
+            added.append(len(keys))
+            keys.append(slice(None) if entry is None else nonzero(entry[None])[0])
+        elif _is_mask(entry):
+            keys += _mask_positions(x, len(keys) - len(added), entry)
+        else:
+            keys.append(entry)
+    steps = [_rearrangement(lambda y: expand(y, added), lambda y: drop(y, added))]
+    x = expand(x, added)
+    indices = {axis: entry for axis, entry in enumerate(keys) if isinstance(entry, Variable)}
+    depth = max((index.ndim for index in indices.values()), default=0)
+    fixed = {axis: at for axis, i in indices.items() if (at := _position(x, axis, i)) is not None}
+    for axis, entry in enumerate(keys):
+        if isinstance(entry, slice):
+            steps += _slice_steps(x, axis, entry)
+    if len(fixed) == len(indices):
+        steps += [_window(axis - x.ndim, 1, at, 1) for axis, at in fixed.items()]
+        return [*steps, _rearrangement(lambda y: drop(y, [*fixed]), lambda y: expand(y, [*fixed]))]
+
+    others = [axis for axis in range(x.ndim) if axis not in indices]
+    steps += [_permutation([*indices, *others]), _gather([*indices.values()])]
+    # NumPy puts the axes of adjacent index arrays in their place, and those of others first.
+    before, rest = min(indices) if adjacent else 0, range(depth, depth + len(others))
+    return [*steps, _permutation([*rest[:before], *range(depth), *rest[before:]])]
+
+
+def _position(x: Variable, axis: int, index: Variable) -> int | None:
+    """A constant index into a static axis, checked and made non-negative."""
+    size = x.type.shape[axis]
+    if size is None or not isinstance(index, Constant) or index.known is None:
+        return None
+    if not -size <= index.known < size:
+        raise IndexError(f"Index {index.known} is out of bounds for {x}, of shape {x.type.shape}.")
+    return index.known % size
+
+
+def _mask_positions(x: Variable, axis: int, mask: Variable) -> list[Variable]:
+    message = f"The mask {mask} has length {{}} where {x} has {{}}."
+    positions = list(nonzero(mask))
+    for offset in range(mask.ndim):
+        own, wanted = length(mask, offset), length(x, axis + offset)
+        if isinstance(own, Variable) or isinstance(wanted, Variable):
+            fits = scalar.eq(own, wanted)
+            positions[offset] = Check(IndexError, message)(positions[offset], fits, own, wanted)
+        elif own != wanted:
+            raise IndexError(f"The mask {mask} has length {own} where {x} has {wanted}.")
+    return positions
+
+
+def index(x: Variable, key: Any) -> Variable:
+    """`x[key]`."""
+    result = _part_of_shape(x, key)
+    if result is None:
+        result = x
+        for step in _plan(x, key):
+            result = step.read(result)
+    if result is x or result.indexed_from:
+        result = Identity()(result)
+    result.indexed_from = (x, key)
+    return result
+
+
+def _part_of_shape(x: Variable, key: Any) -> Variable | None:
+    """Elements of a stacked integer vector, taken directly so that static lengths stay known."""
+    parts = (key.start, key.stop, key.step) if isinstance(key, slice) else [key]
+    if key is None or not all(part is None or type(part) is int for part in parts):
+        return None
+    scalars = stacked_scalars(x)
+    if scalars is None or (type(key) is int and not -len(scalars) <= key < len(scalars)):
+        return None
+    if isinstance(key, slice):
+        return vector_of(scalars[key])
+    chosen = scalars[key]
+    # A copy, since the result is about to be marked as a part of this particular vector.
+    if isinstance(chosen, Constant):
+        return constant(chosen)
+    return chosen.op(*chosen.args) if isinstance(chosen.op, Dim | Elemwise) else Identity()(chosen)
+
+
+def _update(part: Variable, value: Any, add: bool) -> Variable:
+    if not getattr(part, "indexed_from", None):
+        raise TypeError(f"{part} must be the result of indexing, such as x[1:], to be updated.")
+    x, key = part.indexed_from  # type: ignore[misc]
+    new = cast(value, x.dtype)
+    if new.ndim > part.ndim:
+        new = drop(new, range(new.ndim - part.ndim))
+    new = broadcast(new, dims(part))
+    steps, wholes = _plan(x, key), [x]
+    for step in steps[:-1]:
+        wholes.append(step.read(wholes[-1]))
+    pending = add  # The innermost selection adds; the ones around it put its result back.
+    for step, whole in zip(reversed(steps), reversed(wholes), strict=True):
+        new = step.write(whole, new, pending)
+        pending &= not step.selects
+    return x + new if pending else new
+
+
+def set_subtensor(x: Variable, y: Any, inplace: bool = False) -> Variable:
+    """For `x = whole[key]`, a copy of `whole` in which that part is `y`."""
+    return _update(x, y, add=False)
+
+
+def inc_subtensor(
+    x: Variable,
+    y: Any,
+    inplace: bool = False,
+    set_instead_of_inc: bool = False,
+    ignore_duplicates: bool = False,
+) -> Variable:
+    """For `x = whole[key]`, a copy of `whole` with `y` added to that part.
+
+    An element that is indexed several times gets every addition, unless `ignore_duplicates`.
+    """
+    if set_instead_of_inc or ignore_duplicates:
+        return set_subtensor(x, y if set_instead_of_inc else x + y)
+    return _update(x, y, add=True)

@@ -1,0 +1,206 @@
+"""Asking for shapes, and changing them."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlib import dtypes
+from tensorlib.errors import ShapeError
+from tensorlib.graph.basic import Call, Constant, Variable, as_variable, constant
+from tensorlib.ops import shape as ops
+from tensorlib.ops.control import Check
+from tensorlib.ops.elemwise import cast
+from tensorlib.ops.scalar import eq, maximum, switch
+from tensorlib.ops.shape import Concat, DimShuffle, Length
+
+
+def normalize_axis(x: Variable, axis: Any, ndim: int | None = None) -> int:
+    """`axis` as a non-negative position among the axes of `x`, or among `ndim` axes."""
+    ndim = x.ndim if ndim is None else ndim
+    position = axis.known if isinstance(axis, Variable) else operator.index(axis)
+    if position is None:
+        raise TypeError(f"An axis of {x} must be a constant integer, not {axis}.")
+    if not -ndim <= position < ndim:
+        raise np.exceptions.AxisError(position, ndim, f"For {x}")
+    return position % ndim
+
+
+def normalize_axes(x: Variable, axes: Any, ndim: int | None = None) -> tuple[int, ...]:
+    """One axis, several or `None` (all of them) as distinct non-negative positions."""
+    if axes is None:
+        return tuple(range(x.ndim))
+    several = isinstance(axes, Sequence) or getattr(axes, "ndim", 0)
+    result = tuple(normalize_axis(x, axis, ndim) for axis in (axes if several else [axes]))
+    if len(set(result)) < len(result):
+        raise ValueError(f"The axes {axes} of {x} name one axis twice.")
+    return result
+
+
+def as_length(value: Any) -> Length:
+    """An integer scalar: a Python integer for a constant, and otherwise an int64 variable."""
+    x = as_variable(value)
+    if x.ndim or x.dtype not in dtypes.INTEGERS:
+        raise TypeError(f"A length or a position must be an integer scalar, but {x} is {x.type}.")
+    return int(x.data) if isinstance(x, Constant) else cast(x, "int64")
+
+
+def as_lengths(shape: Any) -> list[Length]:
+    """A shape given as an integer, a sequence or a vector of static length."""
+    if isinstance(shape, Variable) and shape.ndim:
+        return [as_length(x) for x in stacked_scalars(shape) or shape]
+    several = isinstance(shape, Sequence) or getattr(shape, "ndim", 0)
+    return [as_length(x) for x in (shape if several else [shape])]
+
+
+def stacked_scalars(x: Variable) -> list[Variable] | None:
+    """The elements of an integer vector that was stacked from scalars, as a shape is."""
+    if x.dtype != "int64" or x.ndim != 1:
+        return None
+    if isinstance(x, Constant):
+        return [constant(value) for value in x.data] if x.data.size <= 16 else None
+    elements = []
+    for piece in x.args if isinstance(x.op, Concat) else [x]:
+        match piece:
+            case Call(DimShuffle(0), (scalar,)) if not scalar.ndim:
+                elements.append(scalar)
+            case _ if piece is not x and (inner := stacked_scalars(piece)) is not None:
+                elements += inner
+            case _:
+                return None
+    return elements
+
+
+def vector_of(scalars: Sequence[Length]) -> Variable:
+    """The inverse of `stacked_scalars`."""
+    pieces = [ops.expand(as_variable(x), [0]) for x in scalars]
+    return ops.concat(pieces, 0) if pieces else constant(np.empty(0, "int64"))
+
+
+def shape(x: Any) -> Variable:
+    """The lengths of the axes, as an int64 vector."""
+    return vector_of(ops.dims(as_variable(x)))
+
+
+def size(x: Any) -> Variable:
+    """The number of elements."""
+    return as_variable(math.prod(ops.dims(as_variable(x))))  # type: ignore[arg-type]
+
+
+def reshape(x: Any, newshape: Any, ndim: int | None = None) -> Variable:
+    """The same elements in another shape, where one length may be -1 for "the rest"."""
+    x = as_variable(x)
+    if isinstance(newshape, Variable) and newshape.ndim and ndim is not None:
+        newshape = specify_shape(newshape, (ndim,))
+    given: list[Any] = as_lengths(newshape)
+    if given.count(-1) > 1:
+        raise ShapeError(f"Only one length of the new shape of {x} can be -1, not {given}.")
+    sizes = list(given)
+    for axis, wanted in enumerate(given):
+        if isinstance(wanted, Variable) and (isinstance(wanted.op, ops.Dim) or -1 in given):
+            continue
+        if isinstance(wanted, Variable) or wanted == -1:
+            rest = math.prod(ops.lengths(x)) // maximum(
+                math.prod(given[:axis] + given[axis + 1 :]), 1
+            )  # type: ignore[arg-type]
+            sizes[axis] = switch(eq(wanted, -1), rest, wanted)
+    return ops.Reshape()(x, *sizes)
+
+
+def flatten(x: Any, ndim: int = 1) -> Variable:
+    """`x` with its last axes merged, so that `ndim` remain."""
+    x = as_variable(x)
+    if not 1 <= ndim <= max(x.ndim, 1):
+        raise ShapeError(f"{x} has {x.ndim} axes, so it cannot be flattened to {ndim}.")
+    sizes: list[Any] = ops.lengths(x)
+    return (
+        x if ndim == x.ndim else ops.Reshape()(x, *sizes[: ndim - 1], math.prod(sizes[ndim - 1 :]))
+    )
+
+
+def ravel(x: Any) -> Variable:
+    """All elements as a vector."""
+    return flatten(x)
+
+
+def dimshuffle(x: Variable, pattern: Sequence[Any]) -> Variable:
+    order = [
+        None if isinstance(axis, str) and axis == "x" else normalize_axis(x, axis)
+        for axis in pattern
+    ]
+    normalize_axes(x, [axis for axis in order if axis is not None])
+    return ops.shuffle(x, order)
+
+
+def transpose(x: Any, axes: Sequence[int] | None = None) -> Variable:
+    """`x` with its axes reversed, or in the order given."""
+    x = as_variable(x)
+    order = range(x.ndim)[::-1] if axes is None else normalize_axes(x, axes)
+    if len(order) != x.ndim:
+        raise ShapeError(f"{x} has {x.ndim} axes, and {axes} does not name them all.")
+    return ops.shuffle(x, order)
+
+
+def swapaxes(x: Any, axis1: int, axis2: int) -> Variable:
+    """`x` with two axes exchanged."""
+    x = as_variable(x)
+    order, a, b = list(range(x.ndim)), normalize_axis(x, axis1), normalize_axis(x, axis2)
+    order[a], order[b] = b, a
+    return ops.shuffle(x, order)
+
+
+def expand_dims(x: Any, axis: Any) -> Variable:
+    """`x` with axes of length 1 at these positions of the result."""
+    x = as_variable(x)
+    return ops.expand(x, normalize_axes(x, axis, x.ndim + np.size(axis)))
+
+
+def squeeze(x: Any, axis: Any = None) -> Variable:
+    """`x` without the given axes of length 1, or without all that are declared so."""
+    x = as_variable(x)
+    declared = [position for position, flag in enumerate(x.broadcastable) if flag]
+    return ops.drop(x, declared if axis is None else normalize_axes(x, axis))
+
+
+def specify_shape(x: Any, shape: Any) -> Variable:
+    """`x`, checked to have these lengths; `None` leaves one open. Static ones join its type."""
+    x = as_variable(x)
+    given = (
+        shape if isinstance(shape, list | tuple) else [None] if shape is None else as_lengths(shape)
+    )
+    if len(given) != x.ndim:
+        raise ShapeError(f"{x} has {x.ndim} axes, so its shape cannot be {shape}.")
+    static = list(x.type.shape)
+    for axis, value in enumerate(given):
+        wanted = None if value is None else as_length(value)
+        if isinstance(wanted, Variable):
+            actual = ops.dims(x)[axis]
+            message = f"Axis {axis} of {x} has length {{}}, but was specified to have {{}}."
+            x, wanted = (
+                Check(ShapeError, message)(x, eq(actual, wanted), actual, wanted),
+                wanted.known,
+            )
+        if wanted is not None:
+            static[axis] = wanted
+    return ops.retype(x, tuple(static))
+
+
+def broadcast_to(x: Any, shape: Any) -> Variable:
+    """Copies of `x` that fill `shape`."""
+    return ops.broadcast(as_variable(x), as_lengths(shape))
+
+
+def concatenate(tensor_list: Sequence[Any], axis: int | None = 0) -> Variable:
+    """Tensors joined along an axis that they have."""
+    if isinstance(tensor_list, Variable) or not len(tensor_list):
+        raise ValueError(f"concatenate needs a list of at least one tensor, not {tensor_list}.")
+    xs = [as_variable(x) if axis is not None else ravel(x) for x in tensor_list]
+    dtype = dtypes.promote(*{x.dtype for x in xs})
+    return ops.concat([cast(x, dtype) for x in xs], normalize_axis(xs[0], axis or 0))
+
+
+def stack(tensors: Sequence[Any], axis: int = 0) -> Variable:
+    """Tensors of one shape joined along a new axis."""
+    return concatenate([expand_dims(x, axis) for x in tensors], axis)

@@ -1,0 +1,31 @@
+"""Fixtures for the whole suite. `--modes NUMBA,C` restricts the modes that tests run in."""
+
+import os
+import tempfile
+
+import pytest
+
+from tests.support import MODES
+
+# Tests neither read nor fill the user's cache; parallel workers inherit this one.
+if "TENSORLIB_CACHE_DIR" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="tensorlib-tests-")
+    os.environ["TENSORLIB_CACHE_DIR"] = _cache.name
+
+
+def pytest_addoption(parser):
+    parser.addoption("--modes", default=",".join(MODES), help="comma-separated modes to test")
+
+
+def pytest_collection_modifyitems(config, items):
+    unwanted = set(MODES).difference(config.getoption("modes").split(","))
+    items[:] = [
+        item
+        for item in items
+        if not hasattr(item, "callspec") or str(item.callspec.params.get("mode")) not in unwanted
+    ]
+
+
+@pytest.fixture(params=MODES)
+def mode(request):
+    return request.param
