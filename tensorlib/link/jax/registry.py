@@ -1,0 +1,38 @@
+"""Where each primitive and each elementwise function finds its JAX version."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from tensorlib.graph.basic import Apply
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Site(NamedTuple):
+    """What a lowering may know and do, besides its op and its inputs."""
+
+    node: Apply
+    # The outputs' shapes. Take lengths from here, as the inputs that give them may be traced.
+    shapes: list[tuple[int, ...]]
+    # `require(ok, error)` makes the call raise `error` unless every element of `ok` is true.
+    require: Callable[[Any, type[Exception]], None]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        (shape,) = self.shapes
+        return shape
+
+
+LOWERINGS: dict[type, Callable[..., Any]] = {}
+# By `Elemwise.name`. Operands have the working dtype, and are not broadcast beforehand.
+ELEMENTWISE: dict[str, Callable[..., Any]] = {}
+
+
+def lowers(op_class: type) -> Callable[[Function], Function]:
+    """Register `function(op, site, *inputs)`, which gives a JAX array or a list of them."""
+
+    def register(function: Function) -> Function:
+        LOWERINGS[op_class] = function
+        return function
+
+    return register
