@@ -1,0 +1,69 @@
+"""What the linear algebra functions share: checking arguments, and parts of batched matrices."""
+
+from collections.abc import Collection
+from typing import Any
+
+from tensorlib import dtypes
+from tensorlib.errors import ShapeError
+from tensorlib.graph.basic import Variable, as_variable
+from tensorlib.ops.elemwise import cast
+from tensorlib.ops.indexing import Gather
+from tensorlib.ops.linalg import offsets, on_diagonal
+from tensorlib.ops.reduce import reduce
+from tensorlib.ops.scalar import minimum, switch
+from tensorlib.ops.shape import Length, iota, length, lengths
+
+
+def as_matrix(function: str, a: Any, square: bool = False) -> Variable:
+    """`a` as a variable, checked as far as its type tells."""
+    a = as_variable(a)
+    if a.ndim < 2 or (square and len({*a.type.shape[-2:]} - {None}) > 1):
+        kind = "a square matrix" if square else "a matrix"
+        raise ShapeError(
+            f"{function} needs {kind} in the last two axes, but {a} has shape {a.type.shape}."
+        )
+    return a
+
+
+def as_floats(*values: Any) -> list[Variable]:
+    """The values in the one float dtype that holds them all."""
+    variables = [as_variable(x) for x in values]
+    dtype = dtypes.floating(dtypes.promote(*(x.dtype for x in variables)))
+    return [cast(x, dtype) for x in variables]
+
+
+def float_matrix(function: str, a: Any, square: bool = False) -> Variable:
+    return as_floats(as_matrix(function, a, square))[0]
+
+
+def check_option(function: str, name: str, value: Any, choices: Collection[Any]) -> None:
+    if value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{function} cannot take {name}={value!r}: use one of {listed}.")
+
+
+def shorter_side(a: Variable) -> Length:
+    m, n = length(a, -2), length(a, -1)
+    return min(m, n) if isinstance(m, int) and isinstance(n, int) else minimum(m, n)
+
+
+def identity_like(a: Variable) -> Variable:
+    """One identity matrix, to be broadcast against `a`."""
+    return cast(on_diagonal(a), a.dtype)
+
+
+def diagonal(a: Variable) -> Variable:
+    """The diagonals of square matrices."""
+    return reduce("add", switch(on_diagonal(a), a, 0), [-2])
+
+
+def symmetric(a: Variable, lower: bool) -> Variable:
+    """The symmetric matrices that one triangle of `a` stands for."""
+    row, column = offsets(a)
+    return switch(row >= column if lower else row <= column, a, a.mT)
+
+
+def take_rows(a: Variable, order: Variable) -> Variable:
+    """The rows of each matrix in the order that a vector gives. Leading axes broadcast."""
+    batch = lengths(a)[:-2]
+    return Gather()(a, *(iota(n, len(batch) - axis) for axis, n in enumerate(batch)), order)

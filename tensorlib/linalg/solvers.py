@@ -1,0 +1,254 @@
+"""Linear systems, inverses and determinants."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorlib.errors import ShapeError
+from tensorlib.graph.basic import Variable, as_variable
+from tensorlib.graph.op import Cotangents
+from tensorlib.linalg.factors import LU, SVD
+from tensorlib.linalg.matrices import (
+    as_floats,
+    as_matrix,
+    check_option,
+    diagonal,
+    float_matrix,
+    identity_like,
+    symmetric,
+    take_rows,
+)
+from tensorlib.ops.composite import Composite
+from tensorlib.ops.control import Check
+from tensorlib.ops.elemwise import cast
+from tensorlib.ops.indexing import Argsort
+from tensorlib.ops.linalg import Cholesky, TriangularSolve, offsets
+from tensorlib.ops.reduce import reduce
+from tensorlib.ops.scalar import abs, eq, log, maximum, neq, sign, switch
+from tensorlib.ops.scan import loop
+from tensorlib.ops.shape import broadcast, drop, expand, iota, length, lengths, move
+from tensorlib.tensor.shape import specify_shape
+
+
+def _system(
+    function: str, solver: Callable[..., Variable], a: Any, b: Any, b_ndim: int | None
+) -> Variable:
+    """`solver(a, b)` for float matrices, where `b` may also hold vectors."""
+    a, b = as_floats(as_matrix(function, a, square=True), b)
+    check_option(function, "b_ndim", b_ndim, [None, 1, 2])
+    if b.ndim < (b_ndim or 1):
+        kind = "a matrix" if b_ndim == 2 else "a vector or a matrix"
+        raise ShapeError(f"{function} needs {kind} on the right, but {b} has {b.ndim} axes.")
+    if (b_ndim or b.ndim) > 1:
+        return solver(a, b)
+    if a.ndim == 2 and b.ndim > 1:  # Many vectors for one matrix are one system.
+        return solver(a, b.mT).mT
+    return drop(solver(a, expand(b, [-1])), [-1])
+
+
+def _with_cholesky(lower: Variable, b: Variable) -> Variable:
+    return TriangularSolve(lower=False)(lower.mT, TriangularSolve(lower=True)(lower, b))
+
+
+def _with_lu(packed: Variable, order: Variable, b: Variable, transposed: bool) -> Variable:
+    if transposed:
+        halfway = TriangularSolve(lower=True)(packed.mT, b)
+        shuffled = TriangularSolve(lower=False, unit=True)(packed.mT, halfway)
+        return take_rows(shuffled, Argsort()(order))
+    # Picking rows would not notice that `b` has too many.
+    b = specify_shape(b, [*[None] * (b.ndim - 2), length(packed, -1), None])
+    halfway = TriangularSolve(lower=True, unit=True)(packed, take_rows(b, order))
+    return TriangularSolve(lower=False)(packed, halfway)
+
+
+@dataclass(frozen=True)
+class Solve(Composite):
+    """`inv(a) @ b`. Its gradient solves with the transpose, and so shares the factorisation."""
+
+    positive: bool = False
+    transposed: bool = False
+
+    core = 2
+
+    def expand(self, a: Variable, b: Variable) -> Variable:
+        if self.positive:
+            return _with_cholesky(Cholesky()(a), b)
+        packed, _, order = LU()(a)
+        return _with_lu(packed, order, b, self.transposed)
+
+    def vjp(self, cotangent: Variable, out: Variable, a: Variable, b: Variable) -> Cotangents:
+        back = Solve(self.positive, not self.transposed)(a, cotangent)
+        return [-(out @ back.mT if self.transposed else back @ out.mT), back]
+
+
+def solve_triangular(
+    a: Any,
+    b: Any,
+    *,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    check_finite: bool = True,
+    b_ndim: int | None = None,
+) -> Variable:
+    """The `x` with `a @ x = b`, or with `trans` `a.T @ x = b`, reading one triangle of `a`."""
+    check_option("solve_triangular", "trans", trans, [0, 1, 2, "N", "T", "C"])
+    a = as_matrix("solve_triangular", a)
+    if trans not in (0, "N"):
+        a, lower = a.mT, not lower
+    op = TriangularSolve(bool(lower), bool(unit_diagonal))
+    return _system("solve_triangular", op, a, b, b_ndim)
+
+
+_STRUCTURES = {
+    **dict.fromkeys(["gen", "general"], "general"),
+    **dict.fromkeys(["sym", "symmetric", "her", "hermitian"], "symmetric"),
+    **dict.fromkeys(["pos", "positive definite"], "positive"),
+    **{name: name for name in ["diagonal", "tridiagonal", "lower triangular", "upper triangular"]},
+    "banded": "general",
+}
+
+
+def solve(
+    a: Any,
+    b: Any,
+    *,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    assume_a: str = "gen",
+    transposed: bool = False,
+    b_ndim: int | None = None,
+) -> Variable:
+    """The `x` with `a @ x = b`, or if `transposed` with `a.T @ x = b`.
+
+    `assume_a` names a structure as in SciPy, and elements that it implies are not read: "sym" and
+    "pos" read the triangle that `lower` names. `b_ndim` says whether `b` holds vectors (1) or
+    matrices (2); by default only a `b` with one axis is a vector.
+    """
+    check_option("solve", "assume_a", assume_a.lower(), _STRUCTURES)
+    a, structure = as_matrix("solve", a, square=True), _STRUCTURES[assume_a.lower()]
+    if structure.endswith("triangular"):
+        is_lower = structure.startswith("lower")
+        return solve_triangular(a, b, trans=int(transposed), lower=is_lower, b_ndim=b_ndim)
+    if structure == "diagonal":
+        return _system("solve", lambda a, b: b / expand(diagonal(a), [-1]), a, b, b_ndim)
+    if structure == "tridiagonal":
+        row, column = offsets(a)
+        a = switch(abs(row - column) <= 1, a, 0)
+    elif structure != "general":
+        a = symmetric(a, lower)
+    return _system("solve", Solve(structure == "positive", bool(transposed)), a, b, b_ndim)
+
+
+def cho_solve(
+    c_and_lower: tuple[Any, bool], b: Any, *, check_finite: bool = True, b_ndim: int | None = None
+) -> Variable:
+    """The `x` with `a @ x = b`, given the Cholesky factor of `a` and whether it is the lower one."""
+    factor = as_matrix("cho_solve", c_and_lower[0])
+    return _system("cho_solve", _with_cholesky, factor if c_and_lower[1] else factor.mT, b, b_ndim)
+
+
+def _row_order(swaps: Variable) -> Variable:
+    """The order in which swapping rows `i` and `swaps[i]`, for each `i` in turn, leaves them."""
+    n = length(swaps, -1)
+    message = "lu_solve: the pivot {} names no row; pass the pivots that lu_factor gave"
+    swaps = Check(IndexError, message)(swaps, (swaps >= 0) & (swaps < n), swaps)
+
+    def undo(carries: list[Variable], slices: list[Variable]) -> Any:
+        (row,), i, j = carries, slices[0], expand(slices[1], [-1])
+        return [switch(eq(row, i), j, switch(eq(row, j), i, row))], []
+
+    steps = [iota(n), move(swaps, swaps.ndim - 1, 1, 0)]
+    return loop(undo, n, [broadcast(iota(n), lengths(swaps))], steps, reverse=True)[0][0]
+
+
+def lu_solve(
+    LU_and_pivots: tuple[Any, Any],
+    b: Any,
+    trans: bool = False,
+    b_ndim: int | None = None,
+    check_finite: bool = True,
+    overwrite_b: bool = False,
+) -> Variable:
+    """The `x` with `a @ x = b`, or with `trans` `a.T @ x = b`, given `lu_factor(a)`."""
+    packed, swaps = as_matrix("lu_solve", LU_and_pivots[0]), as_variable(LU_and_pivots[1])
+    order = _row_order(specify_shape(cast(swaps, "int64"), lengths(packed)[:-1]))
+    return _system("lu_solve", lambda a, b: _with_lu(a, order, b, trans), packed, b, b_ndim)
+
+
+def inv(a: Any) -> Variable:
+    """The inverse. Where it would multiply something, `solve` is faster and more accurate."""
+    a = float_matrix("inv", a, square=True)
+    return Solve()(a, identity_like(a))
+
+
+@dataclass(frozen=True)
+class Pinv(Composite):
+    core = 2
+
+    def expand(self, a: Variable) -> Variable:
+        u, s, vh = SVD(full=False)(a)
+        largest = reduce("add", switch(eq(iota(length(s, -1)), 0), s, 0), [-1])
+        noise = cast(maximum(length(a, -2), length(a, -1)), a.dtype) * np.finfo(a.dtype).eps
+        inverted = switch(s <= expand(largest * noise, [-1]), 0, 1 / s)
+        return vh.mT @ (expand(inverted, [-1]) * u.mT)
+
+    def vjp(self, cotangent: Variable, out: Variable, a: Variable) -> Cotangents:
+        """Golub and Pereyra (1973), for changes that keep the rank."""
+        left, right = cotangent.mT @ (out @ out.mT), (out.mT @ out) @ cotangent.mT
+        inside = out.mT @ cotangent @ out.mT
+        return [left - a @ (out @ left) + right - (right @ out) @ a - inside]
+
+
+def pinv(x: Any, hermitian: bool = False) -> Variable:
+    """The pseudo-inverse. Singular values within rounding of zero count as zero.
+
+    If `hermitian`, only the lower triangle is read.
+    """
+    a = float_matrix("pinv", x, square=hermitian)
+    return Pinv()(symmetric(a, lower=True) if hermitian else a)
+
+
+def _signed_pivots(a: Variable) -> Variable:
+    """Numbers whose product is the determinant."""
+    packed, swaps, _ = LU()(a)
+    pivots = diagonal(packed)
+    return switch(neq(swaps, iota(length(swaps, -1))), -pivots, pivots)
+
+
+@dataclass(frozen=True)
+class Det(Composite):
+    core = 2
+
+    def expand(self, a: Variable) -> Variable:
+        return reduce("mul", _signed_pivots(a), [-1])
+
+    def vjp(self, cotangent: Variable, out: Variable, a: Variable) -> Cotangents:
+        return [expand(cotangent * out, [-2, -1]) * inv(a).mT]
+
+
+@dataclass(frozen=True)
+class SLogDet(Composite):
+    core = 2
+
+    def expand(self, a: Variable) -> list[Variable]:
+        pivots = _signed_pivots(a)
+        return [reduce("mul", sign(pivots), [-1]), reduce("add", log(abs(pivots)), [-1])]
+
+    def vjp(self, cotangents: Cotangents, outputs: list[Variable], a: Variable) -> Cotangents:
+        return [None if cotangents[1] is None else expand(cotangents[1], [-2, -1]) * inv(a).mT]
+
+
+def det(a: Any) -> Variable:
+    """The determinant. Those of large matrices overflow or underflow: see `slogdet`."""
+    return Det()(float_matrix("det", a, square=True))
+
+
+def slogdet(x: Any) -> tuple[Variable, Variable]:
+    """The sign of the determinant and the logarithm of its size: 0 and `-inf` if singular."""
+    direction, log_size = SLogDet()(float_matrix("slogdet", x, square=True))
+    return direction, log_size
