@@ -1,11 +1,13 @@
 """NumPy's indexing, expressed as slices of single axes and one gather."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorlib import dtypes
+from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Constant, Variable, as_variable, constant
 from tensorlib.ops import scalar
 from tensorlib.ops.composite import Identity
@@ -13,7 +15,20 @@ from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import Elemwise, cast
 from tensorlib.ops.indexing import Gather, Nonzero, Scatter, Slice, SliceUpdate, flip
 from tensorlib.ops.shape import Dim, Length, broadcast, dims, drop, expand, iota, length, shuffle
-from tensorlib.tensor.shape import as_length, ravel, stacked_scalars, vector_of
+from tensorlib.tensor.shape import (
+    as_length,
+    as_lengths,
+    broadcast_arrays,
+    normalize_axis,
+    ravel,
+    stacked_scalars,
+    vector_of,
+)
+
+__all__ = [
+    "choose", "compress", "flatnonzero", "inc_subtensor", "nonzero", "nonzero_values",
+    "ravel_multi_index", "set_subtensor", "take", "take_along_axis", "unravel_index",
+]  # fmt: skip
 
 
 class _Step(NamedTuple):
@@ -108,9 +123,7 @@ def _entry(x: Variable, key: Any) -> Any:
         raise IndexError(
             f"An index into {x} must be integer or boolean, but {index} is {index.dtype}."
         )
-    if index.dtype == "uint64":  # So that a huge index does not wrap around to a valid one.
-        index = scalar.minimum(index, 2**63 - 1)
-    return index if index.dtype == "bool" else cast(index, "int64")
+    return index if index.dtype == "bool" else as_indices(index)
 
 
 def _is_mask(entry: Any) -> bool:
@@ -228,7 +241,9 @@ def _update(part: Variable, value: Any, add: bool) -> Variable:
     return x + new if pending else new
 
 
-def set_subtensor(x: Variable, y: Any, inplace: bool = False) -> Variable:
+def set_subtensor(
+    x: Variable, y: Any, inplace: bool = False, tolerate_inplace_aliasing: bool = False
+) -> Variable:
     """For `x = whole[key]`, a copy of `whole` in which that part is `y`."""
     return _update(x, y, add=False)
 
@@ -238,6 +253,7 @@ def inc_subtensor(
     y: Any,
     inplace: bool = False,
     set_instead_of_inc: bool = False,
+    tolerate_inplace_aliasing: bool = False,
     ignore_duplicates: bool = False,
 ) -> Variable:
     """For `x = whole[key]`, a copy of `whole` with `y` added to that part.
@@ -247,3 +263,111 @@ def inc_subtensor(
     if set_instead_of_inc or ignore_duplicates:
         return set_subtensor(x, y if set_instead_of_inc else x + y)
     return _update(x, y, add=True)
+
+
+def along(x: Variable, axis: int, key: Any) -> Variable:
+    """`x` indexed by `key` in one axis."""
+    return x[(*[slice(None)] * (axis % x.ndim), key)]
+
+
+def on_axis(x: Any, axis: Any) -> tuple[Variable, int]:
+    """A tensor and a non-negative axis, where `None` is the only axis of the flattened tensor."""
+    x = as_variable(x)
+    return (ravel(x), 0) if axis is None else (x, normalize_axis(x, axis))
+
+
+def confined(indices: Variable, count: Length, mode: str) -> Variable:
+    """Indices that "wrap" around or "clip" to `range(count)`, or with "raise" stay as they are."""
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"The mode for indices is 'raise', 'wrap' or 'clip', not {mode!r}.")
+    if mode == "raise":
+        return indices
+    return indices % count if mode == "wrap" else indices.clip(0, count - 1)
+
+
+def as_indices(indices: Any) -> Variable:
+    """Integers or booleans as int64."""
+    is_empty_list = isinstance(indices, list | tuple) and not indices
+    result = constant(indices, dtype="int64") if is_empty_list else as_variable(indices)
+    if result.dtype in dtypes.FLOATS:
+        raise TypeError(f"Expected integers, but {result} is {result.dtype}: cast it to int64.")
+    # The limit keeps a huge index from wrapping around to a valid one.
+    return cast(scalar.minimum(result, 2**63 - 1) if result.dtype == "uint64" else result, "int64")
+
+
+def take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Variable:
+    """The elements at `indices` in one axis. `mode` may also be "wrap" or "clip"."""
+    a, axis = on_axis(a, axis)
+    return along(a, axis, confined(as_indices(indices), length(a, axis), mode))
+
+
+def take_along_axis(arr: Any, indices: Any, axis: int | None = 0) -> Variable:
+    """From each line of `arr` along `axis`, the elements that the same line of `indices` names."""
+    (arr, axis), indices = on_axis(arr, axis), as_indices(indices)
+    if indices.ndim != arr.ndim:
+        raise ShapeError(f"The indices {indices} must have {arr.ndim} axes, as {arr} has.")
+    key = [iota(length(arr, each), arr.ndim - 1 - each) for each in range(arr.ndim)]
+    key[axis] = indices
+    return arr[tuple(key)]
+
+
+def flatnonzero(a: Any) -> Variable:
+    """The positions of the elements that are not zero, in the flattened tensor."""
+    return nonzero(ravel(a))[0]
+
+
+def nonzero_values(a: Any) -> Variable:
+    """The elements that are not zero, as a vector."""
+    return ravel(a)[flatnonzero(a)]
+
+
+def compress(condition: Any, x: Any, axis: int | None = None) -> Variable:
+    """The parts of `x` along `axis` at which the vector `condition` is true."""
+    return take(x, flatnonzero(condition), axis)
+
+
+def _in_range(indices: Variable, count: Length, what: str) -> Variable:
+    message = f"{indices} holds {{}}, which is not among the {{}} {what}."
+    return Check(ValueError, message)(indices, (indices >= 0) & (indices < count), indices, count)
+
+
+def choose(a: Any, choices: Any, mode: str = "raise") -> Variable:
+    """At each position, the element of the choice that `a` names there."""
+    if isinstance(choices, list | tuple):
+        choices = broadcast_arrays(*choices)
+    a, choices = as_indices(a), as_variable(choices)
+    count = length(choices, 0)
+    a = _in_range(a, count, "choices") if mode == "raise" else confined(a, count, mode)
+    rest = [iota(length(choices, axis), -1 - axis) for axis in range(1 - choices.ndim, 0)]
+    return choices[(a, *rest)]
+
+
+def _in_order(items: Sequence[Any], order: str) -> Sequence[Any]:
+    if order not in ("C", "F"):
+        raise ValueError(f"The order is 'C' or 'F', not {order!r}.")
+    return items if order == "C" else items[::-1]
+
+
+def unravel_index(indices: Any, dims: Any, order: str = "C") -> tuple[Variable, ...]:
+    """Positions in a flattened tensor of shape `dims`, as one position for each axis."""
+    sizes: Any = _in_order(as_lengths(dims), order)
+    rest = _in_range(as_indices(indices), math.prod(sizes), "positions")
+    positions = []
+    for size in reversed(sizes):
+        rest, position = divmod(rest, size)
+        positions.append(position)
+    return tuple(_in_order(positions[::-1], order))
+
+
+def ravel_multi_index(
+    multi_index: Any, dims: Any, mode: str = "raise", order: str = "C"
+) -> Variable:
+    """The inverse of `unravel_index`. `mode` may also be "wrap" or "clip"."""
+    sizes, parts = as_lengths(dims), [*map(as_indices, multi_index)]
+    if len(sizes) != len(parts):
+        raise ShapeError(f"The shape {dims} needs {len(sizes)} indices, not {multi_index}.")
+    flat = constant(0)
+    for at, size in _in_order([*zip(parts, sizes, strict=True)], order):
+        at = _in_range(at, size, "positions") if mode == "raise" else confined(at, size, mode)
+        flat = flat * size + at
+    return flat

@@ -1,15 +1,23 @@
 """Sums, extremes and other reductions over axes."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 from tensorlib import dtypes
 from tensorlib.graph.basic import Variable, as_variable
 from tensorlib.ops.composite import LogSumExp
 from tensorlib.ops.elemwise import cast
-from tensorlib.ops.reduce import Combiner, reduce
-from tensorlib.ops.shape import expand, length
-from tensorlib.tensor.shape import normalize_axes
+from tensorlib.ops.reduce import ArgReduce, Combiner, Cumulative, reduce
+from tensorlib.ops.scalar import maximum, sqrt
+from tensorlib.ops.shape import broadcast, concat, expand, length, lengths
+from tensorlib.tensor.elementwise import isclose, square
+from tensorlib.tensor.indexing import on_axis
+from tensorlib.tensor.shape import join_dims, moveaxis, normalize_axes
+
+__all__ = [
+    "all", "allclose", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum", "logsumexp",
+    "max", "max_and_argmax", "mean", "min", "prod", "ptp", "std", "sum", "var",
+]  # fmt: skip
 
 
 def _reduce(combiner: Combiner, x: Variable, axis: Any, keepdims: bool) -> Variable:
@@ -53,21 +61,67 @@ def mean(
 ) -> Variable:
     """The mean over axes."""
     x = as_variable(input)
-    count = math.prod(length(x, each) for each in normalize_axes(x, axis))  # type: ignore[misc]
-    result = sum(x, axis, "float64", keepdims, acc_dtype) / count
-    return cast(result, dtype or (x.dtype if x.dtype in dtypes.FLOATS else "float64"))
+    result = sum(x, axis, "float64", keepdims, acc_dtype) / _count(x, axis)
+    return cast(result, dtype or dtype_of_mean(x))
 
 
-def max(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
-    """The largest element over axes, or NaN if there is one."""
+def _count(x: Variable, axis: Any) -> Any:
+    return math.prod(length(x, each) for each in normalize_axes(x, axis))  # type: ignore[misc]
+
+
+def dtype_of_mean(x: Variable) -> str:
+    return x.dtype if x.dtype in dtypes.FLOATS else "float64"
+
+
+def var(
+    input: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False, corrected: bool = False
+) -> Variable:
+    """The variance over axes, whose divisor is the count less `ddof`.
+
+    `corrected` removes the effect of the mean's rounding error (the corrected two-pass algorithm).
+    """
+    x = as_variable(input)
+    deviations, count = x - mean(x, axis, "float64", keepdims=True), _count(x, axis)
+    total = sum(square(deviations), axis, keepdims=keepdims)
+    if corrected:
+        total -= square(sum(deviations, axis, keepdims=keepdims)) / count
+    return cast(total / maximum(count - ddof, 0), dtype_of_mean(x))
+
+
+def std(
+    input: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False, corrected: bool = False
+) -> Variable:
+    """The square root of `var`."""
+    return sqrt(var(input, axis, ddof, keepdims, corrected))
+
+
+def as_lines(x: Variable, axes: tuple[int, ...]) -> Variable:
+    """`x` with `axes` merged into one last axis."""
+    start = x.ndim - len(axes)
+    return join_dims(moveaxis(x, sorted(axes), range(start, x.ndim)), start)
+
+
+def _extreme(combiner: Combiner, x: Any, axis: Any, keepdims: bool, initial: Any) -> Variable:
     x = as_variable(x)
-    return _reduce("or_" if x.dtype == "bool" else "maximum", x, axis, keepdims)
+    if x.dtype == "bool":
+        combiner = "or_" if combiner == "maximum" else "and_"
+    if initial is None:
+        return _reduce(combiner, x, axis, keepdims)
+    axes = normalize_axes(x, axis)
+    lines = as_lines(x, axes)
+    first = broadcast(cast(initial, x.dtype), [*lengths(lines)[:-1], 1])
+    result = reduce(combiner, concat([first, lines], -1), [-1])
+    return expand(result, axes) if keepdims else result
 
 
-def min(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
-    """The smallest element over axes, or NaN if there is one."""
-    x = as_variable(x)
-    return _reduce("and_" if x.dtype == "bool" else "minimum", x, axis, keepdims)
+def max(x: Any, axis: Any = None, keepdims: bool = False, initial: Any = None) -> Variable:
+    """The largest of `initial` and the elements over axes, or NaN if there is one."""
+    return _extreme("maximum", x, axis, keepdims, initial)
+
+
+def min(x: Any, axis: Any = None, keepdims: bool = False, initial: Any = None) -> Variable:
+    """The smallest of `initial` and the elements over axes, or NaN if there is one."""
+    return _extreme("minimum", x, axis, keepdims, initial)
 
 
 def all(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
@@ -87,3 +141,57 @@ def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
     op = LogSumExp(tuple(sorted(each - x.ndim for each in axes)))
     result = op(cast(x, dtypes.floating(x.dtype)))
     return expand(result, axes) if keepdims else result
+
+
+def ptp(a: Any, axis: Any = None) -> Variable:
+    """The range of the values over axes."""
+    return max(a, axis) - min(a, axis)
+
+
+def _arg_extreme(op: ArgReduce, x: Any, axis: Any, keepdims: bool) -> Variable:
+    x = as_variable(x)
+    axes = normalize_axes(x, axis)
+    result = op(as_lines(cast(x, "int8") if x.dtype == "bool" else x, axes))
+    return expand(result, axes) if keepdims else result
+
+
+def argmax(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+    """The first position of `max`. Several axes count as one flattened axis."""
+    return _arg_extreme(ArgReduce("maximum"), x, axis, keepdims)
+
+
+def argmin(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+    """The first position of `min`. Several axes count as one flattened axis."""
+    return _arg_extreme(ArgReduce("minimum"), x, axis, keepdims)
+
+
+def max_and_argmax(a: Any, axis: Any = None, keepdims: bool = False) -> list[Variable]:
+    """Both `max` and `argmax`."""
+    return [max(a, axis, keepdims), argmax(a, axis, keepdims)]
+
+
+def count_nonzero(a: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+    """How many elements over the axes are not zero."""
+    return sum(cast(a, "bool"), axis, keepdims=keepdims)
+
+
+def allclose(
+    a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
+) -> Variable:
+    """Whether `isclose` holds everywhere."""
+    return all(isclose(a, b, rtol, atol, equal_nan))
+
+
+def _running(combiner: Literal["add", "mul"], x: Any, axis: Any) -> Variable:
+    x, axis = on_axis(x, axis)
+    return Cumulative(combiner, axis - x.ndim)(cast(x, "int64") if x.dtype == "bool" else x)
+
+
+def cumsum(x: Any, axis: int | None = None) -> Variable:
+    """The running sum along an axis, or of the flattened tensor."""
+    return _running("add", x, axis)
+
+
+def cumprod(x: Any, axis: int | None = None) -> Variable:
+    """The running product along an axis, or of the flattened tensor."""
+    return _running("mul", x, axis)

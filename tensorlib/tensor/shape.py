@@ -1,5 +1,6 @@
 """Asking for shapes, and changing them."""
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -15,6 +16,14 @@ from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.scalar import eq, maximum, switch
 from tensorlib.ops.shape import Concat, DimShuffle, Length
+
+__all__ = [
+    "atleast_1d", "atleast_2d", "atleast_3d", "atleast_Nd", "broadcast_arrays", "broadcast_shape",
+    "broadcast_to", "concatenate", "expand_dims", "flatten", "join_dims", "matrix_transpose",
+    "moveaxis", "ravel", "reshape", "shape", "shape_padaxis", "shape_padleft", "shape_padright",
+    "size", "specify_broadcastable", "specify_shape", "split_dims", "squeeze", "stack", "swapaxes",
+    "transpose",
+]  # fmt: skip
 
 
 def normalize_axis(x: Variable, axis: Any, ndim: int | None = None) -> int:
@@ -151,9 +160,9 @@ def swapaxes(x: Any, axis1: int, axis2: int) -> Variable:
     return ops.shuffle(x, order)
 
 
-def expand_dims(x: Any, axis: Any) -> Variable:
-    """`x` with axes of length 1 at these positions of the result."""
-    x = as_variable(x)
+def expand_dims(a: Any, axis: Any) -> Variable:
+    """`a` with axes of length 1 at these positions of the result."""
+    x = as_variable(a)
     return ops.expand(x, normalize_axes(x, axis, x.ndim + np.size(axis)))
 
 
@@ -204,3 +213,97 @@ def concatenate(tensor_list: Sequence[Any], axis: int | None = 0) -> Variable:
 def stack(tensors: Sequence[Any], axis: int = 0) -> Variable:
     """Tensors of one shape joined along a new axis."""
     return concatenate([expand_dims(x, axis) for x in tensors], axis)
+
+
+def moveaxis(a: Any, source: Any, destination: Any) -> Variable:
+    """`a` with some axes in new positions, and the others in their old order."""
+    a = as_variable(a)
+    sources, places = normalize_axes(a, source), normalize_axes(a, destination)
+    if len(sources) != len(places):
+        raise ValueError(f"Cannot move the axes {source} of {a} to the places {destination}.")
+    order = [axis for axis in range(a.ndim) if axis not in sources]
+    for place, axis in sorted(zip(places, sources, strict=True)):
+        order.insert(place, axis)
+    return ops.shuffle(a, order)
+
+
+def matrix_transpose(x: Any) -> Variable:
+    """`x` with its last two axes exchanged."""
+    return swapaxes(x, -1, -2)
+
+
+def shape_padleft(t: Any, n_ones: int = 1) -> Variable:
+    """`t` with new axes in front."""
+    return ops.expand(as_variable(t), range(n_ones))
+
+
+def shape_padright(t: Any, n_ones: int = 1) -> Variable:
+    """`t` with new axes at the end."""
+    return ops.expand(as_variable(t), range(-n_ones, 0))
+
+
+def shape_padaxis(t: Any, axis: int) -> Variable:
+    """`t` with one new axis."""
+    return expand_dims(t, axis)
+
+
+def atleast_Nd(arry: Any, *, n: int = 1, left: bool = True) -> Variable:
+    """`arry` with new axes in front, or at the end, until it has `n`."""
+    x = as_variable(arry)
+    return (shape_padleft if left else shape_padright)(x, max(n - x.ndim, 0))
+
+
+atleast_1d, atleast_2d, atleast_3d = (functools.partial(atleast_Nd, n=n) for n in (1, 2, 3))
+
+
+def specify_broadcastable(x: Any, *axes: int) -> Variable:
+    """`x`, with these axes checked and declared to have length 1."""
+    x = as_variable(x)
+    chosen = normalize_axes(x, axes)
+    return specify_shape(x, [1 if axis in chosen else None for axis in range(x.ndim)])
+
+
+def _broadcast_dims(xs: Sequence[Variable]) -> list[Length]:
+    """The lengths of a boolean that has the common shape, so that reading them checks it."""
+    masks = [ops.full(ops.dims(x), 0, "bool") for x in xs]
+    try:
+        return [*ops.dims(functools.reduce(operator.or_, masks, constant(False)))]
+    except ShapeError:
+        shown = " and ".join(f"{x} with shape {x.type.shape}" for x in xs)
+        raise ShapeError(f"Cannot broadcast {shown} together.") from None
+
+
+def broadcast_shape(*arrays: Any, arrays_are_shapes: bool = False) -> tuple[Variable, ...]:
+    """The lengths to which tensors, or shapes, broadcast."""
+    if arrays_are_shapes:
+        arrays = tuple(broadcast_to(False, each) for each in arrays)
+    return tuple(map(as_variable, _broadcast_dims([*map(as_variable, arrays)])))
+
+
+def broadcast_arrays(*args: Any) -> tuple[Variable, ...]:
+    """The arguments, each broadcast to their common shape."""
+    xs = [*map(as_variable, args)]
+    sizes = _broadcast_dims(xs)
+    static = all(None not in x.type.shape for x in xs)
+    sizes = [as_variable(size).known if static else size for size in sizes]  # type: ignore[misc]
+    return tuple(ops.broadcast(x, sizes) for x in xs)
+
+
+def join_dims(x: Any, start_axis: int = 0, n_axes: int | None = None) -> Variable:
+    """`x` with `n_axes` consecutive axes, by default all from `start_axis` on, merged into one."""
+    x = as_variable(x)
+    start = start_axis if start_axis == x.ndim else normalize_axis(x, start_axis)
+    stop = x.ndim if n_axes is None else start + n_axes
+    if not start <= stop <= x.ndim:
+        raise ShapeError(f"{x} has {x.ndim} axes, so it has no {n_axes} from {start_axis} on.")
+    sizes: list[Any] = ops.lengths(x)
+    if stop == start + 1:
+        return x
+    return ops.Reshape()(x, *sizes[:start], math.prod(sizes[start:stop]), *sizes[stop:])
+
+
+def split_dims(x: Any, shape: Any, axis: int = 0) -> Variable:
+    """`x` with one axis split into several of the given lengths."""
+    x = as_variable(x)
+    axis, sizes = normalize_axis(x, axis), ops.lengths(x)
+    return reshape(x, [*sizes[:axis], *as_lengths(shape), *sizes[axis + 1 :]])

@@ -1,6 +1,14 @@
 """The classes of tensor variables, under PyTensor's names."""
 
-from tensorlib.graph.basic import Constant as TensorConstant
-from tensorlib.graph.basic import Variable as TensorVariable
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
-__all__ = ["TensorConstant", "TensorVariable"]
+import numpy as np
+
+from tensorlib.graph.basic import Constant, Variable
+
+__all__ = ["Constant", "TensorConstant", "TensorLike", "TensorVariable", "Variable"]
+
+TensorVariable = Variable
+TensorConstant = Constant
+TensorLike: TypeAlias = Variable | np.ndarray | np.generic | Sequence[Any] | float | int

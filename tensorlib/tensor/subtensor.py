@@ -1,0 +1,4 @@
+"""Indexing, under PyTensor's path."""
+
+from tensorlib.tensor.indexing import *  # noqa: F403
+from tensorlib.tensor.rearrange import *  # noqa: F403
