@@ -1,0 +1,78 @@
+"""Draws that look after their own generators."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorlib.graph.basic import Variable
+from tensorlib.random import basic
+from tensorlib.random.generators import SharedGenerator, shared_rng
+
+
+class RandomStream:
+    """Has a method for each distribution, whose values are new on every call of a function.
+
+    Each draw gets a shared generator of its own, which advances by its default update. The n-th is
+    `default_rng` of the n-th child of `SeedSequence(seed)`.
+    """
+
+    def __init__(self, seed: Any = None) -> None:
+        self._first_seed = seed
+        self._generators: list[SharedGenerator] = []
+        self.seed()
+
+    def seed(self, seed: Any = None) -> None:
+        """Restart every generator, compiled or not, from `seed` or from the stream's first seed."""
+        self._seeds = np.random.SeedSequence(self._first_seed if seed is None else seed)
+        for generator in self._generators:
+            generator.set_value(seed=self._seeds.spawn(1)[0])
+
+    def updates(self) -> list[tuple[Variable, Variable]]:
+        """Each generator with its next state."""
+        return [(x, x.default_update) for x in self._generators if x.default_update is not None]
+
+    def gen(self, distribution: Callable[..., Any], *args: Any, **kwargs: Any) -> Variable:
+        """Call a function that takes `rng` and `return_next_rng` with a new generator."""
+        if "rng" in kwargs:
+            raise ValueError(
+                f"A RandomStream supplies its own generators: to draw with rng={kwargs['rng']}, "
+                "call the function of tensorlib.random."
+            )
+        generator = shared_rng()
+        generator.default_update, values = distribution(
+            *args, rng=generator, return_next_rng=True, **kwargs
+        )
+        self._adopt(generator)  # Only now, so that a call that fails uses up no seed.
+        values.rng = generator
+        return values
+
+    def _adopt(self, generator: SharedGenerator | None = None) -> SharedGenerator:
+        generator = shared_rng() if generator is None else generator
+        generator.set_value(seed=self._seeds.spawn(1)[0])
+        generator.sibling = self._adopt
+        self._generators.append(generator)
+        return generator
+
+    def __getattr__(self, name: str) -> Callable[..., Variable]:
+        return _method(self, name, lambda function: functools.partial(self.gen, function))
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *basic.__all__]
+
+
+def generator_method(generator: Variable, name: str) -> Callable[..., Any]:
+    """`generator.name`: a distribution that draws with it, and returns `(next_rng, values)`."""
+    options = {"rng": generator, "return_next_rng": True}
+    return _method(generator, name, lambda function: functools.partial(function, **options))
+
+
+def _method(owner: Any, name: str, bind: Callable[..., Any]) -> Callable[..., Any]:
+    if name not in basic.__all__:
+        raise AttributeError(
+            f"'{type(owner).__name__}' object has no attribute '{name}'", name=name, obj=owner
+        )
+    method = bind(function := getattr(basic, name))
+    method.__doc__ = function.__doc__
+    return method

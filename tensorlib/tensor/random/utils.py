@@ -1,0 +1,5 @@
+"""PyTensor's path to `RandomStream`."""
+
+from tensorlib.random.stream import RandomStream
+
+__all__ = ["RandomStream"]
