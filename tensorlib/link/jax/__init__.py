@@ -1,1 +1,16 @@
-"""The JAX linker."""
+"""The JAX linker: one jitted function for each set of lengths."""
+
+from tensorlib.errors import BackendUnavailableError
+
+try:
+    import jax  # noqa: F401
+except ImportError as error:
+    raise BackendUnavailableError(
+        "JAX mode needs JAX: install it with `pip install 'tensorlib[jax]'`, or use mode='NUMBA'."
+    ) from error
+
+# Importing these fills the registry.
+from tensorlib.link.jax import arrays, elementwise, linalg, products  # noqa: F401
+from tensorlib.link.jax.executable import JaxExecutable
+
+__all__ = ["JaxExecutable"]

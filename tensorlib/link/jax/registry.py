@@ -14,6 +14,8 @@ class Site(NamedTuple):
     node: Apply
     # The outputs' shapes. Take lengths from here, as the inputs that give them may be traced.
     shapes: list[tuple[int, ...]]
+    # The inputs' values where they are known while tracing, and `None` elsewhere.
+    known: list[Any]
     # `require(ok, error)` makes the call raise `error` unless every element of `ok` is true.
     require: Callable[[Any, type[Exception]], None]
 

@@ -1,0 +1,98 @@
+"""The elementary functions and casts, with NumPy's results where JAX's differ."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from tensorlib import dtypes
+from tensorlib.link.jax.registry import ELEMENTWISE, Site, lowers
+from tensorlib.ops.elemwise import Cast, Elemwise
+
+
+@lowers(Elemwise)
+def _elemwise(op: Elemwise, site: Site, *operands: Array) -> Array:
+    if op.name == "pow" and operands[0].dtype.kind != "f":
+        site.require(operands[1] >= 0 if math.prod(site.shape) else True, ValueError)
+        return _integer_power(*jnp.broadcast_arrays(*operands))
+    return ELEMENTWISE[op.name](*operands)
+
+
+@lowers(Cast)
+def _cast(op: Cast, site: Site, x: Array) -> Array:
+    result = x.astype(op.dtype)
+    if x.dtype.kind != "f" or op.dtype not in dtypes.INTEGERS:
+        return result
+    limits = np.iinfo(op.dtype)
+    result = jnp.where(x >= float(limits.max), np.array(limits.max, op.dtype), result)
+    result = jnp.where(x <= float(limits.min), np.array(limits.min, op.dtype), result)
+    return jnp.where(jnp.isnan(x), 0, result)
+
+
+def _integer_power(base: Array, exponent: Array) -> Array:
+    """By squaring. JAX's own reads only six bits of the exponent."""
+
+    def square(_: Any, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        result, base, bits = state
+        return jnp.where(bits & 1, result * base, result), base * base, bits >> 1
+
+    return lax.fori_loop(0, 8 * base.itemsize, square, (jnp.ones_like(base), base, exponent))[0]
+
+
+def _int_div(a: Array, b: Array) -> Array:
+    return jnp.where(b == 0, a / b if a.dtype.kind == "f" else 0, a // b)
+
+
+def _log1mexp(x: Array) -> Array:
+    return jnp.where(x < -math.log(2), jnp.log1p(-jnp.exp(x)), jnp.log(-jnp.expm1(x)))
+
+
+def _logarithm(base: float) -> Callable[[Array], Array]:
+    """Exact at the powers of `base`, where the result is often rounded down or up."""
+
+    def logarithm(x: Array) -> Array:
+        rough = jnp.log(x) / math.log(base)
+        whole = jnp.rint(rough)
+        is_exact = (base**whole == x) & jnp.isfinite(rough)
+        return rough + lax.stop_gradient(jnp.where(is_exact, whole - rough, 0))
+
+    return logarithm
+
+
+_SAME_NAME = (
+    "abs sign maximum minimum mod floor ceil trunc rint isnan isinf invert left_shift right_shift "
+    "sqrt exp expm1 log log1p logaddexp sin cos tan arcsin arccos arctan arctan2 hypot "
+    "sinh cosh tanh arcsinh arccosh arctanh"
+)
+
+ELEMENTWISE.update(
+    {name: getattr(jnp, name) for name in _SAME_NAME.split()},
+    add=jnp.add,
+    sub=jnp.subtract,
+    mul=jnp.multiply,
+    true_div=jnp.divide,
+    neg=jnp.negative,
+    pow=jnp.power,
+    int_div=_int_div,
+    switch=jnp.where,
+    absorbing_mul=lambda a, b: jnp.where(a == 0, a, a * b),
+    lt=jnp.less,
+    le=jnp.less_equal,
+    gt=jnp.greater,
+    ge=jnp.greater_equal,
+    eq=jnp.equal,
+    neq=jnp.not_equal,
+    and_=jnp.bitwise_and,
+    or_=jnp.bitwise_or,
+    xor=jnp.bitwise_xor,
+    exp2=lambda x: 2.0**x,
+    log2=_logarithm(2.0),
+    log10=_logarithm(10.0),
+    sigmoid=jax.nn.sigmoid,
+    softplus=jax.nn.softplus,
+    log1mexp=_log1mexp,
+)

@@ -1,0 +1,147 @@
+"""A compiled job: called with NumPy arrays, or traced as part of someone else's JAX function."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tensorlib.errors import ParameterError
+from tensorlib.graph.basic import Constant
+from tensorlib.graph.subgraph import is_literal
+from tensorlib.link.base import Executable, Failure
+from tensorlib.link.jax.runner import Runner, Sources, is_fixed, reads
+from tensorlib.link.jax.sizes import Sizes
+from tensorlib.link.jax.trace import OK, Trace, Untraceable, Values, is_traced, numpy_semantics
+from tensorlib.ops.shape import Broadcast
+from tensorlib.rewrite.engine import Require
+from tensorlib.rewrite.program import Job, optimize
+
+
+class JaxExecutable(Executable):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._program = program = optimize(job)
+        self._sizes = sizes = Sizes(program)
+        self._n_varying = len(program.inputs) - job.n_data
+
+        # What is free to repeat is repeated, as XLA then need not read it from memory.
+        once, rest = program.nodes[: program.n_prepared], program.nodes[program.n_prepared :]
+        free = [x for x in once if is_fixed(sizes, x) or isinstance(x.op, Broadcast | Require)]
+        self._nodes = free + rest
+        read = {*reads(sizes, self._nodes), *program.outputs}
+        kept = {x for node in set(once).difference(free) for x in node.outputs if x in read}
+        self._sources: Sources = {}
+        self._prepare = Runner(sizes, once if len(free) < len(once) else [], kept, self._sources)
+        self._run = Runner(sizes, self._nodes, program.outputs, self._sources)
+        self._latest: tuple[Sequence[np.ndarray], Values] | None = None
+
+    def _prepared(self, data: Sequence[np.ndarray]) -> Values:
+        """The data, and all that follows from them alone, on the device."""
+        latest = self._latest
+        if latest is None or not all(map(operator.is_, latest[0], data)):
+            program = self._program
+            values = Values(zip(program.inputs[self._n_varying :], data, strict=True))
+            values |= {x: x.data for x in program.shapes if isinstance(x, Constant)}
+            for x in values:
+                if not (is_literal(x) or x in self._sizes.deciding):
+                    values[x] = jax.device_put(values[x])
+            self._prepare(values)
+            read = {*reads(self._sizes, self._nodes), *program.outputs}
+            self._latest = latest = data, Values({x: values[x] for x in read & values.keys()})
+        return Values(latest[1])
+
+    def __call__(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
+        with jax.enable_x64(True):
+            values = self._prepared(arguments[self._n_varying :])
+            values.update(zip(self._program.inputs[: self._n_varying], arguments, strict=False))
+            self._run(values)
+            return [np.array(values[x], order="C") for x in self._program.outputs]
+
+    @property
+    def source(self) -> str:
+        """The jaxpr of each jitted part as last compiled. Before a call, unknown lengths are 2."""
+        if self._sources:
+            return "\n\n".join(map(str, self._sources.values()))
+        examples = [
+            jax.ShapeDtypeStruct([2 if n is None else n for n in x.type.shape], x.dtype)
+            for x in self._program.inputs
+        ]
+        try:
+            with jax.enable_x64(True):
+                return str(jax.make_jaxpr(self.jit_fn())(*examples))
+        except (Untraceable, ValueError, IndexError):
+            return "# The code depends on the arguments' shapes: call the function first."
+
+    def jit_fn(self) -> Callable[..., Any]:
+        """Traced code cannot raise, so where a check fails there, every float output is NaN."""
+        program = self._program
+
+        def jit_fn(*arguments: Any) -> tuple[Any, ...]:
+            if len(arguments) != len(program.inputs):
+                raise TypeError(f"jit_fn takes {program.inputs}, but got {len(arguments)} values.")
+            values, trace = Values(), Trace(self._sizes, [])
+            with numpy_semantics():
+                for x, value in zip(program.inputs, arguments, strict=True):
+                    values[x] = (jnp if is_traced(value) else np).asarray(value, x.dtype)
+                    if not x.type.admits(shape := values[x].shape):
+                        raise TypeError(f"The input {x} has shape {x.type.shape}, not {shape}.")
+                try:
+                    trace.run(program.nodes, values)
+                    if not is_traced(trace.status) and trace.status:
+                        raise Failure(trace.errors[trace.status - 1])
+                except Failure as failure:
+                    raise _error(failure, [values[x] for x in program.inputs]) from None
+                return tuple(_unless(trace.status, jnp.asarray(values[x])) for x in program.outputs)
+
+        return jit_fn
+
+    def logp(self, data: Sequence[np.ndarray]) -> Callable[[Any], Any]:
+        """A density as a function of the flat point, for `jax.jit`, `jax.grad` and `jax.vmap`.
+
+        Its derivative is tensorlib's own gradient. It is minus infinity where a check fails.
+        """
+        point = self._program.inputs[0]
+
+        @jax.jit
+        def value_and_grad(x: Any) -> tuple[Any, Any]:
+            if x.shape != point.type.shape:
+                raise TypeError(f"The density takes shape {point.type.shape}, not {x.shape}.")
+            trace = Trace(self._sizes, [])
+            with numpy_semantics():
+                try:
+                    with jax.core.eval_context():
+                        values = self._prepared(data)
+                    values[point] = x.astype(point.dtype)
+                    trace.run(self._nodes, values)
+                except Failure as failure:
+                    if failure.error is not ParameterError:
+                        raise _error(failure, [x, *data]) from None
+                    return jnp.full((), -np.inf, x.dtype), jnp.zeros_like(x)
+                value, gradient = (jnp.asarray(values[y], x.dtype) for y in self._program.outputs)
+                return _unless(trace.status, value, -np.inf), gradient
+
+        @jax.custom_jvp
+        def logp(x: Any) -> Any:
+            return value_and_grad(x)[0]
+
+        @logp.defjvp
+        def _(primals: Any, tangents: Any) -> tuple[Any, Any]:
+            value, gradient = value_and_grad(*primals)
+            return value, (gradient * tangents[0]).sum()
+
+        return lambda x: logp(jnp.asarray(x, jnp.result_type(x, float)))
+
+
+def _unless(status: Any, value: Any, failed: float = np.nan) -> Any:
+    is_float = jnp.issubdtype(value.dtype, jnp.floating)
+    return jnp.where(status == OK, value, failed) if is_traced(status) and is_float else value
+
+
+def _error(failure: Failure, arguments: Sequence[Any]) -> Exception:
+    return failure.error(
+        f"A check failed for arguments of shapes {[x.shape for x in arguments]}: "
+        "call the compiled function itself with them to learn which."
+    )
