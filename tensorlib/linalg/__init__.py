@@ -1,6 +1,60 @@
-"""Linear algebra over the last two axes of tensors. Leading axes are a batch, and broadcast."""
+"""Linear algebra over the last two axes of tensors. Leading axes are a batch, and broadcast.
+
+Arguments that only tune SciPy (`check_finite`, `overwrite_a`, `overwrite_b`, `lwork`, `driver`) are
+accepted and have no effect.
+"""
 
 from tensorlib.linalg.decompositions import cholesky, eigh, eigvalsh, lu, lu_factor, qr, svd
-from tensorlib.linalg.solvers import cho_solve, det, inv, lu_solve, pinv, slogdet, solve, solve_triangular
+from tensorlib.linalg.functions import (
+    block_diag,
+    expm,
+    kron,
+    matrix_dot,
+    matrix_power,
+    solve_continuous_lyapunov,
+    solve_discrete_lyapunov,
+    solve_sylvester,
+    trace,
+)
+from tensorlib.linalg.norms import norm
+from tensorlib.linalg.solvers import (
+    cho_solve,
+    det,
+    inv,
+    lu_solve,
+    pinv,
+    slogdet,
+    solve,
+    solve_triangular,
+)
 
-__all__ = "cholesky eigh eigvalsh lu lu_factor qr svd cho_solve det inv lu_solve pinv slogdet solve solve_triangular".split()
+matrix_inverse = inv
+
+__all__ = [
+    "block_diag",
+    "cho_solve",
+    "cholesky",
+    "det",
+    "eigh",
+    "eigvalsh",
+    "expm",
+    "inv",
+    "kron",
+    "lu",
+    "lu_factor",
+    "lu_solve",
+    "matrix_dot",
+    "matrix_inverse",
+    "matrix_power",
+    "norm",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_continuous_lyapunov",
+    "solve_discrete_lyapunov",
+    "solve_sylvester",
+    "solve_triangular",
+    "svd",
+    "trace",
+]

@@ -147,7 +147,7 @@ def solve(
 def cho_solve(
     c_and_lower: tuple[Any, bool], b: Any, *, check_finite: bool = True, b_ndim: int | None = None
 ) -> Variable:
-    """The `x` with `a @ x = b`, given the Cholesky factor of `a` and whether it is the lower one."""
+    """The `x` with `a @ x = b`, given a Cholesky factor of `a` and whether it is the lower one."""
     factor = as_matrix("cho_solve", c_and_lower[0])
     return _system("cho_solve", _with_cholesky, factor if c_and_lower[1] else factor.mT, b, b_ndim)
 

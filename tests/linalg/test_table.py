@@ -1,0 +1,258 @@
+"""Every public function against NumPy or SciPy: values, batches, edge cases and derivatives."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+import scipy.linalg as sl
+
+import tensorlib as tl
+import tensorlib.tensor as pt
+from tensorlib import linalg as la
+from tensorlib.graph.replace import vectorize_graph
+from tests.support import assert_close
+
+
+class Row(NamedTuple):
+    """`operands` has a shape for each, in letters; "P" is square and close to positive definite."""
+
+    name: str
+    operands: str
+    reference: Callable
+    ours: Callable
+
+
+def row(name, operands, reference=None, **options):
+    reference = reference or partial(getattr(sl, name), **options)
+    return Row(name, operands, reference, partial(getattr(la, name), **options))
+
+
+def signs(columns):
+    if not columns.size:
+        return 1
+    return np.sign(np.take_along_axis(columns, abs(columns).argmax(0)[None], 0)[0])
+
+
+def signed_eigh(a, lower=True):
+    values, vectors = sl.eigh(a, lower=lower)
+    return values, vectors * signs(vectors)
+
+
+def signed_svd(a):
+    u, s, vh = np.linalg.svd(a, full_matrices=False)
+    return u * signs(u), s, (vh.T * signs(u)).T
+
+
+def spans(factorise):
+    """Columns that only complete a basis are compared by their span: no more is defined."""
+
+    def projectors(a):
+        k, factors = min(SIZES["m"], SIZES["n"]), factorise(a)
+        bases = [factors[0], factors[2].T] if len(factors) == 3 else factors[:1]
+        return [part @ part.T for q in bases for part in (q[:, :1], q[:, k:])] + [factors[1]]
+
+    return projectors
+
+
+def squared(decompose):
+    return lambda a, b: [x * x for x in decompose(a, b)]
+
+
+def norm(operands, **options):
+    return row("norm", operands, partial(np.linalg.norm, **options), **options)
+
+
+def lu_solve(module, a, b, trans):
+    return module.lu_solve(module.lu_factor(a), b, trans)
+
+
+def cho_solve(module, c, b, lower):
+    return module.cho_solve((c, lower), b)
+
+
+def band(a, width):
+    return np.triu(np.tril(a, width), -width)
+
+
+SIZES = {"n": 4, "m": 6, "k": 2}
+GROUPS = {
+    "triangular": [
+        row("cholesky", "P", lower=True),
+        row("cholesky", "P", lower=False),
+        row("solve_triangular", "P nk", lower=True),
+        row("solve_triangular", "P n", trans="T"),
+        row("solve_triangular", "P nm", lower=True, unit_diagonal=True, trans=1),
+        Row("cho_solve", "P n", *(partial(cho_solve, m, lower=True) for m in (sl, la))),
+        Row("cho_solve", "P nk", *(partial(cho_solve, m, lower=False) for m in (sl, la))),
+        row("solve", "P nk", assume_a="pos"),
+        row("solve", "P n", assume_a="pos", lower=True),
+        row("solve", "P n", lambda a, b: sl.solve(band(a, 0), b), assume_a="diagonal"),
+        row("solve", "P n", lambda a, b: sl.solve(np.tril(a), b), assume_a="lower triangular"),
+    ],
+    "general": [
+        row("solve", "nn nk"),
+        row("solve", "nn n", lambda a, b: sl.solve(a.T, b), transposed=True),
+        row("solve", "P n", assume_a="sym"),
+        row("solve", "P n", lambda a, b: sl.solve(band(a, 1), b), assume_a="tridiagonal"),
+        row("inv", "nn"),
+        row("matrix_inverse", "nn", sl.inv),
+        row("det", "nn", np.linalg.det),
+        row("slogdet", "nn", np.linalg.slogdet),
+    ],
+    "lu": [
+        row("lu", "nn"),
+        row("lu", "nn", permute_l=True),
+        row("lu", "nn", p_indices=True),
+        row("lu_factor", "nn"),
+        Row("lu_solve", "nn n", *(partial(lu_solve, m, trans=0) for m in (sl, la))),
+        Row("lu_solve", "nn nk", *(partial(lu_solve, m, trans=1) for m in (sl, la))),
+    ],
+    "qr": [
+        row("qr", "nn"),
+        row("qr", "mn", mode="economic"),
+        row("qr", "nm", lambda a: sl.qr(a)[1], mode="r"),
+        Row("qr", "mn", spans(sl.qr), spans(la.qr)),
+    ],
+    "eigh": [
+        row("eigh", "nn", signed_eigh),
+        row("eigh", "nn", partial(signed_eigh, lower=False), UPLO="U"),
+        Row("eigh", "nn P", squared(sl.eigh), squared(la.eigh)),
+        row("eigvalsh", "nn", lower=False),
+    ],
+    "svd": [
+        row("svd", "mn", signed_svd, full_matrices=False),
+        row("svd", "nm", compute_uv=False),
+        Row("svd", "nm", spans(np.linalg.svd), spans(la.svd)),
+        row("pinv", "mn", np.linalg.pinv),
+        row("pinv", "nn", partial(np.linalg.pinv, hermitian=True), hermitian=True),
+    ],
+    "products": [
+        row("trace", "nm", np.trace),
+        row("kron", "nk km", np.kron),
+        row("kron", "k nk", np.kron),
+        row("block_diag", "nk k kn"),
+        row("matrix_dot", "nk km m", lambda *xs: np.linalg.multi_dot(xs)),
+        *(row("matrix_power", "nn", partial(np.linalg.matrix_power, n=n), n=n) for n in (0, 5, -2)),
+    ],
+    "expm": [row("expm", "nn")],
+    "equations": [
+        row("solve_discrete_lyapunov", "P nn"),
+        row("solve_continuous_lyapunov", "P nn"),
+        row("solve_sylvester", "P kk nk"),
+    ],
+    "norms": [
+        *(norm("m", ord=order) for order in (None, 0, 1, 3, -1.5, np.inf, -np.inf)),
+        *(norm("nm", ord=order) for order in ("fro", "nuc", 1, -2, np.inf)),
+        norm("knm", ord=-1, axis=(2, 0), keepdims=True),
+        norm("nm", axis=0),
+    ],
+}
+
+
+def listed(result):
+    return list(result) if isinstance(result, list | tuple) else [result]
+
+
+def kinds_of(rows):
+    """The group's distinct operands, and those of each row. Rows share them, to compile quickly."""
+    per_row = [list(enumerate(row.operands.split())) for row in rows]
+    return sorted({kind for kinds in per_row for kind in kinds}), per_row
+
+
+def apply(rows, which, operands):
+    kinds, per_row = kinds_of(rows)
+    given = dict(zip(kinds, operands, strict=True))
+    return [
+        x
+        for row, own in zip(rows, per_row, strict=True)
+        for x in listed(getattr(row, which)(*(given[kind] for kind in own)))
+    ]
+
+
+def draw(rows, seed, sizes=SIZES):
+    rng, values = np.random.default_rng(seed), []
+    for _, kind in kinds_of(rows)[0]:
+        x = rng.normal(size=[sizes[letter] for letter in kind.replace("P", "nn")])
+        # Not quite symmetric, so that reading the wrong triangle shows.
+        values.append(x @ x.T / len(x) + 2 * np.eye(len(x)) + x / 50 if kind == "P" else x)
+    return values
+
+
+def variables(values, dtype="float64", static=False):
+    return [pt.tensor(dtype=dtype, shape=x.shape if static else (None,) * x.ndim) for x in values]
+
+
+def assert_all_close(actual, expected, tolerance=1e-9):
+    for ours, theirs in zip(actual, expected, strict=True):
+        scale = np.abs(theirs).max(initial=1)
+        assert_close(ours, theirs, rtol=tolerance, atol=tolerance * scale)
+
+
+@pytest.fixture(params=GROUPS)
+def rows(request):
+    return GROUPS[request.param]
+
+
+def test_every_public_name_has_a_row():
+    assert {row.name for rows in GROUPS.values() for row in rows} == set(la.__all__)
+
+
+def test_values_of_any_size(rows, mode):
+    inputs = variables(draw(rows, 0))
+    fn = tl.function(inputs, apply(rows, "ours", inputs), mode=mode)
+    large = {"n": 18, "m": 23, "k": 19}  # Native code turns to LAPACK for these.
+    for sizes in [SIZES] if mode == "JAX" else [SIZES, large]:
+        values = draw(rows, 0, sizes)
+        assert_all_close(fn(*values), apply(rows, "reference", values))
+
+    poisoned = [np.full_like(x, np.nan) for x in draw(rows, 0)]
+    fn(*(np.full_like(x, np.inf) for x in poisoned))
+    for result in fn(*poisoned):
+        # What does not depend on the values, such as a permutation, may stay.
+        assert np.isnan(result).any() or (result == result.round()).all()
+
+
+def test_batches_in_single_precision(rows, mode):
+    members = [draw(rows, seed) for seed in (1, 2)]
+    inputs = variables(members[0], "float32")
+    stacks = [np.stack(values).astype("float32") for values in zip(*members, strict=True)]
+    batched = variables(stacks, "float32", static=True)
+    outputs = vectorize_graph(apply(rows, "ours", inputs), dict(zip(inputs, batched, strict=True)))
+    assert {x.dtype for x in outputs} <= {"float32", "int32"}
+    results = tl.function(batched, outputs, mode=mode)(*stacks)
+    for at, values in enumerate(members):
+        expected = apply(rows, "reference", values)
+        # A power of zero does not depend on the values, so it gets no batch axis.
+        own = [
+            np.broadcast_to(x, (2, *np.shape(y)))[at]
+            for x, y in zip(results, expected, strict=True)
+        ]
+        assert_all_close(own, expected, 2e-4)
+
+
+def test_first_and_second_derivatives(rows, mode):
+    """Along a random direction, against differences of the reference and then of our gradient."""
+    values, direction, step = draw(rows, 3), draw(rows, 4), 1e-6
+    inputs, rng = variables(values, static=True), np.random.default_rng(5)
+    weights = [
+        rng.normal(size=np.shape(x)) / np.abs(x).max(initial=1)
+        for x in apply(rows, "reference", values)
+    ]
+
+    def dot(xs, ys):
+        return sum((x * y).sum() for x, y in zip(xs, ys, strict=True))
+
+    def shifted(sign):
+        return [x + sign * step * d for x, d in zip(values, direction, strict=True)]
+
+    first = tl.grad(dot(apply(rows, "ours", inputs), weights), inputs)
+    second = tl.grad(dot(first, direction), inputs, disconnected_inputs="ignore")
+    fn = tl.function(inputs, first + second, mode=mode)
+    results, count = fn(*values), len(inputs)
+
+    above, below = (dot(apply(rows, "reference", shifted(sign)), weights) for sign in (1, -1))
+    assert_close(dot(results[:count], direction), (above - below) / (2 * step), rtol=1e-6)
+    pairs = zip(fn(*shifted(1))[:count], fn(*shifted(-1))[:count], strict=True)
+    assert_all_close(results[count:], [(a - b) / (2 * step) for a, b in pairs], 1e-6)
