@@ -52,7 +52,7 @@ def __getattr__(name: str) -> Any:
     is_complex_type = name[:1] in "cz" and name[1:] in sys.modules[f"{__name__}.type"].SHAPES
     if is_complex_type or name in ("angle", "complex", "conj", "conjugate", "imag", "real"):
         raise AttributeError(
-            f"tensorlib has no complex tensors, and so no {name}: keep real and imaginary parts apart."
+            f"tensorlib has no complex tensors, so no {name}: keep real and imaginary parts apart."
         )
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

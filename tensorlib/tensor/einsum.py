@@ -114,7 +114,7 @@ def _path(terms: list[_Term], result: str, optimize: Any) -> list[tuple[int, ...
 
 
 def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Variable:
-    """NumPy's `einsum`. The order of the products is chosen for speed, unless `optimize` lists it."""
+    """NumPy's `einsum`. Products are ordered for speed, unless `optimize` lists a path."""
     xs = [*map(as_variable, operands)]
     inputs, result = _parse(subscripts, xs)
     dtype = dtypes.promote(*(x.dtype for x in xs))

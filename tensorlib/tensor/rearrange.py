@@ -102,11 +102,8 @@ def split(x: Any, splits_size: Any, n_splits: int | None = None, axis: int = 0) 
     message = f"Cannot split {x}, of length {{}}, into pieces of lengths {{}}."
     if fits.known == 0:
         raise ShapeError(message.format(whole, splits_size))
-    if not fits.known:
-        # The positions pass through the check as well, so that nothing is read before it.
-        start = Check(ShapeError, message)(0, fits, whole, sizes)
-    else:
-        start = 0
+    # The positions pass through the check, so that nothing is read before it.
+    start = 0 if fits.known else Check(ShapeError, message)(0, fits, whole, sizes)
     pieces = []
     for size in sizes:
         pieces.append(ops.window(x, axis, start, size))

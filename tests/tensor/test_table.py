@@ -1,0 +1,27 @@
+"""Every public operation, in every mode, against NumPy."""
+
+import pytest
+
+import tensorlib.tensor as pt
+from tensorlib.tensor import introspection, special, variable
+from tensorlib.tensor import type as constructors
+from tests.tensor.harness import CHECKS, check_rows, names_used
+from tests.tensor.table import GROUPS
+
+# Integers have no derivatives, and results of varying shape form no batch.
+EMPTY = {("logic", "derivatives"), ("ragged", "batched")}
+
+
+@pytest.mark.parametrize(
+    ("group", "check"), [(g, c) for g in GROUPS for c in CHECKS if (g, c) not in EMPTY]
+)
+def test_rows(group, check, mode):
+    check_rows(GROUPS[group], check, mode)
+
+
+def test_every_public_operation_has_a_row():
+    # Special functions have a table of their own, and the other modules hold no operations.
+    elsewhere = [special, introspection, constructors, variable]
+    operations = {name for name in pt.__all__ if not isinstance(getattr(pt, name), float | None)}
+    operations -= {name for module in elsewhere for name in module.__all__}
+    assert operations - names_used([row for group in GROUPS.values() for row in group], pt) == set()
