@@ -126,9 +126,11 @@ def _reduce(op: Reduce, site: Site, x: Array) -> Array:
             return (jnp.sum if op.combiner == "add" else jnp.prod)(x, op.axes, x.dtype)
         case "and_" | "or_":
             return (jnp.all if op.combiner == "and_" else jnp.any)(x, op.axes)
-        case "maximum":
-            return jnp.max(x, op.axes, initial=-np.inf if op.may_be_empty else None)
-    return jnp.min(x, op.axes)
+    extreme = jnp.max if op.combiner == "maximum" else jnp.min
+    result = extreme(x, op.axes, initial=-np.inf if op.may_be_empty else None)
+    if x.dtype.kind == "f" and site.exact:  # XLA's kernels for large arrays skip NaN.
+        return jnp.where(jnp.isnan(x).any(op.axes), np.nan, result)
+    return result
 
 
 @lowers(ArgReduce)

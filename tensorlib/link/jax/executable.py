@@ -109,7 +109,7 @@ class JaxExecutable(Executable):
         def value_and_grad(x: Any) -> tuple[Any, Any]:
             if x.shape != point.type.shape:
                 raise TypeError(f"The density takes shape {point.type.shape}, not {x.shape}.")
-            trace = Trace(self._sizes, [])
+            trace = Trace(self._sizes, [], exact=False)
             with numpy_semantics():
                 try:
                     with jax.core.eval_context():

@@ -16,6 +16,8 @@ class Site(NamedTuple):
     shapes: list[tuple[int, ...]]
     # The inputs' values where they are known while tracing, and `None` elsewhere.
     known: list[Any]
+    # Whether NaN must be where NumPy puts it. A sampler's density is spared that work.
+    exact: bool
     # `require(ok, error)` makes the call raise `error` unless every element of `ok` is true.
     require: Callable[[Any, type[Exception]], None]
 

@@ -25,6 +25,8 @@ MAX_SPECIALISATIONS = 64
 # A loop that may stop comes back to the host after this many steps, or elements stacked: its limit
 # is often far more than there is memory for.
 _MAX_ROWS, _MAX_ELEMENTS = 1024, 2**22
+# XLA's algebra moves NaN and infinities, and makes `floor(49 / 49)` zero by way of a reciprocal.
+_AS_WRITTEN = {"xla_disable_hlo_passes": "algsimp"}
 
 Step = Callable[[Values], None]
 # The latest code of each jitted part.
@@ -59,7 +61,7 @@ class _Jitted:
                 return self._function(trace, values, *more), trace.status
 
         self._sources.pop(self, None)
-        return jax.jit(part)
+        return jax.jit(part, compiler_options=_AS_WRITTEN)
 
     def __call__(self, values: Values, *more: Any) -> Any:
         arrays = [values[x] for x in self._traced]
@@ -268,8 +270,8 @@ def _leaves_jit(sizes: Sizes, node: Apply) -> bool:
     op = node.op
     if not isinstance(op, Primitive):
         return op.jax_function(node) is None
-    has_open_length = isinstance(op, Nonzero) or (isinstance(op, Scan) and op.stops)
-    return has_open_length or _leaves_jit_within(sizes, node)
+    stops = isinstance(op, Scan) and op.stops and sizes.reads_stacks(node)
+    return stops or isinstance(op, Nonzero) or _leaves_jit_within(sizes, node)
 
 
 def _leaves_jit_within(sizes: Sizes, node: Apply) -> bool:

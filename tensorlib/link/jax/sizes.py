@@ -52,6 +52,16 @@ class Sizes:
                 self.deciding.update(node.inputs)
                 self.on_host.add(node)
 
+    def reads_stacks(self, node: Apply) -> bool:
+        """Whether anything uses what a loop stacks up, or how much of it there is."""
+        stacks = set(node.outputs[node.op.n_carries :])  # type: ignore[attr-defined]
+        for other in self.program.nodes:
+            if not stacks.isdisjoint(other.inputs):
+                if not isinstance(other.op, Dim):
+                    return True
+                stacks.add(other.out)
+        return not stacks.isdisjoint(self.program.outputs)
+
     def _needs(self, node: Apply) -> list[Variable]:
         op = node.op
         if isinstance(op, Scan):

@@ -12,6 +12,7 @@ from jax import lax
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Apply, Constant, Variable
 from tensorlib.graph.op import Primitive
+from tensorlib.graph.subgraph import Graph
 from tensorlib.link.base import Failure
 from tensorlib.link.jax.registry import LOWERINGS, Site
 from tensorlib.link.jax.sizes import Sizes
@@ -20,6 +21,7 @@ from tensorlib.ops.indexing import Nonzero
 from tensorlib.ops.scan import Scan
 from tensorlib.ops.shape import Dim
 from tensorlib.rewrite.engine import Require
+from tensorlib.rewrite.program import Job, optimize
 
 OK = np.int32(0)
 
@@ -79,8 +81,9 @@ class Trace:
     check that fails whatever the traced values are raises `Failure` at once.
     """
 
-    def __init__(self, sizes: Sizes, errors: list[type[Exception]], status: Any = OK) -> None:
-        self.sizes, self.errors, self.status = sizes, errors, status
+    def __init__(self, sizes: Sizes, errors: list[type[Exception]], exact: bool = True) -> None:
+        self.sizes, self.errors, self.exact = sizes, errors, exact
+        self.status: Any = OK
 
     def require(self, ok: Any, error: type[Exception]) -> None:
         if not is_traced(ok):
@@ -126,7 +129,7 @@ class Trace:
             with jax.ensure_compile_time_eval():
                 return [jnp.flatnonzero(inputs[0])]
         known = [None if is_traced(x) else x for x in inputs]
-        site = Site(node, self._shapes(node, values), known, self.require)
+        site = Site(node, self._shapes(node, values), known, self.exact, self.require)
         if any(is_traced(values[x]) for x in self.sizes.needs[node]):
             raise Untraceable(node)
         return _typed(node, LOWERINGS[type(op)](op, site, *map(jnp.asarray, inputs)))
@@ -155,7 +158,8 @@ class Trace:
 
     def call(self, sizes: Sizes, arguments: Sequence[Any], status: Any) -> tuple[list[Any], Any]:
         """The outputs of an inner program, and the status after it."""
-        trace = Trace(sizes, self.errors, status)
+        trace = Trace(sizes, self.errors, self.exact)
+        trace.status = status
         values = Values(zip(sizes.program.inputs, arguments, strict=True))
         trace.run(sizes.program.nodes, values)
         return [values[x] for x in sizes.program.outputs], trace.status
@@ -206,7 +210,7 @@ class Trace:
         if not is_traced(steps) and not int(steps):
             return no_steps
         if op.stops or is_traced(steps):
-            if self._reads_stacks(node, op):
+            if self.sizes.reads_stacks(node):
                 raise Untraceable(node)
             try:
                 return self.advance(node, op, 0, steps, inputs, 0)[0] + no_steps[op.n_carries :]
@@ -216,15 +220,6 @@ class Trace:
         step, start = self._stepper(node, op, inputs), (carries, self.status)
         (carries, self.status), stacks = lax.scan(step, start, sequences, int(steps), op.reverse)
         return [*carries, *stacks]
-
-    def _reads_stacks(self, node: Apply, op: Scan) -> bool:
-        program, stacks = self.sizes.program, set(node.outputs[op.n_carries :])
-        for other in program.nodes:
-            if not stacks.isdisjoint(other.inputs):
-                if not isinstance(other.op, Dim):
-                    return True
-                stacks.add(other.out)
-        return not stacks.isdisjoint(program.outputs)
 
     def advance(
         self, node: Apply, op: Scan, first: Any, last: Any, inputs: Sequence[Any], rows: int
@@ -255,6 +250,12 @@ class Trace:
         stacks = [jnp.zeros((rows, *x.shape), x.dtype) for x in emitted]
         (carries, self.status), *rest = lax.while_loop(proceed, body, (state, stacks, at, False))
         return carries, *rest  # type: ignore[return-value]
+
+
+def traceable(graph: Graph) -> Callable[..., list[Any]]:
+    """A graph without checks as a JAX function, for lowerings that are written as graphs."""
+    sizes = Sizes(optimize(Job(graph)))
+    return lambda *arrays: Trace(sizes, []).call(sizes, arrays, OK)[0]
 
 
 def _typed(node: Apply, results: Any) -> list[Any]:
