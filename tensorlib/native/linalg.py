@@ -1,0 +1,256 @@
+"""Factorisations and triangular solves: inline for tiny matrices, else SciPy's LAPACK and BLAS.
+
+Fortran is column-major, so it sees each of our matrices transposed. Most routines here therefore
+solve the transposed problem, which needs no copying.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tensorlib.native import symbols
+from tensorlib.native.ir import INDEX, Builder, Pointer, Symbol, Type, Value
+from tensorlib.native.memory import Array
+from tensorlib.native.region import Site, routine
+from tensorlib.ops.linalg import LU, QR, SVD, Cholesky, Eigh, TriangularSolve
+
+# Up to this many rows, a library spends longer on its preparations than on the arithmetic.
+_TINY = 16
+# Up to this many rows, if the number is static, loops are written out and values stay in registers.
+_UNROLLED = 12
+
+
+def _if(b: Builder, flag: Value) -> Iterator[None]:
+    """Iterate to write code that runs if `flag`. None is written if it is known to be false."""
+    if flag.constant is None:
+        with b.when(flag):
+            yield
+    elif flag.constant:
+        yield
+
+
+def _range(n: Value, start: Any, stop: Any) -> Iterator[Any]:
+    """Iterate to write a loop over some of `n` rows or columns."""
+    b = n.builder
+    if n.constant is not None and n.constant <= _UNROLLED:
+        yield from range(b.coerce(start, INDEX).constant, b.coerce(stop, INDEX).constant)
+    else:
+        with b.loop(stop, start) as position:
+            yield position
+
+
+def _elements(b: Builder, rows: Value, columns: Value) -> Iterator[tuple[Value, Value]]:
+    with b.loop(rows) as i, b.loop(columns) as j:
+        yield i, j
+
+
+def _transpose(b: Builder, target: Pointer, source: Pointer, n: Value) -> None:
+    for i, j in _elements(b, n, n):
+        target[i * n + j] = source[j * n + i]
+
+
+def _prefixed(name: str, a: Pointer) -> str:
+    return ("d" if a.dtype == "float64" else "s") + name
+
+
+def _fortran(site: Site, symbol: Symbol, *arguments: Pointer | Value | int | str) -> None:
+    """Call with letters and lengths passed by reference."""
+
+    def reference(x: Any) -> Pointer:
+        if isinstance(x, str):
+            return site.b.by_reference(ord(x), "int8")
+        if isinstance(x, Value):
+            site.space.require(x < 2**31, MemoryError)
+        return x if isinstance(x, Pointer) else site.b.by_reference(x, "int32")
+
+    site.b.call(symbol, None, *map(reference, arguments))
+
+
+def _lapack(site: Site, name: str, *arguments: Any) -> Value:
+    """Call a routine in the precision of its first array, and give its status."""
+    first, status = next(x for x in arguments if isinstance(x, Pointer)), site.b.local("int32")
+    _fortran(site, symbols.lapack(_prefixed(name, first)), *arguments, status.pointer)
+    return status.value
+
+
+def _with_workspace(site: Site, name: str, *arguments: Any, after: tuple[Any, ...] = ()) -> None:
+    """Ask a routine how much scratch memory it wants, then run it with that."""
+    dtype = site.node.inputs[0].dtype
+    wanted = site.b.local(dtype)
+    _lapack(site, name, *arguments, wanted.pointer, -1, *after)
+    size = (wanted.value.to("float64") * 1.0001).to("int64") + 1  # A float32 may round it down.
+    status = _lapack(site, name, *arguments, site.new(dtype, [size]).pointer, size, *after)
+    site.space.require(status.eq(0), np.linalg.LinAlgError)
+
+
+def _tiny_cholesky(b: Builder, factor: Pointer, a: Pointer, n: Value) -> None:
+    """Column by column. A pivot that is not positive leaves zero or NaN on the diagonal."""
+    total = b.local(a.dtype)
+
+    def remainder(i: Any, j: Any) -> Value:
+        total.set(a[i * n + j])
+        for k in _range(n, 0, j):
+            total.set(b.fma(-factor[i * n + k], factor[j * n + k], total.value))
+        return total.value
+
+    for j in _range(n, 0, n):
+        factor[j * n + j] = root = b.unary("sqrt", remainder(j, j))
+        for i in _range(n, j + 1, n):
+            factor[i * n + j], factor[j * n + i] = remainder(i, j) * (1 / root), 0
+
+
+@routine(Cholesky)
+def _cholesky(site: Site, x: Array) -> Array:
+    b, n, out = site.b, x.shape[-1], site.new(x.dtype, x.shape)
+    with site.space.batches((out, 2), (x, 2)) as (factor, a):
+        ok = b.local("bool", initial=True)
+        for _ in _if(b, n <= _TINY):
+            _tiny_cholesky(b, factor, a, n)
+        for _ in _if(b, n > _TINY):
+            for i, j in _elements(b, n, n):
+                factor[i * n + j] = b.select(j <= i, a[i * n + j], 0)
+            ok.set(_lapack(site, "potrf", "U", n, factor, n).eq(0))
+        for i in _range(n, 0, n):
+            root = factor[i * n + i]
+            ok.set(ok.value & (root > 0) & (root < np.inf))
+        with b.when(~ok.value), b.loop(n * n) as at:
+            factor[at] = np.nan
+    return out
+
+
+def _substitute(
+    site: Site, x: Pointer, a: Pointer, rhs: Pointer, n: Value, width: Value, lanes: int
+) -> None:
+    """Solve for `lanes` neighbouring columns of a tiny system whose rows are `width` long."""
+    b, kind = site.b, Type(a.dtype, lanes)
+    solved, total = b.local(kind, _TINY), b.local(kind)
+
+    def row(step: Any) -> Any:
+        return step if site.op.lower else n - 1 - step
+
+    for step in _range(n, 0, n):
+        i = row(step)
+        total.set((rhs + i * width).load(lanes))
+        for earlier in _range(n, 0, step):
+            total.set(b.fma(-a[i * n + row(earlier)], solved[earlier], total.value))
+        solved[step] = value = total.value if site.op.unit else total.value * (1 / a[i * n + i])
+        (x + i * width).store(value)
+
+
+@routine(TriangularSolve)
+def _triangular_solve(site: Site, left: Array, right: Array) -> Array:
+    b, lanes, n, width = site.b, site.space.lanes, left.shape[-1], right.shape[-1]
+    out = site.new(left.dtype, [*site.batch_shape((left, 2), (right, 2)), *right.shape[-2:]])
+    side, unit = "U" if site.op.lower else "L", "U" if site.op.unit else "N"
+    with site.space.batches((out, 2), (left, 2), (right, 2)) as (x, a, rhs):
+        for _ in _if(b, n <= _TINY):
+            for _ in _if(b, width < lanes):
+                with b.loop(width) as column:
+                    _substitute(site, x + column, a, rhs + column, n, width, 1)
+            for _ in _if(b, width >= lanes):
+                with b.loop(width, step=lanes) as start:
+                    column = b.min(start, width - lanes)  # Overlapping is cheaper than masking.
+                    _substitute(site, x + column, a, rhs + column, n, width, lanes)
+        for _ in _if(b, n > _TINY):
+            b.copy(x, rhs, n * width)
+            for _ in _if(b, width.eq(1)):
+                _fortran(site, symbols.blas(_prefixed("trsv", a)), side, "T", unit, n, a, n, x, 1)
+            for _ in _if(b, width > 1):
+                trsm, one = symbols.blas(_prefixed("trsm", a)), b.by_reference(1, a.dtype)
+                _fortran(site, trsm, "R", side, "N", unit, width, n, one, a, n, x, width)
+    return out
+
+
+def _tiny_lu(b: Builder, a: Pointer, swaps: Pointer, n: Value) -> None:
+    """Gaussian elimination in place, with LAPACK's choice of pivots."""
+    with b.loop(n) as k:
+        best = b.local("int64", initial=k)
+        with b.loop(n, k + 1) as i:
+            best.set(b.select(abs(a[i * n + k]) > abs(a[best.value * n + k]), i, best.value))
+        swaps[k] = chosen = best.value
+        top, other = a + k * n, a + chosen * n
+        with b.loop(n) as j:
+            top[j], other[j] = other[j], top[j]
+        with b.when(top[k].ne(0)), b.loop(n, k + 1) as i:
+            row = a + i * n
+            row[k] = multiple = row[k] / top[k]
+            with b.loop(n, k + 1) as j:
+                row[j] = row[j] - multiple * top[j]
+
+
+@routine(LU)
+def _lu(site: Site, x: Array) -> list[Array]:
+    b, n = site.b, x.shape[-1]
+    outputs = [site.new(x.dtype, x.shape), *(site.new("int64", x.shape[:-1]) for _ in range(2))]
+    with site.space.batches(*zip([*outputs, x], [2, 1, 1, 2], strict=True)) as pointers:
+        packed, swaps, order, a = pointers
+        for _ in _if(b, n <= _TINY):
+            b.copy(packed, a, n * n)
+            _tiny_lu(b, packed, swaps, n)
+        for _ in _if(b, n > _TINY):
+            columns, pivots = site.new(x.dtype, [n, n]).pointer, site.new("int32", [n]).pointer
+            _transpose(b, columns, a, n)
+            _lapack(site, "getrf", n, n, columns, n, pivots)
+            _transpose(b, packed, columns, n)
+            with b.loop(n) as i:
+                swaps[i] = pivots[i].to("int64") - 1
+        with b.loop(n) as i:
+            order[i] = i
+        with b.loop(n) as i:
+            j = swaps[i]
+            order[i], order[j] = order[j], order[i]
+    return outputs
+
+
+@routine(QR)
+def _qr(site: Site, x: Array) -> list[Array]:
+    b, (*batch, m, n) = site.b, x.shape
+    rank = b.min(m, n)
+    k = m if site.op.full else rank
+    outputs = [site.new(x.dtype, [*batch, m, k]), site.new(x.dtype, [*batch, k, n])]
+    packed, scales = site.new(x.dtype, [m, n]).pointer, site.new(x.dtype, [rank]).pointer
+    with site.space.batches(*((each, 2) for each in [*outputs, x])) as (q, r, a):
+        for _ in _if(b, rank > 0):
+            b.copy(packed, a, m * n)
+            _with_workspace(site, "gelqf", n, m, packed, n, scales)
+        for i, j in _elements(b, k, n):
+            r[i * n + j] = b.select(i <= j, packed[i * n + j], 0)
+        for i, j in _elements(b, m, rank):
+            q[i * k + j] = packed[i * n + j]
+        for _ in _if(b, k > 0):
+            _with_workspace(site, "orglq", k, m, rank, q, k, scales)
+    return outputs
+
+
+@routine(Eigh)
+def _eigh(site: Site, x: Array) -> list[Array]:
+    b, n = site.b, x.shape[-1]
+    outputs = [site.new(x.dtype, x.shape[:-1]), site.new(x.dtype, x.shape)]
+    columns, integers = site.new(x.dtype, [n, n]).pointer, site.new("int32", [5 * n + 3]).pointer
+    with site.space.batches(*zip([*outputs, x], [1, 2, 2], strict=True)) as (values, vectors, a):
+        for _ in _if(b, n > 0):
+            b.copy(columns, a, n * n)
+            after = integers, 5 * n + 3
+            _with_workspace(site, "syevd", "V", "L", n, columns, n, values, after=after)
+            _transpose(b, vectors, columns, n)
+    return outputs
+
+
+@routine(SVD)
+def _svd(site: Site, x: Array) -> list[Array]:
+    b, (*batch, m, n) = site.b, x.shape
+    k = b.min(m, n)
+    job, columns, rows = ("A", m, n) if site.op.full else ("S", k, k)
+    outputs = [site.new(x.dtype, [*batch, *core]) for core in ([m, columns], [k], [rows, n])]
+    spare, integers = site.new(x.dtype, [m, n]).pointer, site.new("int32", [8 * k]).pointer
+    with site.space.batches(*zip([*outputs, x], [2, 1, 2, 2], strict=True)) as (u, s, vh, a):
+        for _ in _if(b, k > 0):
+            b.copy(spare, a, m * n)
+            arguments = job, n, m, spare, n, s, vh, n, u, columns
+            _with_workspace(site, "gesdd", *arguments, after=(integers,))
+        for _ in _if(b, k.eq(0)):
+            for basis, size in (u, columns), (vh, rows):
+                for i, j in _elements(b, size, size):
+                    basis[i * size + j] = i.eq(j).to(x.dtype)
+    return outputs
