@@ -1,0 +1,242 @@
+"""Sets of values. A family declares one for each parameter, and one as its support."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorlib import tensor as pt
+from tensorlib.distributions import transforms
+from tensorlib.distributions.numerics import as_float, depends_only_on
+from tensorlib.graph.basic import Constant, SharedVariable, Variable
+from tensorlib.linalg import cholesky
+from tensorlib.linalg.matrices import diagonal
+from tensorlib.ops.composite import Softmax
+from tensorlib.ops.indexing import Gather, Slice
+from tensorlib.ops.scalar import exp, sigmoid
+from tensorlib.ops.shape import Broadcast, DimShuffle, Retype
+
+__all__ = [
+    "Constraint",
+    "Each",
+    "Range",
+    "count",
+    "finite",
+    "integer",
+    "nonnegative",
+    "open_unit_interval",
+    "positive",
+    "positive_definite",
+    "real",
+    "simplex",
+    "unit_interval",
+]
+
+
+class Constraint(ABC):
+    """A set of scalars, or of arrays with `event_ndim` axes. `str` describes it in errors."""
+
+    event_ndim = 0
+    integer = False
+
+    @abstractmethod
+    def excludes(self, x: Variable) -> Variable | None:
+        """Where `x` lies outside the set, or `None` if it cannot."""
+
+    @property
+    def transform(self) -> transforms.Transform | None:
+        """The map from this set to unconstrained space, if it needs one."""
+        return None
+
+    def restrict(self, log_density: Callable[[Variable], Variable], x: Variable) -> Variable:
+        """`log_density(x)` within the set, and -inf outside it."""
+        outside = self.excludes(x)
+        return log_density(x) if outside is None else pt.switch(outside, -math.inf, log_density(x))
+
+
+def _is(bound: Any, number: float) -> bool:
+    return not isinstance(bound, Variable) and bound == number
+
+
+@dataclass(frozen=True)
+class Range(Constraint):
+    """The numbers from `lower` to `upper`, which may be symbolic.
+
+    `ends` tells which bounds belong, as in "[)". With `integer`, only whole numbers do.
+    """
+
+    lower: Any = -math.inf
+    upper: Any = math.inf
+    ends: str = "[]"
+    integer: bool = False
+
+    def __str__(self) -> str:
+        kind = "an integer in" if self.integer else "in"
+        interval = f"{kind} {self.ends[0]}{self.lower}, {self.upper}{self.ends[1]}"
+        return _DESCRIPTIONS.get(self, interval)
+
+    def excludes(self, x: Variable) -> Variable | None:
+        if self._holds_by_construction(x):
+            return None
+        tests = [pt.neq(x, pt.floor(x))] if self.integer else []
+        if self.ends[0] == "(" or not _is(self.lower, -math.inf):
+            tests.append(x <= self.lower if self.ends[0] == "(" else x < self.lower)
+        if self.ends[1] == ")" or not _is(self.upper, math.inf):
+            tests.append(x >= self.upper if self.ends[1] == ")" else x > self.upper)
+        return sum(tests[1:], tests[0]) if tests else None  # Adding booleans is `or`.
+
+    def _holds_by_construction(self, x: Variable) -> bool:
+        """The formulas see the logarithm behind such a value, even where it rounds to a bound."""
+        while isinstance(x.op, DimShuffle | Gather | Slice | Broadcast | Retype):
+            x = x.args[0]
+        if self.integer or not _is(self.lower, 0):
+            return False
+        return (
+            x.op == exp
+            if _is(self.upper, math.inf)
+            else _is(self.upper, 1) and x.op == sigmoid
+        )
+
+    @property
+    def transform(self) -> transforms.Transform | None:
+        if self.integer or (_is(self.lower, -math.inf) and _is(self.upper, math.inf)):
+            return None
+        if _is(self.lower, 0) and _is(self.upper, math.inf):
+            return transforms.log
+        if _is(self.lower, 0) and _is(self.upper, 1):
+            return transforms.logodds
+        return transforms.Interval(self.lower, self.upper)
+
+    @property
+    def interior(self) -> Variable:
+        """A point of the set."""
+        lower, upper = as_float(self.lower), as_float(self.upper)
+        unbounded = pt.switch(pt.isinf(upper), 0, upper - 1)
+        if self.integer:
+            return pt.switch(pt.isinf(lower), unbounded, lower)
+        bounded = pt.switch(pt.isinf(upper), lower + 1, (lower + upper) / 2)
+        return pt.switch(pt.isinf(lower), unbounded, bounded)
+
+    def restrict(self, log_density: Callable[[Variable], Variable], x: Variable) -> Variable:
+        outside = self.excludes(x)
+        if outside is None or not depends_only_on(outside, Constant | SharedVariable):
+            return super().restrict(log_density, x)
+        # For data, a separate term is computed once and leaves no choice in the sampler's loop.
+        inside = pt.switch(outside, self.interior.astype(x.dtype), x)
+        return log_density(inside) + pt.switch(outside, -math.inf, 0).astype(x.dtype)
+
+
+@dataclass(frozen=True)
+class Each(Constraint):
+    """Arrays with `event_ndim` axes, whose elements all belong to `element`."""
+
+    element: Constraint
+    event_ndim: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.element} in every element"
+
+    @property
+    def integer(self) -> bool:  # type: ignore[override]
+        return self.element.integer
+
+    def excludes(self, x: Variable) -> Variable | None:
+        outside = self.element.excludes(x)
+        return None if outside is None else outside.any(axis=tuple(range(-self.event_ndim, 0)))
+
+
+def differs(x: Variable, goal: Any, scale: Any = 1) -> Variable:
+    """Where `x` misses `goal` by more than rounding explains, in numbers of the size `scale`."""
+    return abs(x - goal) > max(1e-6, 1000 * float(np.finfo(x.dtype).eps)) * scale
+
+
+class _Simplex(Constraint):
+    event_ndim = 1
+    transform = transforms.simplex
+
+    def __str__(self) -> str:
+        return "non-negative with a sum of 1"
+
+    def excludes(self, x: Variable) -> Variable | None:
+        if x.op == Softmax((-1,)):
+            return None
+        return (x < 0).any(axis=-1) | differs(x.sum(axis=-1), 1)
+
+
+def _is_far_from_zero(gap: Variable, diagonal: Variable) -> Variable:
+    """Whether some element of a matrix is not negligible beside the diagonal of another."""
+    scale = 100 * pt.maximum(diagonal[..., None], diagonal[..., None, :])
+    return differs(gap, 0, scale).any(axis=(-2, -1))
+
+
+class _PositiveDefinite(Constraint):
+    event_ndim = 2
+
+    def __str__(self) -> str:
+        return "symmetric and positive definite"
+
+    def excludes(self, x: Variable) -> Variable:
+        has_factor = (diagonal(cholesky(x)) > 0).all(axis=-1)
+        return ~has_factor | _is_far_from_zero(x - x.mT, diagonal(x))
+
+
+@dataclass(frozen=True)
+class CholeskyFactor(Constraint):
+    """Triangular matrices with a positive diagonal."""
+
+    lower: bool = True
+    event_ndim = 2
+
+    def __str__(self) -> str:
+        return f"{'lower' if self.lower else 'upper'} triangular with a positive diagonal"
+
+    def excludes(self, x: Variable) -> Variable:
+        unused = pt.triu(x, 1) if self.lower else pt.tril(x, -1)
+        return (diagonal(x) <= 0).any(axis=-1) | _is_far_from_zero(unused, diagonal(x))
+
+
+@dataclass(frozen=True)
+class Satisfying(Constraint):
+    """The members of `base` for which `fails` is false, and the transform that goes with them."""
+
+    base: Constraint
+    fails: Callable[[Variable], Variable]
+    transform: transforms.Transform | None = None
+
+    @property
+    def event_ndim(self) -> int:  # type: ignore[override]
+        return self.base.event_ndim
+
+    @property
+    def integer(self) -> bool:  # type: ignore[override]
+        return self.base.integer
+
+    def excludes(self, x: Variable) -> Variable:
+        outside = self.base.excludes(x)
+        return self.fails(x) if outside is None else outside | self.fails(x)
+
+
+real = Range()
+finite = Range(ends="()")
+positive = Range(0, ends="()")
+nonnegative = Range(0, ends="[)")
+unit_interval = Range(0, 1)
+open_unit_interval = Range(0, 1, "()")
+integer = Range(ends="()", integer=True)
+count = Range(0, ends="[)", integer=True)
+simplex = _Simplex()
+
+real_vector = Each(real)
+positive_definite = _PositiveDefinite()
+
+_DESCRIPTIONS = {
+    real: "a number",
+    finite: "finite",
+    positive: "positive and finite",
+    nonnegative: "non-negative and finite",
+    integer: "an integer",
+    count: "a non-negative integer",
+}

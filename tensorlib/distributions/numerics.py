@@ -1,0 +1,119 @@
+"""Pieces of arithmetic that the families share."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorlib import dtypes
+from tensorlib import tensor as pt
+from tensorlib.graph.basic import Constant, Variable, as_variable, constant
+from tensorlib.graph.subgraph import Graph
+from tensorlib.graph.traversal import ancestors
+from tensorlib.ops.scalar import absorbing_mul
+from tensorlib.ops.shape import length
+from tensorlib.settings import config
+from tensorlib.tensor.special import betaln, gammaln, log_betainc
+
+LOG_2 = math.log(2)
+LOG_PI = math.log(math.pi)
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+def as_float(x: Any) -> Variable:
+    """`x` as a variable, with integers and booleans converted to `config.floatX`."""
+    x = as_variable(x)
+    if x.dtype in dtypes.FLOATS:
+        return x
+    return constant(x, dtype=config.floatX) if isinstance(x, Constant) else x.astype(config.floatX)
+
+
+def last_length(x: Variable) -> Variable:
+    """The length of the last axis, in the dtype of `x`."""
+    return pt.cast(length(x, -1), x.dtype)
+
+
+def depends_only_on(x: Variable, kinds: Any) -> bool:
+    return all(y.owner or isinstance(y, kinds) for y in ancestors([x]))
+
+
+def constant_value(x: Variable) -> np.ndarray | None:
+    """The value of `x`, if constants alone decide it."""
+    return Graph([], [x]).evaluate([])[0] if depends_only_on(x, Constant) else None
+
+
+def times_log(weight: Variable, x: Variable) -> Variable:
+    """`weight * log(x)`, which is 0 for a weight of 0, in the form that rewrites stabilise."""
+    return absorbing_mul(weight, pt.log(x))
+
+
+def times_log_complement(weight: Variable, x: Variable) -> Variable:
+    """The same for `weight * log(1 - x)`."""
+    return absorbing_mul(weight, pt.log1p(-x))
+
+
+def log_difference(log_a: Variable, log_b: Variable) -> Variable:
+    """`log(a - b)`, which is -inf where rounding has made `b` the larger."""
+    return pt.switch(log_b >= log_a, -math.inf, log_a + pt.log1mexp(log_b - log_a))
+
+
+def log_one_side(is_tail: Variable, log_tail: Variable) -> Variable:
+    """`log_tail` where `is_tail`, and elsewhere the log of the remaining probability."""
+    return pt.switch(is_tail, log_tail, pt.log1mexp(log_tail))
+
+
+def log_exponential_cdf(log_x: Variable) -> Variable:
+    """`log(1 - exp(-x))`, finite where `x` itself would underflow."""
+    return pt.switch(log_x < -40, log_x, pt.log1mexp(-pt.exp(log_x)))
+
+
+def magnitude(x: Variable) -> Variable:
+    """`abs(x)` with a slope of -1 at zero, for formulas that take `x <= 0` as one branch."""
+    return pt.switch(x <= 0, -x, x)
+
+
+@functools.cache
+def _gauss_legendre() -> tuple[np.ndarray, np.ndarray]:
+    nodes, weights = np.polynomial.legendre.leggauss(40)
+    return (nodes + 1) / 2, np.log(weights / 2)
+
+
+def log_integral(
+    log_integrand: Callable[[Variable], Variable], start: Variable, width: Variable
+) -> Variable:
+    """The log of the integral from `start` on, by Gauss-Legendre quadrature on a last axis.
+
+    It is good to about 1e-13 for a smooth integrand that falls by up to exp(-45) on the way.
+    """
+    nodes, log_weights = (x.astype(width.dtype) for x in _gauss_legendre())
+    points = start[..., None] + width[..., None] * nodes
+    return pt.log(width) + pt.logsumexp(log_integrand(points) + log_weights, axis=-1)
+
+
+def gaussian_reach(distance: Variable) -> Variable:
+    """How far beyond `distance` from its mean a standard normal density falls by exp(-45)."""
+    return 90 / (pt.sqrt(distance**2 + 90) + distance)
+
+
+def log_beta_tail(a: Variable, b: Variable, x: Variable, complement: Variable) -> Variable:
+    """The log of the regularised incomplete beta function, given both `x` and `1 - x`.
+
+    Only the smaller tail is computed, so a result near zero does not rest on an `x` near one.
+    """
+    is_low = x * (b + 1) <= complement * (a + 1)
+    operands = (pt.switch(is_low, *pair) for pair in [(a, b), (b, a), (x, complement)])
+    return log_one_side(is_low, log_betainc(*operands))
+
+
+def log_choose(n: Variable, k: Variable) -> Variable:
+    """The log of the binomial coefficient."""
+    return -pt.log1p(n) - betaln(n - k + 1, k + 1)
+
+
+def log_rising_ratio(a: Variable, x: Variable) -> Variable:
+    """`log(gamma(a + x) / (gamma(a) * a**x))`, which tends to zero as `a` grows."""
+    # From 1e4 on, one correction of Stirling's series is good to 1e-14, and the other form is not.
+    series = (a + x - 0.5) * pt.log1p(x / a) - x - x / (12 * a * (a + x))
+    return pt.switch(a > 1e4, series, gammaln(a + x) - gammaln(a) - x * pt.log(a))
