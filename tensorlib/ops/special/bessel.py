@@ -1,6 +1,6 @@
 """Bessel functions. The formulas hold for any real order and `x >= 0`, to about 1e-13."""
 
-from math import inf, pi
+from math import inf, nan, pi
 from typing import Any
 
 from tensorlib.graph.basic import Variable
@@ -35,7 +35,8 @@ def _log_kve(v: Variable, x: Variable) -> Variable:
     radius = s.hypot(v, x)
     step = 0.5 / s.ceil(s.sqrt(radius + 6))
     parameters = [step, (radius + v) / 2, x * (x / (radius + v)) / 2]
-    (total,) = series(_trapezoid_terms, [1], [], parameters, _is_regular(v, x))
+    is_regular = _is_regular(v, x)
+    (total,) = series(_trapezoid_terms, [s.switch(is_regular, 1, nan)], [], parameters, is_regular)
     return v * (s.arcsinh(v / x) - v / (radius + x)) + s.log(total * step / 2)
 
 

@@ -33,7 +33,7 @@ def scipy_row(name: str, arity: int, partials: Callable[..., Sequence[Any]]) -> 
     return row(name, arity, "float", scipy_special(name), partials)
 
 
-def polynomial(x: Variable, coefficients: Sequence[float]) -> Any:
+def polynomial(x: Any, coefficients: Sequence[float]) -> Any:
     """The polynomial with these coefficients, the constant first."""
     return functools.reduce(lambda total, c: total * x + c, reversed(coefficients))  # type: ignore[arg-type,return-value]
 

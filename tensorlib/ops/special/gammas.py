@@ -1,6 +1,6 @@
 """The gamma function and its close relatives."""
 
-from math import factorial, inf, log, nan, pi
+from math import factorial, inf, nan, pi
 from typing import Any
 
 import numpy as np
@@ -29,12 +29,13 @@ def gamma_sign(x: Variable) -> Variable:
     return s.switch(x < 0, alternating(s.floor(x)), 1)
 
 
-def gamma_log_density(a: Variable, x: Variable) -> Variable:
-    """The standard gamma distribution's, without the cancellation that a large shape brings."""
+def gamma_log_density(a: Variable, x: Variable, of_log: bool = False) -> Variable:
+    """Of a standard gamma variable or `of_log` of it, free of cancellation for a large shape."""
+    power, scale = (a, a) if of_log else (a - 1, 1 / a)
     is_large, gap = a >= ASYMPTOTIC, x - a
     log_ratio = s.switch(2 * x > a, s.log1p(gap / a), s.log(x / a))
-    large = (a - 1) * log_ratio - gap - (s.log(a) + log(2 * pi)) / 2 - stirling_error(a)
-    small = s.absorbing_mul(a - 1, s.log(x)) - x - gammaln(a)
+    large = power * log_ratio - gap + s.log(scale / (2 * pi)) / 2 - stirling_error(a)
+    small = s.absorbing_mul(power, s.log(x)) - x - gammaln(a)
     return s.switch(s.eq(x, inf), -inf, s.switch(is_large, large, small))
 
 

@@ -6,12 +6,13 @@ needs no special case where `c - a - b` is whole. Relative errors are near 1e-13
 parameters remain, and large ones then lose digits.
 """
 
-from math import inf, nan
+from math import inf
 from typing import Any
 
 from tensorlib.graph.basic import Variable
 from tensorlib.ops import scalar as s
 from tensorlib.ops.special.formula import Formula, scipy_row, series
+from tensorlib.ops.special.gammas import gamma_sign
 
 
 def _is_pole(x: Variable) -> Variable:
@@ -57,7 +58,8 @@ def _hyp2f1(a: Variable, b: Variable, c: Variable, z: Variable) -> Variable:
     is_plain = (degree < inf) & ((z >= 1) | _is_pole(c))
     diverges = (z > 1) | (s.eq(z, 1) & (c <= a + b))
     is_infinite = (_is_pole(c) & (degree > -c)) | (diverges & ~is_plain)
-    is_finite = abs(a) + abs(b) + abs(c) + abs(z) < inf
+    infinity = inf * s.switch(s.eq(z, 1), gamma_sign(a) * gamma_sign(b) * gamma_sign(c), 1)
+    size = abs(a) + abs(b) + abs(c) + abs(z)
 
     # Pfaff's transformation and then Euler's (DLMF 15.8.1), each a power of the `distance` from 1.
     pfaff = (z < 0) & ~is_plain
@@ -75,14 +77,14 @@ def _hyp2f1(a: Variable, b: Variable, c: Variable, z: Variable) -> Variable:
     # The equation's other solutions must not swamp this one: hence the start near 1 for a large
     # `c`, and no hops where the series ends, or converges quickly even at 1.
     start = 1 / s.ceil(8 + abs(c) / 2)
-    is_needed = is_finite & ~is_infinite
+    is_needed = (size < inf) & ~is_infinite
     hops = (distance < start) & (c - a - b < 12) & ~_is_pole(a) & ~_is_pole(b) & is_needed
     z = s.switch(hops, 1 - start, z)
     value, slope = series(_power_term, [1, 0], [1], [a, b, c, z], is_needed)
     (value,) = series(_hop, [value], [value, slope * start / z, start], [a, b, c, distance], hops)
     value = value * s.switch(pfaff | euler, s.exp(power * s.log(distance)), 1)
     # Scaling by infinity, not choosing it, leaves no finite derivative behind.
-    return s.switch(is_needed, value, (a + b + c) * nan)
+    return s.switch(is_needed, value, (size + 1) * infinity)
 
 
 formula = Formula("hyp2f1_series", _hyp2f1)

@@ -37,15 +37,18 @@ def log_gamma_tail(a: Variable, x: Variable, upper: Any) -> Variable:
     is_above, is_needed = (x > a + 1) | eq(a, 0), is_valid & ~is_empty
     (below,) = series(_gamma_term, [1], [1], [a, x], is_needed & ~is_above)
     above = continued_fraction(_gamma_level, x - a + 1, [a, x - a], is_needed & is_above)
-    computed = gamma_log_density(a, x) + log(x) + log(switch(is_above, above, below / a))
+    computed = gamma_log_density(a, x, of_log=True) + log(switch(is_above, above, below / a))
     return switch(is_valid, _either_tail(computed, is_empty, eq(is_above, upper)), nan)
 
 
-def beta_log_density(a: Variable, b: Variable, x: Variable, y: Variable) -> Variable:
+def beta_log_density(
+    a: Variable, b: Variable, x: Variable, y: Variable, of_logit: bool = False
+) -> Variable:
     """At `x = 1 - y`, as a ratio of gamma densities, which stay accurate for large shapes."""
     n = a + b
-    parts = gamma_log_density(a, n * x) + gamma_log_density(b, n * y)
-    return parts - gamma_log_density(n, n) + log(n)
+    parts = gamma_log_density(a, n * x, of_logit) + gamma_log_density(b, n * y, of_logit)
+    ratio = parts - gamma_log_density(n, n, of_logit)
+    return ratio if of_logit else ratio + log(n)
 
 
 def _beta_level(
@@ -61,7 +64,7 @@ def log_beta_tail(a: Variable, b: Variable, x: Variable, y: Variable) -> Variabl
     """Below `x = 1 - y`, by the continued fraction of DiDonato and Morris (1992, equation 40)."""
     is_valid = (minimum(a, b) > 0) & (minimum(x, y) >= 0) & (a + b < inf)
     is_empty, is_below = eq(minimum(x, y), 0), x * (b + 1) < y * (a + 1)
-    power = beta_log_density(a, b, x, y) + log(x * y)
+    power = beta_log_density(a, b, x, y, of_logit=True)
     a, b, x, y = (switch(is_below, *pair) for pair in [(a, b), (b, a), (x, y), (y, x)])
     offset = a * y - b * x + 1
     fraction = continued_fraction(
