@@ -12,6 +12,7 @@ from tensorlib.errors import ParameterError
 from tensorlib.graph.basic import Constant
 from tensorlib.graph.subgraph import is_literal
 from tensorlib.link.base import Executable, Failure
+from tensorlib.link.jax.products import density_rules
 from tensorlib.link.jax.runner import Runner, Sources, is_fixed, reads
 from tensorlib.link.jax.sizes import Sizes
 from tensorlib.link.jax.trace import OK, Trace, Untraceable, Values, is_traced, numpy_semantics
@@ -23,7 +24,7 @@ from tensorlib.rewrite.program import Job, optimize
 class JaxExecutable(Executable):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._program = program = optimize(job)
+        self._program = program = optimize(job, density_rules(job.data) if job.density else None)
         self._sizes = sizes = Sizes(program)
         self._n_varying = len(program.inputs) - job.n_data
 
