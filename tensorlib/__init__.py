@@ -5,10 +5,13 @@ import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from tensorlib import conditional, gradient, graph, raise_op, tensor
+from tensorlib import conditional, gradient, graph, printing, raise_op, tensor
 from tensorlib.compile import In, Mode, Out, function, get_mode, shared
-from tensorlib.gradient import grad
+from tensorlib.compile.builders import OpFromGraph
+from tensorlib.compile.ops import as_op, wrap_py
+from tensorlib.gradient import Lop, Rop, grad, pullback, pushforward
 from tensorlib.ifelse import ifelse
+from tensorlib.printing import dprint
 from tensorlib.scan import foldl, foldr, map, reduce, scan
 from tensorlib.settings import config
 from tensorlib.version import __version__
@@ -16,18 +19,29 @@ from tensorlib.version import __version__
 if TYPE_CHECKING:
     from tensorlib import distributions, linalg, random, signal
     from tensorlib.model import Density, Model
-    from tensorlib.sampling import sample
+    from tensorlib.sampling import (
+        find_map,
+        sample,
+        sample_posterior_predictive,
+        sample_prior_predictive,
+    )
 
 __all__ = [
     "Density",
     "In",
+    "Lop",
     "Mode",
     "Model",
+    "OpFromGraph",
     "Out",
+    "Rop",
     "__version__",
+    "as_op",
     "conditional",
     "config",
     "distributions",
+    "dprint",
+    "find_map",
     "foldl",
     "foldr",
     "function",
@@ -38,20 +52,30 @@ __all__ = [
     "ifelse",
     "linalg",
     "map",
+    "printing",
+    "pullback",
+    "pushforward",
     "raise_op",
     "random",
     "reduce",
     "sample",
+    "sample_posterior_predictive",
+    "sample_prior_predictive",
     "scan",
     "shared",
     "signal",
     "tensor",
+    "wrap_py",
 ]
 
 # These load on first use, so that the compiler alone imports quickly. The bridge needs PyMC, and so
 # is left out of `__all__`.
 _LATE_MODULES = ("bridge", "distributions", "linalg", "model", "random", "sampling", "signal")
-_LATE_NAMES = {"Density": "model", "Model": "model", "sample": "sampling"}
+_LATE_NAMES = {
+    **dict.fromkeys(("Density", "Model"), "model"),
+    **dict.fromkeys(("find_map", "sample"), "sampling"),
+    **dict.fromkeys(("sample_posterior_predictive", "sample_prior_predictive"), "sampling"),
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,20 +1,55 @@
 """Derivatives of graphs."""
 
+import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tensorlib import dtypes
-from tensorlib.errors import DisconnectedInputError
+from tensorlib.errors import DisconnectedInputError, GradientError, NullTypeGradError
 from tensorlib.graph.basic import Variable, as_variable, constant
-from tensorlib.graph.op import DisconnectedType
+from tensorlib.graph.op import Cotangents, DisconnectedType, NullType
+from tensorlib.graph.operators import late
+from tensorlib.graph.replace import stand_in, transform, vectorize_graph
 from tensorlib.graph.traversal import ancestors
-from tensorlib.ops.composite import StopGradient
+from tensorlib.graph.types import TensorType
+from tensorlib.ops.composite import Identity, StopGradient
+from tensorlib.ops.indexing import Gather
 from tensorlib.ops.reverse import cotangent_dtype, zero_cotangent
-from tensorlib.ops.shape import Dim
+from tensorlib.ops.scalar import maximum, minimum
+from tensorlib.ops.scan import loop
+from tensorlib.ops.shape import Dim, Reshape, broadcast, dims, full, iota, lengths
 from tensorlib.rewrite.stabilize import differentiate
 
-__all__ = ["grad"]
+__all__ = [
+    "DisconnectedInputError",
+    "DisconnectedType",
+    "GradientError",
+    "Lop",
+    "NullType",
+    "NullTypeGradError",
+    "Rop",
+    "disconnected_grad",
+    "disconnected_type",
+    "grad",
+    "grad_clip",
+    "grad_not_implemented",
+    "grad_scale",
+    "grad_undefined",
+    "hessian",
+    "hessian_vector_product",
+    "jacobian",
+    "pullback",
+    "pushforward",
+    "undefined_grad",
+    "verify_grad",
+    "zero_grad",
+]
+
+disconnected_type = DisconnectedType()
 
 
 def grad(
@@ -44,35 +79,278 @@ def grad(
                 "sum it, or use jacobian."
             )
         seeds.append((cost, constant(1, dtype=cotangent_dtype(cost))))
-    targets = list(wrt) if isinstance(wrt, list | tuple) else [wrt]
+    targets = _listed(wrt)
     for x in targets:
         if not isinstance(x, Variable):
             raise TypeError(f"A gradient is taken in a variable, not in {x!r}.")
     constants = set(consider_constant or ())
-    outputs = [x for x, _ in seeds]
-    cuts = {x for x in ancestors(outputs) if isinstance(x.op, Dim) or x.op == StopGradient(True)}
-    connected = set(ancestors(outputs, blockers=cuts))
+    connected = _connected([x for x, _ in seeds])
 
     results: list[Variable | None] = []
     seeds = [(x, seed) for x, seed in seeds if x.dtype in dtypes.FLOATS or x in targets]
     for x, found in zip(targets, differentiate(seeds, targets, constants), strict=True):
-        if x not in connected:
-            _report_disconnected(x, disconnected_inputs)
-        if x not in connected and return_disconnected.lower() != "zero":
-            results.append(None if return_disconnected.lower() == "none" else DisconnectedType()())
-        else:
+        if x in connected:
             results.append(zero_cotangent(x) if found is None else found)
-    return type(wrt)(results) if isinstance(wrt, list | tuple) else results[0]
+        else:
+            _report_disconnected(f"The cost does not depend on {x}", "inputs", disconnected_inputs)
+            results.append(_disconnected(x, return_disconnected))
+    return _like(wrt, results)
 
 
-def _report_disconnected(x: Variable, action: str) -> None:
-    message = (
-        f"The cost does not depend on {x}. If that is intended, pass "
-        "disconnected_inputs='ignore' for a gradient of zero."
-    )
+def _connected(outputs: Sequence[Variable]) -> set[Variable]:
+    """The variables whose values, and not merely lengths, `outputs` depend on."""
+    cuts = {x for x in ancestors(outputs) if isinstance(x.op, Dim) or x.op == StopGradient(True)}
+    return set(ancestors(outputs, blockers=cuts))
+
+
+def _disconnected(x: Variable, form: str) -> Variable | None:
+    if form.lower() == "zero":
+        return zero_cotangent(x)
+    return None if form.lower() == "none" else disconnected_type()
+
+
+def _report_disconnected(fault: str, side: str, action: str) -> None:
+    message = f"{fault}. If that is intended, pass disconnected_{side}='ignore' to get zeros."
     if action == "raise":
         raise DisconnectedInputError(message)
     if action == "warn":
         warnings.warn(message, stacklevel=3)
     elif action != "ignore":
-        raise ValueError(f"disconnected_inputs is 'raise', 'warn' or 'ignore', not {action!r}.")
+        raise ValueError(f"disconnected_{side} is 'raise', 'warn' or 'ignore', not {action!r}.")
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _like(given: Any, results: Sequence[Any]) -> Any:
+    return type(given)(results) if isinstance(given, list | tuple) else results[0]
+
+
+def _paired(variables: Any, directions: Any) -> dict[Variable, Variable]:
+    """Each variable's direction, summed if the variable is listed twice."""
+    keys = _listed(variables)
+    values = _listed(directions) if isinstance(variables, list | tuple) else [directions]
+    if len(keys) == 1 and isinstance(directions, list | tuple) and len(directions) == 1:
+        values = list(directions) if isinstance(directions[0], Variable) else values
+    if len(keys) != len(values):
+        raise ValueError(f"{keys} need one vector each, but there are {len(values)}.")
+    pairs: dict[Variable, Variable] = {}
+    for x, direction in zip(keys, map(as_variable, values), strict=True):
+        if not x.type.admits(direction.type.shape):
+            raise ValueError(
+                f"{x} has shape {x.type.shape}, so the vector that goes with it cannot have shape "
+                f"{direction.type.shape}."
+            )
+        direction = broadcast(stand_in(direction, x), dims(x))  # Checks the lengths when run.
+        pairs[x] = pairs[x] + direction if x in pairs else direction
+    return pairs
+
+
+def pullback(
+    f: Any,
+    wrt: Any,
+    cotangents: Any,
+    consider_constant: Sequence[Variable] | None = None,
+    disconnected_inputs: str = "raise",
+    return_disconnected: str = "zero",
+) -> Any:
+    """`cotangents`, shaped like `f`, times the Jacobian of `f` in `wrt`. Each may be a list."""
+    seeds = _paired(f, cotangents)
+    return grad(None, wrt, consider_constant, disconnected_inputs, True, seeds, return_disconnected)
+
+
+def pushforward(
+    f: Any,
+    wrt: Any,
+    tangents: Any,
+    disconnected_outputs: str = "raise",
+    return_disconnected: str = "zero",
+) -> Any:
+    """The Jacobian of `f` in `wrt` times `tangents`, shaped like `wrt`. Each may be a list."""
+    # A pullback is linear in its cotangents, so its own pullback in them is the pushforward.
+    outputs, directions = _listed(f), _paired(wrt, tangents)
+    probes = [Identity()(full(dims(x), 1, cotangent_dtype(x))) for x in outputs]
+    pulled = pullback(outputs, list(directions), probes, disconnected_inputs="ignore")
+    pushed = pullback(pulled, probes, list(directions.values()), disconnected_inputs="ignore")
+    for position, x in enumerate(outputs):
+        if directions.keys().isdisjoint(_connected([x])):
+            _report_disconnected(f"{x} does not depend on {wrt}", "outputs", disconnected_outputs)
+            pushed[position] = _disconnected(x, return_disconnected)
+    return _like(f, pushed)
+
+
+def Lop(f: Any, wrt: Any, eval_points: Any, *args: Any, **kwargs: Any) -> Any:
+    """An older name for `pullback`."""
+    return pullback(f, wrt, eval_points, *args, **kwargs)
+
+
+def Rop(f: Any, wrt: Any, eval_points: Any, *args: Any, **kwargs: Any) -> Any:
+    """An older name for `pushforward`."""
+    return pushforward(f, wrt, eval_points, *args, **kwargs)
+
+
+def jacobian(
+    expression: Any,
+    wrt: Any,
+    consider_constant: Sequence[Variable] | None = None,
+    disconnected_inputs: str = "raise",
+    vectorize: bool = False,
+) -> Any:
+    """Each element's gradient in `wrt`: a tensor with the axes of `expression`, then of `wrt`.
+
+    A loop computes the rows or, with `vectorize`, one batched graph that is faster but holds every
+    row's temporaries at once.
+    """
+    expression, targets = as_variable(expression), _listed(wrt)
+    if not expression.ndim:
+        return grad(expression, wrt, consider_constant, disconnected_inputs)
+    count: Any = math.prod(lengths(expression))  # type: ignore[arg-type]
+    position = TensorType("int64", ())("row")
+    element = Gather()(Reshape()(expression, count), position)
+    rows = grad(element, targets, consider_constant, disconnected_inputs)
+    if vectorize:
+        stacks = vectorize_graph(rows, {position: iota(count)})
+        stacks = [broadcast(y, [count, *lengths(x)]) for x, y in zip(targets, stacks, strict=True)]
+    else:
+        _, stacks = loop(
+            lambda _, at: ([], transform(rows, {position: at[0]})), count, [], [iota(count)]
+        )
+    pairs = zip(targets, stacks, strict=True)
+    return _like(wrt, [Reshape()(y, *lengths(expression), *lengths(x)) for x, y in pairs])
+
+
+def hessian(
+    cost: Variable,
+    wrt: Any,
+    consider_constant: Sequence[Variable] | None = None,
+    disconnected_inputs: str = "raise",
+) -> Any:
+    """The second derivatives of the scalar `cost` in `wrt`; for a list, one block for each."""
+    targets = _listed(wrt)
+    pairs = zip(grad(cost, targets, consider_constant, disconnected_inputs), targets, strict=True)
+    return _like(wrt, [jacobian(g, x, consider_constant, "ignore") for g, x in pairs])
+
+
+def hessian_vector_product(cost: Variable, wrt: Any, p: Any, **grad_kwargs: Any) -> Any:
+    """The Hessian of `cost` in `wrt` times `p`, without forming the Hessian."""
+    constants = grad_kwargs.get("consider_constant")
+    return pullback(grad(cost, wrt, **grad_kwargs), wrt, p, constants, "ignore")
+
+
+def zero_grad(x: Any) -> Variable:
+    """`x`, with a gradient of zero."""
+    return StopGradient(False)(x)
+
+
+def disconnected_grad(x: Any) -> Variable:
+    """`x`, as if it did not depend on anything."""
+    return StopGradient(True)(x)
+
+
+@dataclass(frozen=True)
+class _UndefinedGrad(Identity):
+    def vjp(self, cotangent: Variable, out: Variable, x: Variable) -> Cotangents:
+        return [NullType(f"The gradient in {x} is needed, but it went through undefined_grad.")()]
+
+
+@dataclass(frozen=True)
+class _GradClip(Identity):
+    lower: float
+    upper: float
+
+    def vjp(self, cotangent: Variable, out: Variable, x: Variable) -> Cotangents:
+        return [minimum(maximum(cotangent, self.lower), self.upper)]
+
+
+@dataclass(frozen=True)
+class _GradScale(Identity):
+    multiplier: float
+
+    def vjp(self, cotangent: Variable, out: Variable, x: Variable) -> Cotangents:
+        return [cotangent * self.multiplier]
+
+
+def undefined_grad(x: Any) -> Variable:
+    """`x`, through which it is an error to differentiate."""
+    return _UndefinedGrad()(x)
+
+
+def grad_clip(x: Any, lower_bound: float, upper_bound: float) -> Variable:
+    """`x`, with the gradient that flows back through it clipped to the bounds."""
+    if not lower_bound <= upper_bound:
+        raise ValueError(f"grad_clip: the bounds {lower_bound} and {upper_bound} are not in order.")
+    return _GradClip(float(lower_bound), float(upper_bound))(x)
+
+
+def grad_scale(x: Any, multiplier: float) -> Variable:
+    """`x`, with the gradient that flows back through it multiplied."""
+    return _GradScale(float(multiplier))(x)
+
+
+def grad_undefined(op: Any, x_pos: int, x: Variable, comment: str = "") -> Variable:
+    """What an op's `grad` returns for an input in which it has no derivative."""
+    return NullType(f"{op} has no derivative in its input {x_pos}, {x}. {comment}".strip())()
+
+
+def grad_not_implemented(op: Any, x_pos: int, x: Variable, comment: str = "") -> Variable:
+    """What an op's `grad` returns for an input whose derivative nobody has written."""
+    why = f"The derivative of {op} in its input {x_pos}, {x}, is not implemented. {comment}"
+    return NullType(why.strip())()
+
+
+def verify_grad(
+    fun: Callable[..., Variable],
+    pt: Sequence[Any],
+    n_tests: int = 2,
+    rng: Any = None,
+    eps: float | None = None,
+    out_type: str | None = None,
+    abs_tol: float | None = None,
+    rel_tol: float | None = None,
+    mode: Any = None,
+) -> None:
+    """Raise `GradientError` unless the gradient of `fun` at the arrays `pt` fits its differences.
+
+    Each test weighs the output's elements at random. An element is wrong if it is beyond both
+    tolerances, whose defaults, like that of the step `eps`, suit the least precise dtype.
+    """
+    point = [np.array(value) for value in pt]
+    if others := [str(value.dtype) for value in point if value.dtype.name not in dtypes.FLOATS]:
+        raise TypeError(f"verify_grad moves its arguments, so they must be floats, not {others}.")
+    inputs = [TensorType(x.dtype, x.shape)(f"argument {i}") for i, x in enumerate(point)]
+    output = fun(*inputs)
+    if not isinstance(output, Variable):
+        raise TypeError(f"verify_grad needs a function with one output, but it gave {output}.")
+    single = "float32" in (out_type, output.dtype, *(x.dtype for x in inputs))
+    step, tolerance = (3e-3, 1e-2) if single else (1e-6, 1e-4)
+    abs_tol, rel_tol = (tolerance if given is None else given for given in (abs_tol, rel_tol))
+
+    weights = TensorType("float64", output.type.shape)("weights")
+    slopes = pullback(output, inputs, weights, disconnected_inputs="ignore")
+    options = {"mode": mode, "on_unused_input": "ignore"}
+    forward = late("function", "compile")(inputs, output, **options)
+    backward = late("function", "compile")([weights, *inputs], slopes, **options)
+    generator = np.random.default_rng() if rng is None else rng
+    for _ in range(n_tests):
+        drawn = generator.uniform(0.5, 1.5, forward(*point).shape)
+        for number, exact in enumerate(backward(drawn, *point)):
+            for at in np.ndindex(exact.shape):
+                rough = np.sum(drawn * _difference(forward, point, number, at, eps or step))
+                error = abs(exact[at] - rough)
+                if not (error <= abs_tol or error <= rel_tol * (abs(exact[at]) + abs(rough))):
+                    raise GradientError(
+                        f"At element {at} of argument {number}, the gradient is {exact[at]}, but "
+                        f"finite differences give {rough}."
+                    )
+
+
+def _difference(
+    fn: Callable[..., Any], point: list[np.ndarray], number: int, at: tuple[int, ...], step: float
+) -> np.ndarray:
+    """The central difference of `fn` in one element of one argument."""
+    above, below = point[number].copy(), point[number].copy()
+    above[at] += step
+    below[at] -= step
+    high, low = (fn(*point[:number], x, *point[number + 1 :]) for x in (above, below))
+    return np.subtract(high, low, dtype="float64") / float(above[at] - below[at])

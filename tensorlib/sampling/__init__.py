@@ -2,5 +2,13 @@
 
 from tensorlib.sampling.diagnostics import SamplingWarning
 from tensorlib.sampling.mcmc import sample
+from tensorlib.sampling.optimize import find_map
+from tensorlib.sampling.predictive import sample_posterior_predictive, sample_prior_predictive
 
-__all__ = ["SamplingWarning", "sample"]
+__all__ = [
+    "SamplingWarning",
+    "find_map",
+    "sample",
+    "sample_posterior_predictive",
+    "sample_prior_predictive",
+]

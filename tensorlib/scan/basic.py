@@ -77,7 +77,7 @@ def scan(
     if updates and not return_updates:
         raise ValueError(f"scan: the step updates {list(updates)}, so pass return_updates=True.")
     outer = {x for x in fixed if x is not None and x.owner}
-    implied = _default_updates([*outputs, *stop], updates, outer)
+    implied = default_updates([*outputs, *stop], updates, outer)
     updates |= implied
 
     fed_back = [(state, x) for state, x in zip(states, outputs, strict=False) if state]
@@ -239,7 +239,7 @@ def _parsed(returned: Any) -> tuple[list[Variable], dict[Variable, Variable], li
     return list(map(as_variable, outputs)), checked_replacements(updates), stop
 
 
-def _default_updates(
+def default_updates(
     outputs: list[Variable], updates: Mapping[Variable, Variable], outer: set[Variable]
 ) -> dict[Variable, Variable]:
     """The default updates of the shared variables that a step reads and does not itself update."""

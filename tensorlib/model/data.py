@@ -1,0 +1,227 @@
+"""Taking in a user's arrays and labels, and refusing those that would give a wrong answer."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlib import dtypes
+from tensorlib.errors import ShapeError
+from tensorlib.graph.basic import Constant, SharedVariable, Variable
+from tensorlib.graph.traversal import ancestors, graph_inputs, toposort
+from tensorlib.graph.types import as_array
+from tensorlib.model.joint import Dims, Joint, Known, evaluate, naming
+from tensorlib.ops.control import IfElse
+from tensorlib.ops.elemwise import Cast
+from tensorlib.ops.indexing import Gather, Scatter
+from tensorlib.ops.shape import DimShuffle, Retype
+
+Shapes = Iterable[tuple[str, Dims, Sequence[int | None]]]
+
+
+def as_dims(dims: Any) -> Dims:
+    names = () if dims is None else (dims,) if isinstance(dims, str) else tuple(dims)
+    named = [name for name in names if name is not None]
+    if not all(isinstance(name, str) and name not in ("chain", "draw") for name in named):
+        raise ValueError(f"dims are strings other than 'chain' and 'draw', or None, unlike {dims}.")
+    if len(set(named)) < len(named):
+        raise ValueError(f"the dims {names} repeat a name: give the second axis one of its own.")
+    return names
+
+
+def as_coords(coords: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A private copy of each dim's labels. A pandas index cannot change, so it stays as it is."""
+    result = {}
+    for dim, given in (coords or {}).items():
+        as_dims([dim])
+        result[dim] = given if hasattr(given, "get_loc") else np.array(given)
+        if result[dim].ndim != 1:
+            raise ValueError(f"The coords of {dim!r} must be a list of labels, not {given!r}.")
+    return result
+
+
+def own_dims(value: Any) -> Dims | None:
+    """The dims of an `xarray.DataArray`."""
+    return tuple(value.dims) if hasattr(value, "coords") else None
+
+
+def as_data(value: Any, dims: Dims, coords: Mapping[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
+    """`value` as an array with its axes in the order of `dims`, and the labels that it brings."""
+    labels: dict[Any, Any] = {}
+    if (own := own_dims(value)) is not None:
+        value = value.transpose(*dims) if set(own) == set(dims) else value
+        pairs = zip(dims, value.dims, strict=False)
+        labels = {dim: value.indexes[its] for dim, its in pairs if dim and its in value.indexes}
+        _check_order(labels, coords)
+    elif hasattr(value, "axes"):  # The rows of a table seldom have labels that were chosen.
+        _check_order(dict(zip(dims, value.axes, strict=False)), coords)
+
+    array = as_array(value)
+    if array.dtype == object:  # Mixed columns, or pandas's own missing values.
+        array = value.to_numpy(object, na_value=np.nan) if hasattr(value, "axes") else array
+        words = [x for x in array.flat if isinstance(x, str | bytes)]
+        array = np.array(words) if words else array.astype("float64")
+    if array.dtype.kind not in "biuf":
+        raise TypeError(
+            f"data must be numbers, but these are {array.dtype}, such as {array.ravel()[:1]}. "
+            "Turn labels into positions with `pandas.factorize` or `numpy.unique`."
+        )
+    if dims and len(dims) != array.ndim:
+        raise ShapeError(f"the data have shape {array.shape}, which does not fit the dims {dims}.")
+    return array, labels
+
+
+def _check_order(labels: Mapping[Any, Any], coords: Mapping[str, Any]) -> None:
+    for dim in labels.keys() & coords.keys():
+        theirs, ours = list(labels[dim]), list(coords[dim])
+        if theirs != ours and len(theirs) == len(ours) and set(theirs) == set(ours):
+            row = next(i for i, label in enumerate(theirs) if label != ours[i])
+            raise ValueError(
+                f"the labels along {dim!r} are in another order than its coords: position {row} is "
+                f"{theirs[row]}, not {ours[row]}. Reorder them, or pass a plain NumPy array."
+            )
+
+
+def storage_dtype(array: np.ndarray) -> str:
+    """Integers are widened, so that later data need not be as small as the first."""
+    if array.dtype.kind in "iu":
+        return "int64"
+    return "float32" if array.dtype == "float16" else dtypes.canonical(array.dtype)
+
+
+def converted(array: np.ndarray, variable: Variable) -> np.ndarray:
+    """`array` in the type of the data `variable`, provided that no more than rounding is lost."""
+    if not variable.type.admits(array.shape):
+        raise ShapeError(
+            f"the new data have shape {array.shape}, but must fit {variable.type.shape}. An axis "
+            "of length 1 is taken to broadcast, and so keeps its length, unless it has a dim."
+        )
+    with np.errstate(all="ignore"):
+        result = array.astype(variable.dtype, order="C")
+    if variable.dtype not in dtypes.FLOATS and (changed := result != array).any():
+        raise ValueError(
+            f"{describe_first(changed, array)}, which cannot be stored as {variable.dtype}. "
+            "Correct it or, if fractions are meant, declare the data with floats."
+        )
+    return result
+
+
+def describe_first(flags: np.ndarray, values: np.ndarray) -> str:
+    at = tuple(np.argwhere(flags)[0].tolist())
+    place = f"row {at[0]}" if at else "the value"
+    place += f", element {list(at)}," if len(at) > 1 else ""
+    others = int(flags.sum()) - 1
+    return f"{place} is {values[at]}" + (f" (and {others} more are at fault)" if others else "")
+
+
+def check_observed(values: np.ndarray) -> None:
+    if (missing := np.isnan(values)).any():
+        raise ValueError(
+            f"{describe_first(missing, values)}, but observations cannot be missing or NaN. "
+            "Drop those rows, or declare the missing values as a parameter."
+        )
+
+
+def agreed_lengths(shapes: Shapes, coords: Mapping[str, Any]) -> dict[str, int]:
+    """The length of each dim, on which its coords and all these variables must agree."""
+    found = {dim: (len(labels), "its coords") for dim, labels in coords.items()}
+    for name, dims, shape in shapes:
+        if dims and len(dims) != len(shape):
+            raise ShapeError(f"{name!r} has shape {tuple(shape)}, which does not fit dims {dims}.")
+        for dim, length in zip(dims, shape, strict=False):
+            if dim is None or length is None:
+                continue
+            expected, source = found.setdefault(dim, (length, repr(name)))
+            if length != expected:
+                raise ShapeError(
+                    f"{name!r} has length {length} along {dim!r}, but according to {source} that "
+                    f"has length {expected}. To change a dim's length, give `set_data` all the "
+                    "data along it and its new coords at once; a parameter's length is fixed."
+                )
+    return {dim: length for dim, (length, _) in found.items()}
+
+
+def settled_shapes(joint: Joint, proposed: Known) -> Shapes:
+    """The shapes that fix the dims' lengths, were the `proposed` data in place.
+
+    Observations are left out unless they are proposed: to predict, one changes the other data only.
+    """
+    outcomes = set(ancestors(observation.data for observation in joint.observations.values()))
+    for name, parameter in joint.parameters.items():
+        yield name, joint.dims.get(name, ()), parameter.value.type.shape
+    for name, x in joint.data.items():
+        if x in proposed or x not in outcomes:
+            yield name, joint.dims.get(name, ()), proposed.get(x, x.snapshot()).shape
+
+
+def dim_lengths(joint: Joint) -> dict[str, int]:
+    return agreed_lengths(settled_shapes(joint, {}), joint.coords)
+
+
+def check_lengths(joint: Joint, arrays: Mapping[str, np.ndarray], leading: int = 0) -> None:
+    """Require that the model's dims can label these arrays, after their `leading` axes."""
+    shapes = [(name, joint.dims.get(name, ()), x.shape[leading:]) for name, x in arrays.items()]
+    agreed_lengths([*settled_shapes(joint, {}), *shapes], joint.coords)
+
+
+def check_indices(outputs: Sequence[Variable], proposed: Known) -> None:
+    """Require that every index which data alone decide is within its axis."""
+    branches = {x for x in ancestors(outputs) if isinstance(x.op, IfElse)}  # Those may not be run.
+    for node in toposort(outputs, blockers=branches):
+        if not isinstance(node.op, Gather | Scatter):
+            continue
+        x, *indices = node.inputs
+        for axis, index in enumerate(indices[isinstance(node.op, Scatter) :]):
+            length = x.type.shape[axis]
+            if length is None and is_data(x):
+                length = evaluate(x, proposed).shape[axis]
+            if length is not None and is_data(index):
+                _check_index(index, x, length, proposed)
+
+
+def is_data(x: Variable) -> bool:
+    return all(isinstance(root, Constant | SharedVariable) for root in graph_inputs([x]))
+
+
+def _check_index(index: Variable, x: Variable, length: int, proposed: Known) -> None:
+    while isinstance(index.op, DimShuffle | Retype) or (
+        isinstance(index.op, Cast) and index.args[0].dtype in dtypes.INTEGERS
+    ):
+        index = index.args[0]
+    # Data that are negative positions are nearly always pandas's code for an unseen category.
+    least = 0 if isinstance(index, SharedVariable) else -length
+    values = evaluate(index, proposed)
+    if (outside := (values < least) | (values >= length)).any():
+        raise IndexError(
+            f"{describe_first(outside, values)} in the index {index}, which is out of range for "
+            f"{x}: positions run from 0 to {length - 1}. A group that the model has not seen needs "
+            "a parameter of its own."
+        )
+
+
+def proposal(
+    joint: Joint, given: Mapping[str, Any], new_coords: Mapping[str, Any]
+) -> tuple[Known, dict[str, Any]]:
+    """New data and coords, once all of them have passed every check."""
+    fixed = {dim for name in joint.parameters for dim in joint.dims.get(name, ())}
+    coords, proposed = {**joint.coords, **new_coords}, {}
+    for name, value in given.items():
+        with naming(name):
+            array, labels = as_data(value, joint.dims.get(name, ()), coords)
+            proposed[joint.data[name]] = converted(array, joint.data[name])
+            for dim in labels.keys() & coords.keys() & {*fixed, *new_coords}:
+                if list(labels[dim]) != list(coords[dim]):
+                    raise ValueError(
+                        f"the labels along {dim!r} are {list(labels[dim])}, but its coords are "
+                        f"{list(coords[dim])}. Select those, or pass the new labels as coords."
+                    )
+        coords |= labels
+    shapes = list(settled_shapes(joint, proposed))
+    for name, observation in joint.observations.items():
+        if not proposed.keys().isdisjoint(ancestors([observation.data])):
+            with naming(name):
+                check_observed(values := evaluate(observation.data, proposed))
+            shapes.append((name, joint.dims.get(name, ()), values.shape))
+    agreed_lengths(shapes, coords)
+    check_indices([*(t.logp for t in joint.terms.values()), *joint.tracked.values()], proposed)
+    return proposed, coords

@@ -1,0 +1,264 @@
+"""Finding out why a log-density, or its gradient, is not finite."""
+
+import linecache
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorlib import dtypes
+from tensorlib.errors import NullTypeGradError
+from tensorlib.graph.basic import Apply, Constant, Variable, constant, describe
+from tensorlib.graph.traversal import ancestors, toposort
+from tensorlib.model.joint import Joint, Known, evaluate_all
+from tensorlib.ops.control import Check, IfElse
+from tensorlib.ops.elemwise import Elemwise
+from tensorlib.ops.reverse import backpropagate
+from tensorlib.ops.scalar import switch
+from tensorlib.ops.scan import Scan
+from tensorlib.rewrite.sampling import BEFORE_GRADIENT
+from tensorlib.rewrite.stabilize import STABILIZE, Stabilizer
+
+Index = tuple[int, ...]
+Element = tuple[Variable, Index]
+
+
+class Report(NamedTuple):
+    """Each term's value, and a paragraph for each fault."""
+
+    values: dict[str, float]
+    faults: list[str]
+
+    def __str__(self) -> str:
+        width = max(map(len, self.values), default=0)
+        table = [f"  {name:<{width}} {value:>12.6g}" for name, value in self.values.items()]
+        return "\n".join([*table, *(self.faults or ["Every term and its gradient is finite."])])
+
+
+def diagnose(joint: Joint, point: np.ndarray) -> Report:
+    """Run each term and its gradient in NumPy, and follow any NaN or infinity to its source."""
+    joint.sync()
+    report, values = Report({}, []), _Values(joint.split(point))
+    for name, parts in _stabilised(joint).items():
+        report.values[name] = np.nan
+        try:
+            with np.errstate(all="ignore"):
+                report.values[name] = sum(float(values[x].sum()) for x in parts)
+            faults = [_bad_value(joint, name, x, values) for x in parts if values.bad(x).any()]
+            report.faults.extend(faults[:1] or _bad_gradients(joint, name, parts, values))
+        except (AssertionError, IndexError, NullTypeGradError, ValueError) as error:
+            details = "\n  ".join([str(error), *getattr(error, "__notes__", ())])
+            report.faults.append(f"The term {name!r} raised {type(error).__name__}: {details}")
+    return report
+
+
+def _stabilised(joint: Joint) -> dict[str, list[Variable]]:
+    """The terms as a sampler computes them, so that what the compiler repairs is not reported."""
+    stabilize = Stabilizer(STABILIZE + BEFORE_GRADIENT)
+    terms = {name: stabilize(term.parts()) for name, term in joint.terms.items()}
+    theirs = set(ancestors(x for term in joint.terms.values() for x in term.parts()))
+    for old, new in stabilize.copies.items():
+        if new not in theirs:
+            new.name = new.name or old.name
+    return terms
+
+
+class _Values:
+    """Every variable's value at one point. Branches that are not taken are not computed."""
+
+    def __init__(self, known: Known) -> None:
+        self.known = known
+
+    def __getitem__(self, x: Variable) -> np.ndarray:
+        if x not in self.known:
+            fresh = [y for y in ancestors([x], self.known) if y not in self.known]
+            stops = {*self.known, *(y for y in fresh if isinstance(y.op, IfElse))}
+            wanted = list(ancestors([x], stops))
+            self.known.update(zip(wanted, evaluate_all(wanted, self.known), strict=True))
+        return self.known[x]
+
+    def bad(self, x: Variable) -> np.ndarray:
+        return ~np.isfinite(self[x])
+
+    def operand(self, x: Variable, at: Index) -> Index:
+        """The element of `x` that an elementwise operation reads for its element `at`."""
+        shape = self[x].shape
+        return tuple(min(i, n - 1) for i, n in zip(at[len(at) - x.ndim :], shape, strict=True))
+
+    def shown(self, x: Variable, at: Index | None) -> str:
+        if at is None and x.ndim:
+            return f"{describe(x, 1)} of shape {self[x].shape}"
+        own = self.operand(x, at or ())
+        value = f"{self[x][own]:.6g}"
+        is_number = isinstance(x, Constant) and not (x.ndim or x.name)
+        return value if is_number else f"{describe(x, 1)}{list(own) or ''} = {value}"
+
+    def call(self, node: Apply, at: Index) -> str:
+        element = at if isinstance(node.op, Elemwise) else None
+        operands = node.inputs[: node.op.n_operands][:4]
+        return f"{node.op} of {' and '.join(self.shown(x, element) for x in operands)}"
+
+
+def _first(flags: np.ndarray) -> Index:
+    return tuple(np.argwhere(flags)[0].tolist())
+
+
+def _element(joint: Joint, name: str, flags: np.ndarray) -> str:
+    if not flags.ndim:
+        return ""
+    at = _first(flags)
+    labels = [
+        f"{dim}={joint.coords[dim][i]}"
+        for dim, i, length in zip(joint.dims.get(name, ()), at, flags.shape, strict=False)
+        if dim in joint.coords and len(joint.coords[dim]) == length
+    ]
+    place = f" at element {list(at)}" + (f" ({', '.join(labels)})" if labels else "")
+    return place + (f" and {flags.sum() - 1} more" if flags.sum() > 1 else "")
+
+
+def _line(node: Apply) -> str:
+    file, number = node.origin
+    code = linecache.getline(file, number).strip()
+    return f"\n  It was built at {file}, line {number}" + (f":\n    {code}" if code else ".")
+
+
+def _bad_value(joint: Joint, name: str, term: Variable, values: _Values) -> str:
+    at = _first(flags := values.bad(term))
+    cause = _cause(term, at, values, set(joint.free))
+    if not isinstance(cause, str):
+        cause = f"The cause is {values.shown(*cause)}."
+    return f"The term {name!r} is {values[term][at]}{_element(joint, name, flags)}.\n  {cause}"
+
+
+def _cause(x: Variable, at: Index, values: _Values, inputs: set[Variable]) -> str | Element:
+    """What made an element NaN or infinite or, if it came in that way, the input's element."""
+    while (node := x.owner) and x not in inputs:
+        if isinstance(node.op, Scan) and not node.op.reverse:
+            source = _cause_in_loop(node, node.op, x.index or 0, at, values)
+            if isinstance(source, str):
+                return source
+        elif (source := _source(x, at, values)) is None:
+            return f"{values.call(node, at)} gives {values[x][at]}.{_line(node)}"
+        elif node.op == switch and isinstance(source[0], Constant) and not source[0].ndim:
+            meaning = "outside the support" if values[x][at] == -np.inf else f"{values[x][at]}"
+            return f"It is {meaning}, because {_reason(node.inputs[0], at, values)}.{_line(node)}"
+        x, at = source
+    return x, at
+
+
+def _cause_in_loop(node: Apply, op: Scan, output: int, at: Index, values: _Values) -> str | Element:
+    """`_cause` for one of a loop's outputs, going back through the steps."""
+    steps: list[Known] = []
+
+    def body(arguments: list[np.ndarray]) -> list[np.ndarray]:
+        steps.append(dict(zip(op.body.inputs, arguments, strict=True)))
+        return op.body.evaluate(arguments)
+
+    op.run(body, values[node.inputs[0]], [values[x] for x in node.inputs[1:]])
+    last, at = (len(steps) - 1, at) if output < op.n_carries else (at[0], at[1:])
+    for step in range(last, -1, -1):
+        found = _cause(op.body.outputs[output], at, _Values(steps[step]), set(op.body.inputs))
+        if isinstance(found, str):
+            return f"In step {step} of a scan: {found}"
+        x, at = found
+        if x not in op.body.inputs:
+            return x, at
+        if (output := op.body.inputs.index(x)) >= op.n_carries:
+            is_sequence = output < op.n_carries + op.n_sequences
+            return node.inputs[1 + output], (step, *at) if is_sequence else at
+    return node.inputs[1 + output], at
+
+
+def _source(x: Variable, at: Index, values: _Values) -> Element | None:
+    """An element of an input that is not finite, and that the element `at` of `x` depends on."""
+    inputs = x.args
+    if isinstance(x.op, IfElse):
+        return IfElse.branches(inputs[1:])[not values[inputs[0]]][x.index or 0], at
+    if isinstance(x.op, Check):
+        return inputs[0], at
+    if isinstance(x.op, Elemwise):
+        if x.op == switch:
+            inputs = [inputs[1 if values[inputs[0]][values.operand(inputs[0], at)] else 2]]
+        found = [(y, own) for y in inputs if values.bad(y)[own := values.operand(y, at)]]
+    else:
+        found = [(y, _first(values.bad(y))) for y in inputs if values.bad(y).any()]
+    # An infinite bound is written on purpose, so a computed value is the likelier cause.
+    return min(found, key=lambda pair: isinstance(pair[0], Constant), default=None)
+
+
+def _reason(flag: Variable, at: Index, values: _Values) -> str:
+    """The comparison that decides the element `at` of a condition."""
+    at = values.operand(flag, at)
+    while flag.owner and flag.args[0].dtype == "bool":
+        outcome = values[flag][at] ^ (str(flag.op) == "invert")
+        if isinstance(flag.op, Elemwise):
+            found = [(y, values.operand(y, at)) for y in flag.args]
+        else:
+            flags = values[flag.args[0]] == outcome
+            found = [(flag.args[0], _first(flags))] if flags.any() else []
+        if not (found := [(y, own) for y, own in found if values[y][own] == outcome]):
+            break
+        flag, at = found[0]
+    test = values.call(flag.owner, at) if flag.owner else describe(flag)
+    return f"{test} is {bool(values[flag][at])}"
+
+
+def _bad_gradients(
+    joint: Joint, name: str, parts: Sequence[Variable], values: _Values
+) -> Iterator[str]:
+    nodes = toposort(parts, blockers=set(joint.free))
+    smooth = [*joint.free, *(x for node in nodes for x in node.outputs)]
+    moving = set(joint.free)
+    for node in nodes:
+        moving.update(node.outputs if moving.intersection(node.inputs) else ())
+    smooth = [x for x in smooth if x in moving and x.dtype in dtypes.FLOATS]
+    seeds = [(x, x.ones_like()) for x in parts if x in smooth]
+    found = zip(smooth, backpropagate(seeds, smooth), strict=True)
+    cotangents = {x: cotangent for x, cotangent in found if cotangent is not None}
+    users = defaultdict(list)
+    for node in nodes:
+        for x in set(node.inputs):
+            users[x].append(node)
+
+    for key, parameter in joint.parameters.items():
+        x = parameter.free
+        if x in cotangents and (flags := values.bad(cotangents[x])).any():
+            slope = values[cotangents[x]][_first(flags)]
+            opening = (
+                f"The term {name!r} is finite, but its gradient in {key!r} is {slope}"
+                f"{_element(joint, key, flags)}."
+            )
+            yield opening + _steep_operation(x, users, cotangents, values)
+
+
+def _steep_operation(
+    x: Variable,
+    users: dict[Variable, list[Apply]],
+    cotangents: dict[Variable, Variable],
+    values: _Values,
+) -> str:
+    """Go forwards from `x` to the operation that makes a bad cotangent out of good ones."""
+    pending = list(users[x])
+    while pending:
+        node = pending.pop()
+        seeds = [(y, cotangents[y]) for y in node.outputs if y in cotangents]
+        (share,) = backpropagate(seeds, [x], set(node.inputs), shielded=True)
+        if share is None or not values.bad(share).any():
+            continue
+        at: Index = ()
+        if isinstance(node.op, Elemwise):
+            incoming = cotangents[node.out]
+            outgoing = node.op.chain(node, constant(1, dtype=incoming.dtype), shielded=True)
+            is_steep = np.zeros(values[node.out].shape, bool)
+            for y, partial in zip(node.inputs, outgoing, strict=True):
+                if y is x and partial is not None:
+                    is_steep |= values.bad(partial) & (values[incoming] != 0)
+            at = _first(is_steep) if is_steep.any() else (0,) * node.out.ndim
+            onward = [node.out] if values.bad(incoming).any() and not is_steep.any() else []
+        else:
+            onward = [y for y, cotangent in seeds if values.bad(cotangent).any()]
+        if not onward:
+            return f"\n  {values.call(node, at)} has no finite derivative.{_line(node)}"
+        x, pending = onward[0], list(users[onward[0]])
+    return "\n  Finite contributions overflow when they are added up."

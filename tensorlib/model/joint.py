@@ -1,0 +1,228 @@
+"""`Joint`: a model's graphs, by name. `Model` fills one in, and so may another front end."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tensorlib.errors import MissingInputError, ShapeError
+from tensorlib.graph.basic import Constant, SharedVariable, Variable, constant
+from tensorlib.graph.subgraph import Graph
+from tensorlib.graph.traversal import ancestors
+from tensorlib.ops.scalar import add
+
+Dims = tuple[str | None, ...]
+Known = dict[Variable, np.ndarray]
+
+# `draw(srng, lengths)` gives a graph of one draw, in terms of the `value`s of earlier variables.
+# `lengths` has an integer scalar for each axis whose dim has a length now, and `None` for others.
+Draw = Callable[[Any, Sequence[Variable | None]], Variable]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A free variable. Its graphs may use data, and the `value`s of earlier parameters.
+
+    `free` is an input of static shape, and `value` the constrained value that it stands for, which
+    may be `free` itself. `inverse` computes `free` from `value`, and `start` is a first `value`.
+    """
+
+    free: Variable
+    value: Variable
+    inverse: Variable
+    start: Variable
+    draw: Draw | None = None
+    # Whether a `start` that no `free` stands for may give way to a `free` of zero.
+    start_is_guess: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.free.type.shape)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Observation:
+    """An observed variable. Other graphs see `data` as `value`, which predictive draws replace."""
+
+    data: Variable
+    value: Variable
+    draw: Draw | None = None
+
+
+@dataclass(frozen=True)
+class Term:
+    """The elements of one part of the log-density, and of a parameter's log-Jacobian."""
+
+    logp: Variable
+    jacobian: Variable | None = None
+
+    def parts(self, jacobian: bool = True) -> list[Variable]:
+        return [self.logp, self.jacobian] if jacobian and self.jacobian is not None else [self.logp]
+
+
+@dataclass
+class Joint:
+    """Each of `variables` has a term of its name; the other terms are potentials.
+
+    Any shared variable in a graph is read afresh on each use, and those in `data` have a name for
+    `set_data` and traces. `refresh` is called before each use, to bring them up to date, and may
+    update `coords` in place.
+    """
+
+    variables: dict[str, Parameter | Observation] = field(default_factory=dict)
+    terms: dict[str, Term] = field(default_factory=dict)
+    tracked: dict[str, Variable] = field(default_factory=dict)
+    data: dict[str, SharedVariable] = field(default_factory=dict)
+    dims: dict[str, Dims] = field(default_factory=dict)
+    coords: dict[str, Any] = field(default_factory=dict)
+    refresh: Callable[[], None] | None = None
+
+    def so_far(self) -> Joint:
+        """A copy that sees new data and coords, but no later declarations."""
+        names = ("variables", "terms", "tracked", "data", "dims")
+        return dataclasses.replace(self, **{name: getattr(self, name).copy() for name in names})
+
+    def sync(self) -> None:
+        if self.refresh:
+            self.refresh()
+
+    @property
+    def parameters(self) -> dict[str, Parameter]:
+        return {name: v for name, v in self.variables.items() if isinstance(v, Parameter)}
+
+    @property
+    def observations(self) -> dict[str, Observation]:
+        return {name: v for name, v in self.variables.items() if isinstance(v, Observation)}
+
+    @property
+    def potentials(self) -> list[str]:
+        return [name for name in self.terms if name not in self.variables]
+
+    @property
+    def free(self) -> list[Variable]:
+        return [parameter.free for parameter in self.parameters.values()]
+
+    @property
+    def ndim(self) -> int:
+        return sum(parameter.size for parameter in self.parameters.values())
+
+    @property
+    def recorded(self) -> dict[str, Variable]:
+        """What a posterior holds."""
+        return {name: p.value for name, p in self.parameters.items()} | self.tracked
+
+    def logp(self, jacobian: bool = True) -> Variable:
+        sums = [x.sum() for term in self.terms.values() for x in term.parts(jacobian)]
+        return functools.reduce(add, sums) if sums else constant(0.0)
+
+    def split(self, x: np.ndarray) -> Known:
+        """Each parameter's part of a flat vector."""
+        sizes = [parameter.size for parameter in self.parameters.values()]
+        return {
+            free: x[end - size : end].reshape(free.type.shape).astype(free.dtype)  # type: ignore[arg-type]
+            for free, size, end in zip(self.free, sizes, itertools.accumulate(sizes), strict=True)
+        }
+
+    def point(self, given: Mapping[str, Any] | None = None) -> np.ndarray:
+        """The flat vector for some constrained values, with the other parameters at their start."""
+        self.sync()
+        given = {} if given is None else given
+        parameters = self.parameters
+        select(parameters, list(given), "parameter")
+        known: Known = {}
+        for name, parameter in parameters.items():
+            with naming(name):
+                value = given[name] if name in given else evaluate(parameter.start, known)
+                may_move = parameter.start_is_guess and name not in given
+                known[parameter.free] = _unconstrained(parameter, value, known, may_move)
+                known[parameter.value] = evaluate(parameter.value, known)
+        return np.concatenate([[], *(known[free].ravel() for free in self.free)])
+
+    def observed_data(self) -> dict[str, np.ndarray]:
+        self.sync()
+        return {name: np.array(evaluate(v.data, {})) for name, v in self.observations.items()}
+
+    def constant_data(self) -> dict[str, np.ndarray]:
+        self.sync()
+        observed = {observation.data for observation in self.observations.values()}
+        return {name: x.get_value() for name, x in self.data.items() if x not in observed}
+
+
+def as_points(x: Any, ndim: int, batched: bool = False) -> np.ndarray:
+    points = np.require(x, "float64", ("C", "A", "E"))
+    if (points.shape[-1:] if batched else points.shape) != (ndim,):
+        raise ShapeError(f"A point of this model has shape ({ndim},), but got {points.shape}.")
+    return points
+
+
+def _unconstrained(parameter: Parameter, value: Any, known: Known, may_move: bool) -> np.ndarray:
+    value = fitted(value, parameter.value)
+    free = evaluate(parameter.inverse, {**known, parameter.value: value})
+    if may_move:
+        return free if np.isfinite(free).all() else np.zeros_like(free)
+    back = evaluate(parameter.value, {**known, parameter.free: free})
+    if not (np.isfinite(free).all() and np.allclose(back, value, rtol=1e-4, atol=1e-6)):
+        raise ValueError(
+            f"the value {value} is not strictly inside the parameter's range, which its "
+            "distribution or its transform sets. Give another."
+        )
+    return free
+
+
+def fitted(value: Any, like: Variable) -> np.ndarray:
+    """A user's `value`, in the dtype and shape of the parameter `like`."""
+    array = np.asarray(value, like.dtype)
+    shape = [array.shape[axis] if n is None else n for axis, n in enumerate(like.type.shape)]
+    try:
+        return np.broadcast_to(array, shape)
+    except ValueError:
+        raise ShapeError(f"a value of shape {array.shape} does not fit {tuple(shape)}.") from None
+
+
+def shared_inputs(outputs: Iterable[Variable], given: Iterable[Variable]) -> list[SharedVariable]:
+    """The shared variables that `outputs` need beside those `given`; no other input may be."""
+    stops = set(given)
+    roots = [x for x in ancestors(outputs, stops) if not (x.owner or x in stops)]
+    if strangers := [x for x in roots if not isinstance(x, Constant | SharedVariable)]:
+        raise MissingInputError(
+            f"{strangers} are neither parameters of this model nor data. Declare a parameter with "
+            "`param` and data with `data`, on the model that uses them."
+        )
+    return [x for x in roots if isinstance(x, SharedVariable)]
+
+
+def evaluate_all(outputs: Sequence[Variable], known: Known) -> list[np.ndarray]:
+    """Compute a few values in NumPy, which is quicker than compiling them."""
+    values = {x: x.snapshot() for x in shared_inputs(outputs, known)} | known
+    return Graph(list(values), outputs).evaluate(list(values.values()))
+
+
+def evaluate(output: Variable, known: Known) -> np.ndarray:
+    return evaluate_all([output], known)[0]
+
+
+def select(choices: Mapping[str, Any], names: Iterable[str] | None, kind: str) -> dict[str, Any]:
+    """The named entries, or all of them."""
+    names = list(choices if names is None else [names] if isinstance(names, str) else names)
+    if unknown := [name for name in names if name not in choices]:
+        raise ValueError(f"The model has no {kind} {unknown[0]!r}; it has {list(choices)}.")
+    return {name: choices[name] for name in names}
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Errors raised inside the block say which of the model's variables they are about."""
+    try:
+        yield
+    except (IndexError, NotImplementedError, TypeError, ValueError) as error:
+        if len(error.args) == 1 and isinstance(error.args[0], str):
+            error.args = (f"In {name!r}: {error.args[0]}",)
+        raise

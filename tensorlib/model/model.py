@@ -1,0 +1,367 @@
+"""`Model`: a thin layer that names variables and sums their log-densities."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlib import dtypes
+from tensorlib.compile.sharedvalue import shared
+from tensorlib.distributions.base import Distribution, as_distribution, logp
+from tensorlib.distributions.transforms import Transform
+from tensorlib.errors import ShapeError
+from tensorlib.graph.basic import SharedVariable, Variable, as_variable, constant, describe
+from tensorlib.graph.operators import late
+from tensorlib.graph.types import TensorType
+from tensorlib.model import data as intake
+from tensorlib.model.density import Density
+from tensorlib.model.diagnosis import diagnose
+from tensorlib.model.joint import (
+    Dims,
+    Joint,
+    Observation,
+    Parameter,
+    Term,
+    as_points,
+    evaluate,
+    fitted,
+    naming,
+    select,
+    shared_inputs,
+)
+from tensorlib.ops.composite import Identity
+from tensorlib.ops.shape import Length, lengths, retype
+
+__all__ = ["Model", "as_model"]
+
+
+class Model:
+    """Named parameters, data and observations, and their joint log-density.
+
+    `coords` gives the labels along named axes, or *dims*. Each declaration returns a variable for
+    later ones to use, and one that is refused leaves the model as it was.
+    """
+
+    def __init__(self, coords: Mapping[str, Any] | None = None) -> None:
+        self._joint = Joint(coords=intake.as_coords(coords))
+        self._priors: dict[str, Distribution] = {}
+
+    @property
+    def coords(self) -> dict[str, Any]:
+        """The labels along each dim that has them."""
+        self._joint.sync()
+        return dict(self._joint.coords)
+
+    def __getitem__(self, name: str) -> Variable:
+        """The variable that a declaration returned."""
+        joint = self._joint
+        values = {key: term.logp for key, term in joint.terms.items()} | joint.data | joint.tracked
+        values |= {key: variable.value for key, variable in joint.variables.items()}
+        if name not in values:
+            raise KeyError(f"The model has no variable {name!r}; it has {list(values)}.")
+        return values[name]
+
+    def data(self, name: str, value: Any, dims: Any = None) -> SharedVariable:
+        """Declare data that `set_data` may change: an array, or a pandas or xarray object."""
+        with naming(name):
+            variable, dims, coords = self._as_data(name, value, dims)
+            self._admit(name, dims, variable.snapshot().shape, [], coords, is_data=True)
+        self._joint.data[name] = variable
+        return variable
+
+    def param(
+        self,
+        name: str,
+        dist: Distribution,
+        shape: Any = None,
+        dims: Any = None,
+        transform: Transform | str | None = "default",
+        initval: Any = None,
+    ) -> Variable:
+        """Declare a parameter with the prior `dist`, and return its constrained value.
+
+        Its shape comes from `shape`, `dims` or `dist`, and stays fixed. Samplers move in the
+        coordinates of `transform`, which replaces the distribution's own; `None` is no transform.
+        """
+        with naming(name):
+            dims = intake.as_dims(dims)
+            shape = self._shape(as_distribution(dist, "The prior"), shape, dims)
+            dist = dist.with_shape(shape)
+            size = shape[: len(shape) - dist.event_ndim]
+            start = dist.starting_point(size)
+            if not start.type.admits(shape):
+                raise ShapeError(f"{dist} has shape {start.type.shape}, which is not {shape}.")
+            start = retype(start, shape)
+            if isinstance(initval, Variable):
+                start = start.zeros_like() + initval.astype(start.dtype)
+            elif initval is not None:
+                start = constant(fitted(initval, start))
+
+            transform = dist.default_transform if transform == "default" else transform
+            if transform is None:
+                value = free = inverse = start.type(name)
+                term = Term(logp(dist, value))
+            elif isinstance(transform, Transform):
+                kind = TensorType(start.dtype, transform.forward(start.type()).type.shape)
+                free = kind(f"unconstrained {name}")
+                value = retype(transform.backward(free).astype(start.dtype), shape)
+                value.name, inverse = name, transform.forward(value).astype(free.dtype)
+                term = Term(logp(dist, value), transform.log_jac_det(free))
+            else:
+                raise TypeError(f"transform must be a Transform or None, not {transform!r}.")
+            self._admit(name, dims, shape, [start, *term.parts()], own=[free])
+        draw = functools.partial(_draw_parameter, dist, size)
+        self._joint.variables[name] = Parameter(free, value, inverse, start, draw, initval is None)
+        self._joint.terms[name], self._priors[name] = term, dist
+        return value
+
+    def observe(self, name: str, dist: Distribution, value: Any, dims: Any = None) -> Variable:
+        """Declare that `value` was drawn from `dist`.
+
+        `value` is computed from the model's data, or is an array, which becomes data called `name`.
+        """
+        joint, coords = self._joint, None
+        with naming(name):
+            dist = as_distribution(dist, "The likelihood")
+            dtype = dist.dtype if dist.dtype in dtypes.FLOATS else None
+            if is_array := not isinstance(value, Variable):
+                value, dims, coords = self._as_data(name, value, dims, dtype)
+            elif not intake.is_data(value):
+                raise ValueError(f"the observed {value} depends on a parameter: use `potential`.")
+            source = next((key for key, x in joint.data.items() if x is value), None)
+            dims = intake.as_dims(joint.dims.get(source or "") if dims is None else dims)
+            intake.check_observed(observed := evaluate(value, {}))
+            dist = dist.with_shape(lengths(value))
+            _check_one_term_each(dist, value, observed.shape)
+            seen = Identity()(value.astype(dtypes.promote(value.dtype, dist.dtype)), name=name)
+            term = Term(logp(dist, value))
+            self._admit(name, dims, observed.shape, [term.logp], coords)
+        if is_array:
+            joint.data[name] = value
+        elif source and dims:
+            joint.dims.setdefault(source, dims)
+        draw = functools.partial(_draw_observation, dist, value)
+        joint.variables[name] = Observation(value, seen, draw)
+        joint.terms[name], self._priors[name] = term, dist
+        return seen
+
+    def track(self, name: str, expr: Any, dims: Any = None) -> Variable:
+        """Declare a value to record with each draw, and return it."""
+        with naming(name):
+            value, dims = as_variable(expr), intake.as_dims(dims)
+            self._admit(name, dims, value.type.shape, [value])
+        value.name = value.name or name
+        self._joint.tracked[name] = value
+        return value
+
+    def potential(self, name: str, expr: Any) -> Variable:
+        """Add the sum of `expr` to the log-density. Predictive draws take no account of it."""
+        with naming(name):
+            value = as_variable(expr)
+            self._admit(name, (), value.type.shape, [value])
+        self._joint.terms[name] = Term(value)
+        return value
+
+    def set_data(self, data: Mapping[str, Any], coords: Mapping[str, Any] | None = None) -> None:
+        """Change data and observations by name, and the labels of dims. Nothing is recompiled.
+
+        Lengths may change, but for those of parameters. Observations may keep their old length
+        while the model only predicts. If anything is refused, nothing changes.
+        """
+        joint = self._joint
+        joint.sync()
+        select(joint.data, list(data), "data")
+        named = {dim for dims in joint.dims.values() for dim in dims if dim}
+        select(dict.fromkeys([*joint.coords, *named]), list(coords or ()), "dim")
+        values, labels = intake.proposal(joint, data, intake.as_coords(coords))
+        for variable, array in values.items():
+            variable.store(array)  # type: ignore[attr-defined]
+        joint.coords.update(labels)
+
+    def logp(self, jacobian: bool = True) -> Variable:
+        """The joint log-density, as a graph of `value_vars`."""
+        return self._joint.logp(jacobian)
+
+    @property
+    def value_vars(self) -> list[Variable]:
+        """The unconstrained inputs of `logp`, one for each parameter in the order declared."""
+        return self._joint.free
+
+    def compile(self, mode: Any = None) -> Density:
+        """The log-density and its gradient, compiled. Of later changes, it sees `set_data`."""
+        return Density.of(self._joint.so_far(), mode)
+
+    def check(self, point: Any = None) -> dict[str, float]:
+        """Each term's value at `point`: a flat vector, or constrained values for some parameters.
+
+        Where a term or its gradient is not finite, a `ValueError` names the element, the operation
+        that caused it and the line which built that.
+        """
+        joint = self._joint
+        x = joint.point(point) if point is None or isinstance(point, Mapping) else point
+        report = diagnose(joint, as_points(x, joint.ndim))
+        if report.faults:
+            raise ValueError(f"The model cannot be sampled from this point.\n{report}")
+        return report.values
+
+    def __repr__(self) -> str:
+        joint, rows = self._joint, []
+        observed = joint.observations
+        for name, x in joint.data.items():
+            if name not in observed:
+                rows.append((self._title(name, x.snapshot().shape), "= data"))
+        for name, variable in joint.variables.items():
+            prior = f"~ {self._priors.get(name, 'its own term')}"
+            if name in observed:
+                shape = evaluate(observed[name].data, {}).shape
+                rows.append((self._title(name, shape), f"{prior}, observed"))
+            else:
+                rows.append((self._title(name, variable.value.type.shape), prior))
+        for name, x in joint.tracked.items():
+            rows.append((self._title(name, x.type.shape), f"= {_formula(x)}"))
+        rows += [(name, f"+ {_formula(joint.terms[name].logp)}") for name in joint.potentials]
+        width = max((len(title) for title, _ in rows), default=0)
+        lines = [f"  {title:<{width}} {text}" for title, text in rows]
+        return "\n".join([f"Model with {joint.ndim} unconstrained dimensions", *lines])
+
+    def _title(self, name: str, shape: Sequence[int | None]) -> str:
+        dims = self._joint.dims.get(name) or [None] * len(shape)
+        axes = [
+            ": ".join(str(part) for part in pair if part is not None) or "?"
+            for pair in zip(dims, shape, strict=True)
+        ]
+        return f"{name}[{', '.join(axes)}]" if axes else name
+
+    def _as_data(
+        self, name: str, value: Any, dims: Any, dtype: str | None = None
+    ) -> tuple[SharedVariable, Dims, dict[str, Any]]:
+        dims = intake.as_dims(intake.own_dims(value) if dims is None else dims)
+        array, labels = intake.as_data(value, dims, self._joint.coords)
+        dtype = dtype if dtype and array.dtype.kind != "f" else intake.storage_dtype(array)
+        named = dims or [None] * array.ndim
+        shape = [
+            1 if length == 1 and array.ndim > 1 and not dim else None
+            for dim, length in zip(named, array.shape, strict=True)
+        ]
+        return shared(array.astype(dtype), name, shape=shape), dims, labels | self._joint.coords
+
+    def _shape(self, dist: Distribution, shape: Any, dims: Dims) -> tuple[int, ...]:
+        if shape is not None:
+            single = not isinstance(shape, list | tuple) and np.ndim(shape) == 0
+            return tuple(map(_fixed_length, [shape] if single else shape))
+        if not dims:
+            return tuple(map(_fixed_length, dist.shape))
+        known = intake.dim_lengths(self._joint)
+        found = [known.get(dim or "") for dim in dims]
+        if None in found:
+            own = [*[None] * len(dims), *dist.shape][-len(dims) :]
+            found = [ours if n is None else n for n, ours in zip(found, own, strict=True)]
+        if None in found:
+            raise ValueError(
+                f"the dim {dims[found.index(None)]!r} has no length: give it coords, as in "
+                f"Model(coords=...), or pass shape. The dims with a length are {list(known)}."
+            )
+        return tuple(map(_fixed_length, found))
+
+    def _admit(
+        self,
+        name: str,
+        dims: Dims,
+        shape: Sequence[int | None],
+        graphs: Sequence[Variable],
+        coords: Mapping[str, Any] | None = None,
+        own: Sequence[Variable] = (),
+        is_data: bool = False,
+    ) -> None:
+        """The checks that every declaration passes last; then its dims and coords are kept."""
+        joint = self._joint
+        coords = joint.coords if coords is None else coords
+        if not (isinstance(name, str) and name):
+            raise TypeError("a variable's name must be a string, and not an empty one.")
+        drawn = {*joint.terms, *joint.tracked}
+        if name in drawn or name in joint.data:
+            raise ValueError("the model has a variable of that name already: choose another.")
+        # In a trace, a variable cannot share its name with an axis.
+        axes = {"chain", "draw", *dims, *(dim for used in joint.dims.values() for dim in used)}
+        if clash := axes & (drawn if is_data else {name, *drawn}):
+            raise ValueError(f"{clash.pop()!r} cannot name both a variable and a dim: rename one.")
+        shared_inputs(graphs, [*joint.free, *own])
+        intake.agreed_lengths([*intake.settled_shapes(joint, {}), (name, dims, shape)], coords)
+        intake.check_indices(graphs, {})
+        joint.coords.update(coords)
+        if dims:
+            joint.dims[name] = dims
+
+
+def _fixed_length(length: Any) -> int:
+    if isinstance(length, Variable):
+        if length.known is None and not intake.is_data(length):
+            raise ShapeError(f"the length {length} is known only once the model runs: pass shape.")
+        length = evaluate(length, {}) if length.known is None else length.known
+    if operator.index(length) < 0:
+        raise ShapeError(f"a length cannot be {length}.")
+    return int(length)
+
+
+def _check_one_term_each(dist: Distribution, value: Variable, shape: tuple[int, ...]) -> None:
+    """Broadcasting an observation would count it several times."""
+    own = [length if isinstance(length, int) else None for length in dist.shape]
+    pairs = zip(own[::-1], shape[::-1], value.type.shape[::-1], strict=False)
+    if len(own) > len(shape) or any(
+        ours != 1 and (static == 1 if ours is None else ours != theirs)
+        for ours, theirs, static in pairs
+    ):
+        raise ShapeError(
+            f"the observations have shape {shape}, but {dist} has shape {tuple(own)}. "
+            "Each observation needs one set of parameters: reshape one to fit the other."
+        )
+
+
+def _draw_parameter(dist: Distribution, size: Sequence[int], srng: Any, _: Any) -> Variable:
+    return dist.draw(srng, size)
+
+
+def _draw_observation(
+    dist: Distribution, data: Variable, srng: Any, named: Sequence[Variable | None]
+) -> Variable:
+    """The observations may be stale, so they give only the lengths that nothing else does."""
+    count = data.ndim - dist.event_ndim
+    own: list[Length] = [*[1] * (count - len(dist.batch_shape)), *dist.batch_shape]
+    size = [
+        ours if ours != 1 else theirs if current is None else current
+        for ours, theirs, current in zip(own, lengths(data), named, strict=False)
+    ]
+    return dist.draw(srng, size)
+
+
+def _formula(x: Variable) -> str:
+    if not x.owner:
+        return describe(x)
+    return f"{x.op}({', '.join(describe(y, 1) for y in x.args[: x.op.n_operands][:4])})"
+
+
+def as_model(model: Any) -> Model:
+    """`model` itself, or the translation of a `pymc.Model`."""
+    if isinstance(model, Model):
+        return model
+    if any(kind.__module__.startswith("pymc.") for kind in type(model).__mro__):
+        return late("from_pymc", "bridge")(model)
+    raise TypeError(f"Expected a tensorlib.Model or a pymc.Model, not {type(model).__name__}.")
+
+
+def as_joint(model: Any) -> Joint:
+    """The graphs of a `Model`, a `Density` or a `pymc.Model`, with their data up to date."""
+    joint = (model if isinstance(model, Density) else as_model(model))._joint
+    joint.sync()
+    return joint
+
+
+def model_of(joint: Joint) -> Model:
+    """The way in for another front end, which has graphs and no distributions."""
+    model = Model()
+    model._joint = joint
+    return model

@@ -1,0 +1,57 @@
+"""One compiled call that computes a model's values for many draws."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlib.compile.function import function
+from tensorlib.compile.mode import get_mode
+from tensorlib.graph.basic import Variable
+from tensorlib.graph.replace import stand_in, transform
+from tensorlib.graph.types import TensorType
+from tensorlib.ops.shape import iota
+from tensorlib.scan.basic import default_updates, scan
+
+
+class ForEachRow:
+    """Computes `outputs` for each row of arrays that stack values of `inputs`.
+
+    `definitions` gives other variables in terms of the inputs and of those defined before them.
+    It is a loop, so only one row's temporaries exist at a time, and anything can be drawn in it.
+    The compiler still vectorises small steps across rows.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Variable],
+        definitions: Mapping[Variable, Variable],
+        outputs: Mapping[Any, Variable],
+        mode: Any,
+    ) -> None:
+        self._keys = list(outputs)
+        graphs = [*outputs.values(), *definitions.values()]
+        renewed = default_updates(graphs, {}, {*inputs, *definitions})
+
+        def step(_: Variable, *rows: Variable) -> tuple[list[Variable], dict[Variable, Variable]]:
+            replaced = dict(zip(inputs, rows, strict=True))
+            for x, definition in definitions.items():
+                replaced[x] = stand_in(transform([definition], replaced)[0].astype(x.dtype), x)
+            states = zip(renewed, transform(list(renewed.values()), replaced), strict=True)
+            return transform(list(outputs.values()), replaced), dict(states)
+
+        count = TensorType("int64", ())("draws")
+        stacks = [TensorType(x.dtype, (None, *x.type.shape))(x.name) for x in inputs]
+        results, updates = scan(step, [iota(count), *stacks], return_list=True)
+        self._function = function([count, *stacks], results, mode, updates)
+        self._compiles_each_length = get_mode(mode).name == "JAX"
+
+    def __call__(self, leading: tuple[int, ...], *arrays: np.ndarray) -> dict[Any, np.ndarray]:
+        """The results for `arrays`, which like them start with axes of the shape `leading`."""
+        count = padded = int(np.prod(leading))
+        stacks = [x.reshape(count, *x.shape[len(leading) :]) for x in arrays]
+        if self._compiles_each_length and count:
+            padded = 4 ** max(3, ((count - 1).bit_length() + 1) // 2)
+            stacks = [x[np.arange(padded) % count] for x in stacks]
+        results = zip(self._keys, self._function(padded, *stacks), strict=True)
+        return {key: x[:count].reshape(leading + x.shape[1:]) for key, x in results}

@@ -1,0 +1,150 @@
+"""Seeing inside graphs and compiled functions."""
+
+import dataclasses
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, TextIO
+
+from tensorlib.compile.function import Function
+from tensorlib.graph.basic import Apply, Constant, Variable, as_variable, describe
+from tensorlib.graph.op import Cotangents, Op
+from tensorlib.graph.subgraph import Graph, inner_graphs
+from tensorlib.graph.traversal import toposort
+from tensorlib.ops.elemwise import Elemwise
+from tensorlib.rewrite.program import Program, optimize
+
+__all__ = ["Print", "debugprint", "dprint"]
+
+
+def dprint(
+    graph_like: Any,
+    depth: int = -1,
+    print_type: bool = False,
+    print_shape: bool = False,
+    file: TextIO | str | None = None,
+    *,
+    stop_on_name: bool = False,
+    **options: Any,
+) -> str | None:
+    """List the operations of variables, or those left in a compiled function after rewriting.
+
+    `depth` and `stop_on_name` limit how far back from variables the listing goes. With
+    `file="str"` the text is returned. PyTensor's other `options` have no effect.
+    """
+    listing = _Listing(print_type, print_shape)
+    if isinstance(graph_like, Function):
+        lines = listing.of_program(optimize(graph_like._job))
+    else:
+        items = graph_like if isinstance(graph_like, list | tuple) else [graph_like]
+        outputs = [
+            as_variable(x) for item in items for x in getattr(item, "outputs", None) or [item]
+        ]
+        lines = listing.of_nodes(_nodes_near(outputs, depth, stop_on_name), outputs)
+    text = "\n".join(lines)
+    if isinstance(file, str):
+        if file != "str":
+            raise ValueError(f"dprint: file is an open file, 'str' or None, not {file!r}.")
+        return text
+    print(text, file=file or sys.stdout)
+    return None
+
+
+debugprint = dprint
+
+
+def _nodes_near(outputs: list[Variable], depth: int, stop_on_name: bool) -> list[Apply]:
+    shown: set[Apply] = set()
+    frontier = {x.owner for x in outputs if x.owner}
+    while frontier and depth:
+        shown |= frontier
+        behind = (x for node in frontier for x in node.inputs if not (stop_on_name and x.name))
+        frontier, depth = {x.owner for x in behind if x.owner} - shown, depth - 1
+    return toposort(outputs, skip=lambda node: node not in shown)
+
+
+class _Listing:
+    """One line for each operation, in an order in which they can run."""
+
+    def __init__(self, with_types: bool, with_shapes: bool) -> None:
+        self.with_types, self.with_shapes = with_types, with_shapes
+        self.labels: dict[Variable, str] = {}
+        self.taken: set[str] = set()
+
+    def label(self, x: Variable) -> str:
+        if isinstance(x, Constant):
+            return describe(x)
+        if x not in self.labels:
+            is_unique = x.name and x.name not in self.taken
+            self.labels[x] = str(x.name) if is_unique else f"{x.name or ''}%{len(self.labels)}"
+            self.taken.add(self.labels[x])
+        return self.labels[x]
+
+    def declared(self, variables: Sequence[Variable]) -> str:
+        def one(x: Variable) -> str:
+            shape = ", ".join("?" if n is None else str(n) for n in x.type.shape)
+            typed = f"{self.label(x)}: {x.dtype if self.with_types else ''}[{shape}]"
+            return typed if self.with_types or self.with_shapes else self.label(x)
+
+        return ", ".join(map(one, variables))
+
+    def of_nodes(
+        self,
+        nodes: Sequence[Apply],
+        outputs: Sequence[Variable],
+        inputs: Sequence[Variable] | None = None,
+        program: Program | None = None,
+    ) -> Iterator[str]:
+        if inputs is None:
+            made = {x for node in nodes for x in node.outputs}
+            used = dict.fromkeys([*(x for node in nodes for x in node.inputs), *outputs])
+            inputs = [x for x in used if x not in made and not isinstance(x, Constant)]
+        if inputs:
+            yield f"given {self.declared(inputs)}"
+        for position, node in enumerate(nodes):
+            call = f"{_title(node.op)}({', '.join(map(self.label, node.inputs))})"
+            note = "  # from data alone" if program and position < program.n_prepared else ""
+            yield (f"{self.declared(node.outputs)} = {call}" if node.outputs else call) + note
+            for number, (field, graph) in enumerate(inner_graphs(node.op).items()):
+                if program:
+                    inner = self.of_program(program.inner[node][number])
+                else:
+                    inner = self.of_nodes(graph.nodes, graph.outputs, graph.inputs)
+                yield f"  {field}:"
+                yield from (f"    {line}" for line in inner)
+        yield f"return {', '.join(map(self.label, outputs))}"
+
+    def of_program(self, program: Program) -> Iterator[str]:
+        return self.of_nodes(program.nodes, program.outputs, program.inputs, program)
+
+
+def _title(op: Any) -> str:
+    """An op's name, with those of its settings that are not at their defaults."""
+    if isinstance(op, Elemwise) or not dataclasses.is_dataclass(op):
+        return str(op)
+    settings = [
+        f"{field.name}={getattr(value, '__name__', value)}"
+        for field in dataclasses.fields(op)
+        if not isinstance(value := getattr(op, field.name), Graph)
+        if field.compare and value != field.default
+    ]
+    return f"{op}{{{', '.join(settings)}}}" if settings else str(op)
+
+
+class Print(Op):
+    """`Print(message)(x)` is `x`, and prints its value, or those `attrs` of it, when computed."""
+
+    def __init__(self, message: str = "", attrs: Sequence[str] = ("__str__",)) -> None:
+        self.message, self.attrs = message, tuple(attrs)
+
+    def make_node(self, *inputs: Any) -> Apply:
+        (x,) = map(as_variable, inputs)
+        return Apply(self, [x], [x.type()])
+
+    def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
+        for name in self.attrs:
+            shown = getattr(inputs[0], name)
+            print(self.message, name, "=", shown() if callable(shown) else shown)
+        output_storage[0][0] = inputs[0]
+
+    def grad(self, inputs: list[Variable], output_grads: list[Variable]) -> Cotangents:
+        return output_grads

@@ -1,0 +1,175 @@
+"""Simulating from a model: before it has seen the observations, and after."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tensorlib.compile.sharedvalue import shared
+from tensorlib.graph.basic import Variable
+from tensorlib.graph.traversal import ancestors
+from tensorlib.model.data import check_lengths, dim_lengths
+from tensorlib.model.joint import Joint, naming, select
+from tensorlib.model.model import as_joint
+from tensorlib.model.rows import ForEachRow
+from tensorlib.ops.scalar import isnan
+from tensorlib.random.stream import RandomStream
+from tensorlib.sampling.diagnostics import SamplingWarning
+from tensorlib.sampling.settings import checked_count
+from tensorlib.sampling.trace import build_trace, trace_name
+
+__all__ = ["sample_posterior_predictive", "sample_prior_predictive"]
+
+Seed = int | np.random.Generator | None
+
+
+def sample_prior_predictive(
+    model: Any,
+    draws: int = 500,
+    seed: Seed = None,
+    *,
+    var_names: Iterable[str] | None = None,
+    mode: Any = None,
+) -> Any:
+    """Draw parameters from their priors, and observations given those.
+
+    The trace has one chain. Its `prior` holds parameters and tracked values, and its
+    `prior_predictive` observations: all of them, or those in `var_names`.
+    """
+    joint, count = as_joint(model), checked_count("draws", draws, 1)
+    wanted = select(_values(joint), var_names, "variable")
+    drawn = _needed(joint, wanted, given=())
+    # A transform may cover only a part of the support. Each flag says that a draw fell outside it.
+    flags = {p: isnan(p.inverse).any() for name, p in joint.parameters.items() if name in drawn}
+    results = _simulate(joint, {**wanted, **flags}, drawn, {}, (1, count), seed, mode)
+    ignored = [f"the transform of {p.value.name!r}" for p in flags if results.pop(p).any()]
+    if ignored := ignored + [f"the potential {name!r}" for name in joint.potentials]:
+        message = f"Prior draws follow the distributions alone, and ignore {', '.join(ignored)}."
+        warnings.warn(message, SamplingWarning, stacklevel=2)
+    observed = {name: results.pop(name) for name in joint.observations if name in results}
+    return _trace(joint, {"prior": results, "prior_predictive": observed}, {})
+
+
+def sample_posterior_predictive(
+    model: Any,
+    trace: Any,
+    seed: Seed = None,
+    *,
+    var_names: Iterable[str] | None = None,
+    mode: Any = None,
+) -> Any:
+    """Draw observations at the model's present data, once for each draw in `trace`.
+
+    The result is a new trace, whose `posterior_predictive` holds every observed variable, or the
+    `var_names`. Tracked values among those are computed afresh, so they too follow `set_data`.
+    """
+    joint = as_joint(model)
+    names = joint.observations if var_names is None else var_names
+    if not (wanted := select(_values(joint), names, "variable")):
+        raise ValueError(
+            "There is nothing to predict: declare an observed variable, or name tracked values "
+            "in var_names."
+        )
+    posterior = _posterior(trace)
+    needed = _needed(joint, wanted, given=joint.parameters)
+    given = {name: _draws_of(joint, name, posterior) for name in joint.parameters if name in needed}
+    labels = {axis: posterior[axis].values for axis in ("chain", "draw")}
+    leading = tuple(map(len, labels.values()))
+    drawn = [name for name in needed if name not in given]
+    results = _simulate(joint, wanted, drawn, given, leading, seed, mode)
+    return _trace(joint, {"posterior_predictive": results}, labels)
+
+
+def _values(joint: Joint) -> dict[str, Variable]:
+    return {name: variable.value for name, variable in joint.variables.items()} | joint.tracked
+
+
+def _needed(joint: Joint, wanted: Mapping[str, Variable], given: Iterable[str]) -> list[str]:
+    """The variables that `wanted` come from, in order, not looking behind those `given`."""
+    stops = {variable.value for variable in joint.variables.values()}
+    reached, needed = set(ancestors(wanted.values(), stops)), []
+    for name, variable in reversed(joint.variables.items()):
+        if variable.value in reached:
+            needed.append(name)
+            if name not in given:
+                reached.update(ancestors([joint.terms[name].logp], stops))
+    return needed[::-1]
+
+
+def _simulate(
+    joint: Joint,
+    wanted: Mapping[Any, Variable],
+    drawn: Iterable[str],
+    given: Mapping[str, np.ndarray],
+    leading: tuple[int, ...],
+    seed: Seed,
+    mode: Any,
+) -> dict[Any, np.ndarray]:
+    srng = RandomStream(np.random.default_rng(seed).integers(2**63))
+    # As data and not constants, new lengths find the compiled code of the old ones.
+    lengths = {dim: shared(np.int64(n), dim) for dim, n in dim_lengths(joint).items()}
+    draws = {}
+    for name in drawn:
+        variable = joint.variables[name]
+        dims = joint.dims.get(name) or [None] * variable.value.ndim
+        with naming(name):
+            if variable.draw is None:
+                raise NotImplementedError("it has a log-density only, so it cannot be drawn.")
+            draws[variable.value] = variable.draw(srng, [lengths.get(dim or "") for dim in dims])
+    inputs = [joint.variables[name].value for name in given]
+    outputs = {key: draws.get(x, x) for key, x in wanted.items()}
+    return ForEachRow(inputs, draws, outputs, mode)(leading, *given.values())
+
+
+def _posterior(trace: Any) -> Any:
+    """The posterior group of a trace, or a dataset that is one."""
+    try:
+        posterior = trace if "draw" in getattr(trace, "dims", ()) else trace["posterior"]
+    except (IndexError, KeyError, TypeError):
+        posterior = None
+    if not {"chain", "draw"} <= set(getattr(posterior, "dims", ())):
+        raise ValueError(
+            "Expected a trace whose posterior has chain and draw axes, as `sample` returns, "
+            f"not this {type(trace).__name__}."
+        )
+    return posterior
+
+
+def _draws_of(joint: Joint, name: str, posterior: Any) -> np.ndarray:
+    if trace_name(name) not in posterior.data_vars:
+        raise ValueError(
+            f"The trace has no draws of the parameter {name!r}. Sample this model, and if you "
+            "pass var_names, include that parameter."
+        )
+    kind, dims = joint.variables[name].value.type, joint.dims.get(name, ())
+    draws = posterior[trace_name(name)]
+    axes = [trace_name(dim) for dim in dims if dim]
+    whole = len(axes) == kind.ndim and set(axes) <= set(draws.dims)
+    draws = draws.transpose("chain", "draw", *(axes if whole else [...]))
+    if not kind.admits(draws.shape[2:]):
+        raise ValueError(
+            f"The parameter {name!r} has shape {kind.shape}, but its draws in the trace have shape "
+            f"{draws.shape[2:]}: the trace is from another model, or a selection from one."
+        )
+    for dim, axis in zip(dims, draws.dims[2:], strict=False):
+        theirs, ours = list(draws[axis].values), list(joint.coords.get(dim or "", ()))
+        if theirs != ours and set(theirs) == set(ours):
+            draws = draws.sel({axis: ours})
+    return np.asarray(draws.values, kind.dtype)
+
+
+def _trace(joint: Joint, groups: dict[str, dict[str, np.ndarray]], labels: dict[str, Any]) -> Any:
+    drawn = {name: x for arrays in groups.values() for name, x in arrays.items()}
+    check_lengths(joint, drawn, leading=2)
+    lengths = dim_lengths(joint)
+
+    def is_current(name: str, x: np.ndarray) -> bool:
+        """Observations that `set_data` has left behind do not belong beside the predictions."""
+        pairs = zip(joint.dims.get(name, ()), x.shape, strict=False)
+        fits_dims = all(lengths.get(dim or "", n) == n for dim, n in pairs)
+        return fits_dims and (name not in drawn or drawn[name].shape[2:] == x.shape)
+
+    observed = {name: x for name, x in joint.observed_data().items() if is_current(name, x)}
+    data = {"observed_data": observed, "constant_data": joint.constant_data()}
+    return build_trace(groups | data, joint.dims, joint.coords | labels)

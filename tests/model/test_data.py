@@ -1,0 +1,99 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import tensorlib as tl
+from tensorlib import distributions as dist
+from tensorlib.errors import ShapeError
+from tests.support import assert_close
+
+NAN = np.nan
+
+
+@pytest.mark.parametrize(
+    ("data", "coords", "error", "message"),
+    [
+        ({"y": [0, 1, NAN, NAN]}, None, ValueError, r"'y': row 2 is nan \(and 1 more"),
+        ({"y": pd.Series([0, None, 1, 1], dtype="Int64")}, None, ValueError, "'y': row 1 is nan"),
+        ({"y": pd.Series([0, pd.NA, 1, 1])}, None, ValueError, "'y': row 1 is nan"),
+        ({"shop_of": [0, 1, 3, 0]}, None, IndexError, "row 2 is 3 in the index shop_of.*level"),
+        ({"shop_of": [0, -1, 1, 0]}, None, IndexError, "row 1 is -1 in the index shop_of"),
+        ({"shop_of": [0, 0.5, 1, 0]}, None, ValueError, "'shop_of': row 1 is 0.5"),
+        ({"shop_of": list("abca")}, None, TypeError, "'shop_of'.*must be numbers"),
+        ({"y": [1.0, 2.0]}, None, ShapeError, "'y' has length 2 along 'week'.*coords"),
+        ({"y": np.ones((4, 1))}, None, ShapeError, r"'y'.*\(4, 1\)"),
+        ({"price": [1.0]}, {"week": [9]}, ShapeError, "'shop_of' has length 4 along 'week'"),
+        ({}, {"shop": ["a", "b"]}, ShapeError, "'level' has length 3 along 'shop'"),
+        ({}, {"weak": [1]}, ValueError, "no dim 'weak'"),
+        ({"prize": [1.0]}, None, ValueError, "no data 'prize'.*price"),
+        ({"y": pd.Series(range(4), [2, 1, 3, 4])}, None, ValueError, "'y'.*another order"),
+    ],
+)
+def test_bad_data_are_refused_and_change_nothing(grouped, data, coords, error, message):
+    before = grouped.compile("FAST_COMPILE").digest()
+    with pytest.raises(error, match=message):
+        grouped.set_data({"price": np.ones(4), **data}, coords)
+    assert grouped.compile("FAST_COMPILE").digest() == before
+
+
+def test_data_are_copied(grouped):
+    price = np.ones(4)
+    grouped.set_data({"price": price})
+    price[:] = 0
+    assert_close(grouped["price"].get_value(), np.ones(4))
+
+
+def test_tables_with_mixed_columns_and_small_codes():
+    m = tl.Model()
+    table = m.data("table", pd.DataFrame({"a": [1.5, 2.5], "b": [True, False]}))
+    codes = m.data("codes", pd.Categorical(["x", "y"]).codes)
+    m.set_data({"codes": pd.Series([300.0])})
+    assert_close(table.get_value(), [[1.5, 1], [2.5, 0]])
+    assert codes.get_value().tolist() == [300]
+
+
+def test_xarray_brings_its_dims_and_labels():
+    def spend(weeks):
+        values = np.outer([1, 10], weeks)
+        return xr.DataArray(values, {"channel": ["tv", "radio"], "week": weeks})
+
+    m = tl.Model()
+    x = m.data("x", spend([1, 2, 3]))
+    assert m.param("beta", dist.Normal(0, 1), dims="channel").type.shape == (2,)
+    m.set_data({"x": spend([4, 5]).T})
+    assert_close(x.get_value(), [[4, 5], [40, 50]])
+    assert list(m.coords["week"]) == [4, 5]
+    with pytest.raises(ValueError, match="'channel' are in another order"):
+        m.set_data({"x": spend([4, 5])[::-1]})
+    with pytest.raises(ValueError, match="'channel'.*print"):
+        m.set_data({"x": spend([4, 5]).assign_coords(channel=["tv", "print"])})
+
+
+def test_an_unnamed_axis_of_length_one_broadcasts():
+    m = tl.Model()
+    column = m.data("column", [[1.0], [2.0]])
+    m.observe("y", dist.Normal(column, 1), np.zeros((2, 3)))
+    assert m.check()["y"] == pytest.approx(-3 * np.log(2 * np.pi) - 7.5)
+    with pytest.raises(ShapeError, match="unless it has a dim"):
+        m.set_data({"column": np.ones((2, 3))})
+
+
+def test_observations_computed_from_data_are_checked_too():
+    m = tl.Model()
+    m.observe("y", dist.Normal(0, 1), tl.tensor.log(m.data("sales", [1.0, 2.0])))
+    with pytest.raises(ValueError, match="'y': row 1 is nan"):
+        m.set_data({"sales": [1.0, -2.0]})
+
+
+def test_observations_left_behind_cannot_be_fitted(grouped):
+    grouped.set_data({"shop_of": [0], "price": [1.0]}, {"week": [5]})
+    with pytest.raises(ShapeError, match="'y' has length 4 along 'week'"):
+        _ = grouped.compile("FAST_COMPILE").observed_data
+
+
+def test_an_index_in_a_branch_that_is_not_taken_is_allowed():
+    m = tl.Model()
+    at, x = m.data("at", 5), m.param("x", dist.Normal(0, 1), shape=2)
+    m.potential("guarded", tl.ifelse(at < 2, x[at], -1.0))
+    assert m.check()["guarded"] == -1

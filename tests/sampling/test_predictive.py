@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import stats
+
+import tensorlib as tl
+from tensorlib import distributions as dist
+from tensorlib.distributions import transforms
+from tensorlib.sampling import SamplingWarning
+from tensorlib.sampling.trace import build_trace
+from tests.support import assert_close
+
+PYTHON = {"mode": "FAST_COMPILE"}
+
+
+@pytest.fixture
+def line():
+    m = tl.Model(coords={"week": [1, 2, 3], "part": ["level", "slope"]})
+    x = m.data("x", [0.0, 1.0, 2.0], dims="week")
+    beta = m.param("beta", dist.Normal([5, -1], 2), dims="part")
+    sigma = m.param("sigma", dist.HalfNormal(3))
+    mu = m.track("mu", beta[0] + beta[1] * x, dims="week")
+    m.observe("y", dist.Normal(mu, sigma), [5.0, 4.0, 3.0], dims="week")
+    return m
+
+
+@pytest.fixture
+def trace():
+    rng = np.random.default_rng(0)
+    draws = {"beta": rng.normal(size=(2, 150, 2)), "sigma": rng.uniform(0.1, 9, (2, 150))}
+    coords = {"chain": [1, 3], "part": ["level", "slope"]}
+    return build_trace({"posterior": draws}, {"beta": ["part"]}, coords)
+
+
+def assert_follows(draws, law):
+    assert len(np.unique(draws)) == draws.size
+    assert stats.kstest(np.ravel(draws), law.cdf).pvalue > 1e-4
+
+
+def test_prior_draws_follow_the_model(mode, line):
+    result = tl.sample_prior_predictive(line, 400, seed=1, mode=mode)
+    prior, y = result["prior"], result["prior_predictive"]["y"]
+    assert y.dims == ("chain", "draw", "week") and y.shape == (1, 400, 3)
+    beta = prior["beta"].values
+    assert_follows(beta - [5, -1], stats.norm(0, 2))
+    assert_follows(prior["sigma"].values, stats.halfnorm(0, 3))
+    assert_close(prior["mu"].values, beta[..., :1] + beta[..., 1:] * np.arange(3), atol=1e-12)
+    assert_follows(((y - prior["mu"]) / prior["sigma"]).values, stats.norm())
+    assert_close(result["observed_data"]["y"].values, [5, 4, 3])
+    assert_close(result["constant_data"]["x"].values, [0, 1, 2])
+
+
+def test_predictions_for_new_weeks(mode, line, trace):
+    line.set_data({"x": [10.0, 11.0]}, coords={"week": [7, 8]})
+    result = tl.sample_posterior_predictive(line, trace, 2, var_names=["y", "mu"], mode=mode)
+    predicted, posterior = result["posterior_predictive"], trace["posterior"]
+    assert (list(predicted["week"]), list(predicted["chain"])) == ([7, 8], [1, 3])
+    beta = posterior["beta"].values
+    assert_close(predicted["mu"].values, beta[..., :1] + beta[..., 1:] * [10, 11], atol=1e-12)
+    assert_follows(((predicted["y"] - predicted["mu"]) / posterior["sigma"]).values, stats.norm())
+    with pytest.raises(KeyError):
+        result["observed_data"]
+
+
+def test_a_seed_decides_the_draws_whatever_the_order_of_axes(line, trace):
+    def draws(trace, seed):
+        result = tl.sample_posterior_predictive(line, trace, seed, **PYTHON)
+        return result["posterior_predictive"]["y"].values
+
+    posterior = xr.Dataset(dict(trace["posterior"].data_vars))
+    assert_close(draws(trace, 1), draws(posterior.transpose().isel(part=[1, 0]), 1))
+    assert not np.isin(draws(trace, 1), draws(trace, 2)).any()
+
+
+def test_draws_feed_later_variables_and_fill_the_observed_shape(mode):
+    m = tl.Model(coords={"day": range(4)})
+    state = m.param("state", dist.Bernoulli(0.5))
+    visits = m.observe("visits", dist.Poisson(1 + 50 * state), [1, 2, 3, 4], dims="day")
+    m.observe("sales", dist.Binomial(visits, 0.9), [0, 0, 0, 0], dims="day")
+    m.observe("mix", dist.Multinomial(5, [0.2, 0.3, 0.5]), [[1, 2, 2], [5, 0, 0]])
+    m.set_data({}, coords={"day": range(6)})
+    result = tl.sample_prior_predictive(m, 60, seed=0, mode=mode)
+    drawn, busy = result["prior_predictive"], result["prior"]["state"] == 1
+    assert drawn["sales"].shape == (1, 60, 6) and drawn["sales"].dtype == "int64"
+    assert (drawn["sales"] <= drawn["visits"]).all()
+    assert ((drawn["sales"].min("day") > 15) == busy).all()
+    assert_close(drawn["mix"].values.sum(axis=-1), np.full((1, 60, 2), 5))
+
+
+def test_what_prior_draws_ignore_is_reported():
+    m = tl.Model()
+    m.potential("pull", -m.param("x", dist.Normal(0, 1), shape=2, transform=transforms.ordered))
+    with pytest.warns(SamplingWarning, match="transform of 'x', the potential 'pull'"):
+        tl.sample_prior_predictive(m, 20, seed=0, **PYTHON)
+
+
+def test_only_what_is_asked_for_is_drawn(line):
+    line.param("flat", dist.Flat())
+    with pytest.raises(NotImplementedError, match=r"'flat'.*Flat"):
+        tl.sample_prior_predictive(line, 2, **PYTHON)
+    result = tl.sample_prior_predictive(line, 2, var_names="mu", **PYTHON)
+    assert list(result["prior"].data_vars) == ["mu"]
+
+
+def test_a_trace_that_does_not_fit_is_refused(line, trace):
+    posterior = xr.Dataset(dict(trace["posterior"].data_vars))
+    for given, message in [
+        (posterior.drop_vars("sigma"), "no draws of the parameter 'sigma'"),
+        (posterior.isel(part=[0]), r"'beta' has shape \(2,\)"),
+        (posterior.isel(chain=0), "chain and draw axes"),
+        (None, "Expected a trace"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            tl.sample_posterior_predictive(line, given, **PYTHON)
