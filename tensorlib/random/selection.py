@@ -6,8 +6,8 @@ from typing import Any
 
 from tensorlib.graph.basic import Variable, as_variable
 from tensorlib.ops.elemwise import cast
-from tensorlib.ops.indexing import Gather, SearchSorted, window
-from tensorlib.ops.reduce import Cumulative
+from tensorlib.ops.indexing import Gather, SearchSorted
+from tensorlib.ops.reduce import Cumulative, Reduce
 from tensorlib.ops.scalar import eq
 from tensorlib.ops.shape import Length, Reshape, drop, expand, iota, length, lengths, move
 from tensorlib.random.domains import count, data, simplex, total
@@ -17,9 +17,8 @@ from tensorlib.tensor.shape import as_length, as_lengths, normalize_axis
 
 def _categories(draw: Drawer, p: Variable) -> Variable:
     sums = Cumulative("add", -1)(p)
-    # The last sum is left out, so that no rounding can lead past the end.
-    last = length(p, -1) - 1
-    edges = window(sums, -1, 0, last) / window(sums, -1, last, 1)
+    # The last edge is exactly 1, so that no draw lies beyond it.
+    edges = sums / expand(Reduce("maximum", (-1,), may_be_empty=True)(sums), [-1])
     noise = draw("uniform", 0, 1)
     if p.ndim == 1:
         return SearchSorted("right")(edges, noise)
