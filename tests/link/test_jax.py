@@ -240,6 +240,14 @@ def test_work_on_data_is_kept_until_they_change():
     assert_close(fn(2.0), [6])
 
 
+def test_lengths_that_do_not_fill_a_shape():
+    x, n, m = pt.dvector("x"), pt.lscalar("n"), pt.lscalar("m")
+    fn = compiled([x, n, m], x.reshape((n, m)))
+    assert_close(fn(np.arange(6.0), 2, 3), np.arange(6.0).reshape(2, 3))
+    with pytest.raises(ShapeError):
+        fn(np.arange(6.0), 4, 2)
+
+
 def test_bad_lengths_and_indices_raise_the_usual_errors():
     x, y, i, n = pt.dvector("x"), pt.dvector("y"), pt.lvector("i"), pt.lscalar("n")
     fn = compiled([x, y, i, n], [(x + y)[i], x[i].set(1.0), pt.zeros(n)])
@@ -393,6 +401,24 @@ def test_logp_with_data_that_fail_a_check(x64):
     assert executable.logp([np.array([-1])])(np.ones(2)) == -np.inf
     with pytest.raises(IndexError):
         executable.logp([np.array([2])])(np.ones(2))
+
+
+def test_the_gradient_of_group_effects_with_many_rows_to_a_group(x64):
+    effects, group = pt.tensor("effects", shape=(7, 2)), pt.lvector("group")
+    rng = np.random.default_rng(0)
+    index, weights = rng.choice([-1, 0, 2, 3, 6], 300), rng.normal(size=(300, 2))
+    logp = density([effects], (effects[group] * weights).sum(), [group]).logp([index])
+    want = np.zeros((7, 2))
+    np.add.at(want, index, weights)
+    assert_close(jax.grad(logp)(np.ones(14)), want.ravel())
+
+
+def test_a_density_with_a_moving_window_and_a_users_op_of_open_length(x64):
+    theta = pt.tensor("theta", shape=(4,))
+    sums = looped(lambda t: (theta[t : t + 2] * np.array([1.0, 2.0])).sum(), sequences=pt.arange(3))
+    logp = density([theta], sums.sum() + (Halve()(theta) * theta).sum()).logp([])
+    value, gradient = jax.jit(jax.value_and_grad(logp))(np.ones(4))
+    assert_close([value, *gradient], [11, 2, 4, 4, 3])
 
 
 @pytest.mark.parametrize("signal_is_data", [True, False])

@@ -1,5 +1,6 @@
 """Shapes, indexing and reductions."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,8 @@ from tensorlib.link.jax.registry import Site, lowers
 from tensorlib.ops.indexing import Argsort, Flip, Gather, Scatter, SearchSorted, Slice, SliceUpdate
 from tensorlib.ops.reduce import ArgReduce, Cumulative, Reduce
 from tensorlib.ops.shape import Broadcast, Concat, DimShuffle, Iota, Reshape, Retype
+
+_BLOCK = 8
 
 
 @lowers(DimShuffle)
@@ -92,12 +95,35 @@ def _gather(op: Gather, site: Site, x: Array, *indices: Array) -> Array:
     return x.at[key].get(mode="clip", wrap_negative_indices=False)
 
 
+def _partial_sums(x: Array, y: Array, index: np.ndarray) -> tuple[Array, tuple[Any, ...]]:
+    """Fewer additions with the same effect, as a scatter takes them one at a time.
+
+    Those to one element are summed in blocks, which are filled up with zeros.
+    """
+    counts = np.bincount(index)
+    blocks = -(-counts // _BLOCK)
+    if not 0 < blocks.sum() * _BLOCK <= 2 * len(index):
+        return y, (index,)
+    gaps = blocks * _BLOCK - counts
+    members = np.full(blocks.sum() * _BLOCK, len(index))
+    members[np.arange(len(index)) + np.repeat(gaps.cumsum() - gaps, counts)] = index.argsort()
+    rows = jnp.broadcast_to(y, index.shape + x.shape[1:])
+    rows = jnp.concatenate([rows, jnp.zeros_like(rows[:1])])
+    columns = members.reshape(-1, _BLOCK).T
+    terms = (
+        rows.at[at].get(mode="promise_in_bounds", wrap_negative_indices=False) for at in columns
+    )
+    return functools.reduce(jnp.add, terms), (np.repeat(np.arange(len(counts)), blocks),)
+
+
 @lowers(Scatter)
 def _scatter(op: Scatter, site: Site, x: Array, y: Array, *indices: Array) -> Array:
     key = _checked(site, x, indices)
     shape = jnp.broadcast_shapes(*(index.shape for index in key))
     if not x.size:
         return x
+    if op.add and len(shape) == len(key) == 1 and site.known[-1] is not None:
+        y, key = _partial_sums(x, y, np.asarray(site.known[-1]) % len(x))
     if op.add:
         combine = x.at[key].max if x.dtype == bool else x.at[key].add
         return combine(y, mode="drop", wrap_negative_indices=False)

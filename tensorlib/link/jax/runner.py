@@ -143,7 +143,8 @@ class Runner:
 
         def step(values: Values) -> None:
             for node in ordered:
-                (values[node.out],) = on_host(node, [values[x] for x in node.inputs])
+                results = on_host(node, [values[x] for x in node.inputs])
+                values.update(zip(node.outputs, results, strict=True))
 
         return step
 
@@ -262,7 +263,7 @@ def reads(sizes: Sizes, nodes: Sequence[Apply]) -> list[Variable]:
 
 
 def is_fixed(sizes: Sizes, node: Apply) -> bool:
-    return node in sizes.on_host and node.out in sizes.fixed
+    return not sizes.fixed.isdisjoint(node.outputs)
 
 
 def _leaves_jit(sizes: Sizes, node: Apply) -> bool:

@@ -10,6 +10,7 @@ from tensorlib.ops.indexing import Flip, Gather, Nonzero, Scatter, Slice, SliceU
 from tensorlib.ops.reduce import Reduce
 from tensorlib.ops.scan import Scan
 from tensorlib.ops.shape import Broadcast, Concat, Dim, DimShuffle, Reshape, Retype
+from tensorlib.rewrite.engine import Require
 from tensorlib.rewrite.program import Program
 
 _ARITHMETIC = Elemwise | Cast | Check | Reduce | Broadcast | Concat | DimShuffle | Reshape | Retype
@@ -48,7 +49,8 @@ class Sizes:
                 self.on_host.add(node)
         self.deciding = {x for needed in self.needs.values() for x in needed}
         for node in reversed(program.nodes):
-            if _is_shape_arithmetic(node) and node.out in self.deciding:
+            is_open_check = isinstance(node.op, Require) and not self.fixed.issuperset(node.inputs)
+            if is_open_check or (_is_shape_arithmetic(node) and node.out in self.deciding):
                 self.deciding.update(node.inputs)
                 self.on_host.add(node)
 
