@@ -21,13 +21,11 @@ from tensorlib.graph.basic import Variable
 from tensorlib.graph.op import NullType
 from tensorlib.graph.subgraph import Graph
 from tensorlib.graph.types import TensorType
-from tensorlib.link.jax.executable import JaxExecutable
 from tensorlib.link.jax.registry import ELEMENTWISE
-from tensorlib.link.jax.trace import numpy_semantics
+from tensorlib.link.jax.trace import numpy_semantics, traceable
 from tensorlib.ops.elemwise import FUNCTIONS
 from tensorlib.ops.special import bessel, gammas, hypergeometric, incomplete
 from tensorlib.ops.special.formula import polynomial
-from tensorlib.rewrite.program import Job
 
 Function = Callable[..., Any]
 
@@ -40,7 +38,7 @@ def _from_graph(build: Callable[..., Variable]) -> Function:
     @functools.cache
     def compiled(arity: int) -> Function:
         inputs = [TensorType("float64", (None,))() for _ in range(arity)]
-        return jax.jit(JaxExecutable(Job(Graph(inputs, [build(*inputs)]))).jit_fn())
+        return jax.jit(traceable(Graph(inputs, [build(*inputs)])))
 
     def function(*operands: Any) -> Array:
         arrays = jnp.broadcast_arrays(*operands)
@@ -305,7 +303,7 @@ _FUNCTIONS: dict[str, Function] = {
     "i0e": lax.bessel_i0e,
     "i1e": lax.bessel_i1e,
     "ive": _first_kind(_from_graph(bessel.ive_formula), nan),
-    "kve": lambda v, x: jnp.where(x == 0, inf + 0 * v, _kve(v, x)),
+    "kve": lambda v, x: jnp.where(x == 0, inf, _kve(v, x)),
     "jv": _first_kind(_jv, inf),
 }
 
