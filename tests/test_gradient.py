@@ -38,7 +38,7 @@ def test_products_with_jacobians_and_hessians(mode):
     x, u = pt.dvector("x"), pt.dvector("u")
     y, cost = pt.sin(A @ x), (x**3).sum() + x[0] * x[1]
     jacobian = np.cos(A @ X)[:, None] * A
-    hessian = np.diag(6 * X) + [[0, 1, 0], [1, 0, 0], [0, 0, 0]]
+    hessian = np.diag(6 * X) + np.array([[0, 1, 0], [1, 0, 0], [0, 0, 0]])
     running = tl.scan(lambda a, b: a * b, x, 1.0, return_updates=False)
     cases = [
         (g.pushforward(y, x, u), jacobian @ U),

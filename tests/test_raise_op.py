@@ -17,7 +17,7 @@ def test_each_check_raises_its_own_error(mode):
     fn = tl.function([x], [checked, tl.grad((checked**2).sum(), x)], mode=mode)
     assert_close(fn([1.0, 2.0]), [[1, 2], [2, 4]])
     for value in [11.0], [1.0, 1.0, 1.0]:
-        with pytest.raises(AssertionError, match="x must be small {}"):
+        with pytest.raises(AssertionError, match=r"x must be small \{\}"):
             fn(value)
     with pytest.raises(Unwanted, match=r"x must be positive \(at index 1\)"):
         fn([1.0, -1.0])

@@ -102,6 +102,14 @@ def test_updates_carry_shared_variables(mode, form):
     assert_close(total.get_value(), 1 + V.sum())
 
 
+def test_a_default_update_from_outside_applies_at_each_step_and_is_kept():
+    count = tl.shared(np.int64(0))
+    count.default_update = following = count + 1
+    seen, updates = tl.scan(lambda: 10 * count, n_steps=3)
+    assert_close(tl.function([], seen, updates=updates, mode="FAST_COMPILE")(), [0, 10, 20])
+    assert count.get_value() == 3 and count.default_update is following
+
+
 def test_a_step_with_updates_alone():
     count = tl.shared(np.int64(0))
     nothing, updates = tl.scan(lambda: {count: count + 2}, n_steps=4)
@@ -113,11 +121,11 @@ def test_draws_differ_at_each_step_and_call(mode):
     srng = RandomStream(1)
     fixed = srng.normal()
 
-    def step(level, fixed):
+    def step(level):
         inner = stacked(lambda: srng.normal(level), n_steps=3)
         return srng.normal(level), inner - level, fixed
 
-    walk, inner, same = stacked(step, None, [0.0, None, None], fixed, n_steps=50)
+    walk, inner, same = stacked(step, None, [0.0, None, None], n_steps=50)
     fn = tl.function([], [walk, inner, same], mode=mode)
     calls = [fn(), fn()]
     noise = np.concatenate([[*np.diff(walk), *inner.ravel()] for walk, inner, _ in calls])

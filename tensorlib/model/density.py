@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -133,6 +134,19 @@ class Density:
         """The generated code."""
         return self._executable.source
 
+    @property
+    def work(self) -> int:
+        """Roughly how many array elements one evaluation computes: a measure of its cost."""
+        data = self._data()
+        longest = max((length for x in data for length in x.shape), default=1)
+        largest = max((x.size for x in data), default=1)
+
+        def size(shape: Sequence[int | None]) -> int:
+            known = math.prod(length for length in shape if length is not None)
+            return known * min(longest ** shape.count(None), max(largest, 1))
+
+        return sum(size(x.type.shape) for node in self._job.graph.nodes for x in node.outputs)
+
     def constrain(self, x: Any, names: Iterable[str] | None = None) -> dict[str, np.ndarray]:
         """The parameters and tracked values, or those named, at `x`. It may have leading axes."""
         return self._record(select(self._joint.recorded, names, "parameter or tracked value"), x)
@@ -202,7 +216,7 @@ class Density:
         """
         joint, start = self._joint, self.initial_point()
         graphs = {name: term.logp for name, term in joint.terms.items()} | joint.tracked
-        roots = [*graphs.values(), self._joint.logp()]
+        roots = [*graphs.values(), joint.logp()]
         facts = [
             [(name, p.value.type.shape) for name, p in joint.parameters.items()],
             sorted(joint.dims.items()),

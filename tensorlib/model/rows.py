@@ -10,8 +10,8 @@ from tensorlib.compile.mode import get_mode
 from tensorlib.graph.basic import Variable
 from tensorlib.graph.replace import stand_in, transform
 from tensorlib.graph.types import TensorType
-from tensorlib.ops.shape import iota
-from tensorlib.scan.basic import default_updates, scan
+from tensorlib.ops.scan import loop
+from tensorlib.scan.basic import default_updates
 
 
 class ForEachRow:
@@ -33,17 +33,19 @@ class ForEachRow:
         graphs = [*outputs.values(), *definitions.values()]
         renewed = default_updates(graphs, {}, {*inputs, *definitions})
 
-        def step(_: Variable, *rows: Variable) -> tuple[list[Variable], dict[Variable, Variable]]:
-            replaced = dict(zip(inputs, rows, strict=True))
+        def step(states: list[Variable], rows: list[Variable]) -> tuple[list[Variable], ...]:
+            replaced = dict(zip([*renewed, *inputs], states + rows, strict=True))
             for x, definition in definitions.items():
                 replaced[x] = stand_in(transform([definition], replaced)[0].astype(x.dtype), x)
-            states = zip(renewed, transform(list(renewed.values()), replaced), strict=True)
-            return transform(list(outputs.values()), replaced), dict(states)
+            return tuple(transform(list(part.values()), replaced) for part in (renewed, outputs))
 
         count = TensorType("int64", ())("draws")
         stacks = [TensorType(x.dtype, (None, *x.type.shape))(x.name) for x in inputs]
-        results, updates = scan(step, [iota(count), *stacks], return_list=True)
-        self._function = function([count, *stacks], results, mode, updates)
+        finals, results = loop(step, count, list(renewed), stacks)
+        updates = dict(zip(renewed, finals, strict=True))
+        self._function = function(
+            [count, *stacks], results, mode, updates, on_unused_input="ignore"
+        )
         self._compiles_each_length = get_mode(mode).name == "JAX"
 
     def __call__(self, leading: tuple[int, ...], *arrays: np.ndarray) -> dict[Any, np.ndarray]:

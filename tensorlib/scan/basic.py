@@ -12,6 +12,7 @@ from tensorlib.graph.basic import SharedVariable, Variable, as_variable
 from tensorlib.graph.replace import checked_replacements, stand_in, transform
 from tensorlib.graph.traversal import ancestors
 from tensorlib.graph.types import RandomGeneratorType, TensorType
+from tensorlib.ops.composite import Identity
 from tensorlib.ops.control import Check
 from tensorlib.ops.indexing import flip, window
 from tensorlib.ops.scalar import maximum, minimum
@@ -68,6 +69,7 @@ def scan(
 
     slices = [TensorType(x.dtype, x.type.shape[1:])(x.name and f"{x.name}[t]") for x in rows]
     past = [x for state in states if state for x in state.arguments()]
+    begun = Identity()(steps).owner.serial
     outputs, updates, stop = _parsed(fn(*slices, *past, *fixed))
     if states and len(states) != len(outputs):
         raise ValueError(
@@ -77,13 +79,14 @@ def scan(
     if updates and not return_updates:
         raise ValueError(f"scan: the step updates {list(updates)}, so pass return_updates=True.")
     outer = {x for x in fixed if x is not None and x.owner}
+    outer |= _earlier_draws([*outputs, *stop, *updates.values()], begun)
     implied = default_updates([*outputs, *stop], updates, outer)
     updates |= implied
 
+    for position, state in enumerate(states):
+        outputs[position] = state.conformed(outputs[position]) if state else outputs[position]
     fed_back = [(state, x) for state, x in zip(states, outputs, strict=False) if state]
-    for position, (state, x) in enumerate(zip(states, outputs, strict=False)):
-        outputs[position] = state.conformed(x) if state else x
-    nexts = [state.advanced(x) for state, x in zip(states, outputs, strict=False) if state]
+    nexts = [state.advanced(x) for state, x in fed_back]
     stacked = [x for x in outputs if not _is_generator(x)]
 
     def step(carries: list[Variable], elements: list[Variable]) -> tuple[list[Variable], ...]:
@@ -101,8 +104,9 @@ def scan(
     results = [last[x] if _is_generator(x) else next(remaining) for x in outputs]
 
     updates = dict(zip(updates, finals[len(fed_back) :], strict=True))
-    for variable in filter(_is_generator, implied):
-        variable.default_update = updates[variable]  # type: ignore[attr-defined]
+    for variable, new in implied.items():
+        if new.owner and new.owner.serial > begun:  # Built in the step, it means nothing outside.
+            variable.default_update = updates[variable]  # type: ignore[attr-defined]
     result = results if return_list or len(results) > 1 else next(iter(results), None)
     return (result, updates) if return_updates else result
 
@@ -237,6 +241,16 @@ def _parsed(returned: Any) -> tuple[list[Variable], dict[Variable, Variable], li
         if not isinstance(target, SharedVariable):
             raise TypeError(f"scan: only shared variables can be updated, and {target} is not one.")
     return list(map(as_variable, outputs)), checked_replacements(updates), stop
+
+
+def _earlier_draws(outputs: list[Variable], serial: int) -> set[Variable]:
+    """The values drawn by nodes older than `serial`. Each stays one value through all the steps."""
+    return {
+        x
+        for x in ancestors(outputs)
+        if x.owner and x.owner.serial < serial
+        if any(map(_is_generator, x.args)) and not _is_generator(x)
+    }
 
 
 def default_updates(

@@ -66,7 +66,7 @@ def test_xarray_brings_its_dims_and_labels():
     assert list(m.coords["week"]) == [4, 5]
     with pytest.raises(ValueError, match="'channel' are in another order"):
         m.set_data({"x": spend([4, 5])[::-1]})
-    with pytest.raises(ValueError, match="'channel'.*print"):
+    with pytest.raises(ValueError, match=r"'channel'.*print"):
         m.set_data({"x": spend([4, 5]).assign_coords(channel=["tv", "print"])})
 
 

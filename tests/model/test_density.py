@@ -137,6 +137,13 @@ def test_pickles_keep_a_model_and_its_density_together(mode, grouped):
     assert len(grouped.coords["week"]) == 4
 
 
+def test_work_grows_with_the_data(grouped):
+    density = grouped.compile("FAST_COMPILE")
+    few, zeros = density.work, np.zeros(4000)
+    grouped.set_data(dict.fromkeys(FIRST, zeros), coords={"week": range(4000)})
+    assert 100 * few < density.work < 1000 * few
+
+
 def test_a_density_does_not_see_later_declarations(grouped):
     density = grouped.compile("FAST_COMPILE")
     grouped.param("late", dist.Normal(0, 1))

@@ -87,6 +87,12 @@ def test_draws_feed_later_variables_and_fill_the_observed_shape(mode):
     assert_close(drawn["mix"].values.sum(axis=-1), np.full((1, 60, 2), 5))
 
 
+def test_a_tracked_draw_is_new_each_time(line, trace):
+    line.track("noise", tl.random.RandomStream(0).normal(line["sigma"]) - line["sigma"])
+    result = tl.sample_posterior_predictive(line, trace, var_names="noise", **PYTHON)
+    assert_follows(result["posterior_predictive"]["noise"].values, stats.norm())
+
+
 def test_what_prior_draws_ignore_is_reported():
     m = tl.Model()
     m.potential("pull", -m.param("x", dist.Normal(0, 1), shape=2, transform=transforms.ordered))
