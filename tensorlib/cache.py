@@ -7,7 +7,6 @@ folder without locks, and a damaged entry reads as a missing one.
 import contextlib
 import hashlib
 import os
-import shutil
 import stat
 import sys
 import tempfile
@@ -105,17 +104,10 @@ def _evict(folder: Path) -> None:
         excess -= status.st_size
 
 
-def _contents(folder: Path) -> list[Path]:
-    """Only what tensorlib wrote: the user may have chosen a folder that holds other things."""
-    return [*folder.glob("*.entry"), *folder.glob("sampler*")]
-
-
 def clear() -> None:
-    """Delete everything that tensorlib has cached."""
-    for path in _contents(folder) if (folder := directory()) else ():
-        if path.is_dir():
-            shutil.rmtree(path, ignore_errors=True)
-        else:
+    """Delete all that tensorlib has cached, and nothing else that the folder may hold."""
+    if folder := directory():
+        for path in folder.glob("*.entry"):
             path.unlink(missing_ok=True)
 
 
@@ -126,9 +118,8 @@ def _main(arguments: list[str]) -> None:
         clear()
     if not (folder := directory()):
         sys.exit("There is no usable cache folder; set TENSORLIB_CACHE_DIR.")
-    files = [file for path in _contents(folder) for file in (path, *path.rglob("*"))]
-    sizes = [file.stat().st_size for file in files if file.is_file()]
-    print(f"{folder}: {len(sizes)} files, {sum(sizes) / 2**20:.1f} of {MAX_BYTES >> 20} MiB")
+    sizes = [path.stat().st_size for path in folder.glob("*.entry")]
+    print(f"{folder}: {len(sizes)} entries, {sum(sizes) / 2**20:.1f} of {MAX_BYTES >> 20} MiB")
 
 
 if __name__ == "__main__":

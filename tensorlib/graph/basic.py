@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 import weakref
@@ -17,7 +18,7 @@ import numpy as np
 from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.operators import Operators, late
-from tensorlib.graph.types import TensorType, as_array
+from tensorlib.graph.types import RandomGeneratorType, TensorType, as_array
 from tensorlib.settings import config
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ __all__ = ["Apply", "Constant", "SharedVariable", "Variable", "equal_computation
 Origin = tuple[str, int]
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_TRANSIENT = ("_listed_in", "serial", "entry_point")
+_serials = itertools.count(1)
 _inherited_origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
 
 
@@ -82,6 +85,13 @@ class Variable(Operators):
     def clone(self) -> Variable:
         """A new input of the same type and name."""
         return self.type(self.name)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if isinstance(vars(self).get("type"), RandomGeneratorType) and name[0] != "_":
+                return late("generator_method", "random")(self, name)
+            raise AttributeError(f"A variable has no attribute {name!r}.")
 
     def __repr__(self) -> str:
         return describe(self)
@@ -159,6 +169,8 @@ class _Ancestors(list):
 class Apply:
     """One use of an op: its inputs, its outputs and the user's line that built it."""
 
+    # Counts up as nodes are built. A node that was unpickled is older than any.
+    serial = 0
     _listed_in: Callable[[], _Ancestors | None] = staticmethod(lambda: None)
 
     def __init__(self, op: Op, inputs: Iterable[Variable], outputs: Iterable[Variable]) -> None:
@@ -168,6 +180,7 @@ class Apply:
                 raise TypeError(f"{op} got {variable!r}: wrap inputs in as_tensor_variable.")
         for index, variable in enumerate(self.outputs):
             variable.owner, variable.index = self, index
+        self.serial = next(_serials)
         self.origin = _inherited_origin.get() or _users_line()
 
     @property
@@ -188,7 +201,7 @@ class Apply:
             ancestors += order(self.inputs, skip=lambda node: node._listed_in() is not None)
             for node in (self, *ancestors):
                 node._listed_in = weakref.ref(ancestors)
-        state = {name: value for name, value in vars(self).items() if name != "_listed_in"}
+        state = {name: value for name, value in vars(self).items() if name not in _TRANSIENT}
         return {"ancestors": ancestors, **state}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorlib import dtypes
 from tensorlib.graph.basic import Apply, Constant, Variable, as_variable, constant
-from tensorlib.graph.op import Cotangents, Primitive
+from tensorlib.graph.op import Cotangents, NullType, Primitive
 from tensorlib.graph.operators import late
 from tensorlib.graph.shapes import Shape, StaticShapes
 from tensorlib.settings import config
@@ -108,6 +108,8 @@ class Elemwise(Primitive):
                 results.append(None)
             elif not isinstance(partial, Variable):
                 results.append(cotangent if partial == 1 else cotangent * partial)
+            elif isinstance(partial.type, NullType):
+                results.append(partial)
             elif partial.dtype == "bool":
                 results.append(FUNCTIONS["switch"](partial, cotangent, 0))
             else:

@@ -16,7 +16,7 @@ from tensorlib.graph.replace import stand_in
 from tensorlib.graph.shapes import Extent, Shape, StaticShapes
 from tensorlib.graph.subgraph import inner_graphs, is_literal
 from tensorlib.graph.traversal import toposort
-from tensorlib.ops.elemwise import Cast, Elemwise
+from tensorlib.ops.elemwise import Cast, Elemwise, scipy_special
 from tensorlib.ops.scalar import add, minimum, mul
 from tensorlib.ops.shape import Broadcast, Dim, Iota, Retype
 from tensorlib.rewrite.rules import RuleSet
@@ -196,6 +196,11 @@ def _fold(node: Apply) -> list[Variable] | None:
     op = node.op
     if not all(map(is_literal, node.inputs)) or not isinstance(op, Primitive) or inner_graphs(op):
         return None
+    if (
+        isinstance(op, Elemwise)
+        and getattr(op.function, "__module__", "") == scipy_special.__module__
+    ):
+        return None  # Importing SciPy takes longer than all the rest of compiling a model.
     if isinstance(op, Retype | Iota | Broadcast) or any(
         None in x.type.shape or math.prod(x.type.shape) > (1 if "float" in x.dtype else 16)  # type: ignore[arg-type]
         for x in node.outputs

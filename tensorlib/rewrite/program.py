@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tensorlib.graph.basic import Apply, Variable, constant
 from tensorlib.graph.replace import transform
-from tensorlib.graph.shapes import Shape
+from tensorlib.graph.shapes import Extent, Shape
 from tensorlib.graph.subgraph import Graph, inner_graphs
 from tensorlib.graph.types import TensorType
 from tensorlib.ops.composite import Composite
@@ -21,6 +21,8 @@ from tensorlib.rewrite.loops import trim_loops
 from tensorlib.rewrite.rules import RuleSet
 from tensorlib.rewrite.sampling import AFTER_GRADIENT, BEFORE_GRADIENT
 from tensorlib.rewrite.stabilize import STABILIZE, Stabilizer
+
+_LENGTH = TensorType("int64", ())
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,8 @@ class Program:
 
     No `Composite` or `IfElse` is left. The first `n_prepared` nodes depend on data and constants
     alone. `shapes` holds integers and integer variables, equal wherever the lengths must be, and
-    `inner` the programs of a node's graphs, in the order of its op's fields.
+    `inner` the programs of a node's graphs, in the order of its op's fields. `merged` gives the
+    entry that stands in `shapes` for each integer scalar.
     """
 
     inputs: Sequence[Variable]
@@ -61,6 +64,8 @@ class Program:
     n_prepared: int
     shapes: dict[Variable, Shape]
     inner: dict[Apply, list["Program"]]
+    data: Sequence[Variable]
+    merged: dict[Variable, Extent]
 
 
 def optimize(job: Job, lowering: RuleSet | None = None) -> Program:
@@ -142,5 +147,6 @@ def _finish(job: Job, rules: RuleSet) -> Program:
         for node in ordered
         if (graphs := inner_graphs(node.op))
     }
+    merged = {x: simplifier.value(x) for x in shapes if x.type == _LENGTH}
     prepared = sum(rank(node)[0] <= Phase.DATA for node in ordered)
-    return Program(job.graph.inputs, outputs, ordered, prepared, shapes, inner)
+    return Program(job.graph.inputs, outputs, ordered, prepared, shapes, inner, job.data, merged)

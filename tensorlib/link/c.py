@@ -1,0 +1,66 @@
+"""C mode: the loop IR as C, compiled by the system's compiler."""
+
+import _ctypes
+import ctypes
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+import weakref
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from tensorlib.errors import BackendUnavailableError
+from tensorlib.link.native import NativeExecutable
+from tensorlib.native.c import to_c
+from tensorlib.native.ir import Function
+from tensorlib.native.symbols import address
+from tensorlib.settings import config
+
+# The IR is vectorised and fused already, and says where products and sums may be contracted.
+_FLAGS = (
+    *("-O1", "-shared", "-fPIC", "-pipe", "-w", "-std=gnu11", "-fwrapv", "-fno-strict-aliasing"),
+    *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
+)
+
+
+class CExecutable(NativeExecutable):
+    def _command(self) -> list[str]:
+        program, *options = shlex.split(config.cxx) or [""]
+        if not (path := shutil.which(program)):
+            raise BackendUnavailableError(
+                f"C mode needs a C compiler, and config.cxx = {config.cxx!r} is not one: install "
+                "gcc or clang, or use the default mode, NUMBA, which needs none."
+            )
+        tuning = ("-mavx2", "-mfma") if self.target.has_avx2 else ()
+        return [path, *_FLAGS, *tuning, *options]
+
+    def toolchain(self) -> str:
+        command = self._command()
+        return f"{command} {os.stat(command[0]).st_mtime_ns}"
+
+    def print(self, functions: Sequence[Function]) -> str:
+        return to_c(functions, self.target.lanes)
+
+    def compile(self, source: str) -> bytes:
+        with tempfile.TemporaryDirectory(prefix="tensorlib-") as folder:
+            library = Path(folder, "code.so")
+            command = [*self._command(), "-x", "c", "-", "-o", str(library), "-lm"]
+            done = subprocess.run(
+                command, input=source, text=True, capture_output=True, check=False
+            )
+            if done.returncode:
+                raise BackendUnavailableError(
+                    f"{shlex.join(command)} failed. C mode needs GCC 9 or later, or Clang; "
+                    f"NUMBA mode needs no compiler.\n{done.stderr[-2000:]}"
+                )
+            return library.read_bytes()
+
+    def load(self, code: bytes) -> Callable[[str], int]:
+        with tempfile.TemporaryDirectory(prefix="tensorlib-") as folder:
+            path = Path(folder, "code.so")
+            path.write_bytes(code)
+            library = ctypes.CDLL(str(path))
+        weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False  # type: ignore[attr-defined]
+        return lambda name: address(library[name])

@@ -1,0 +1,168 @@
+"""Running native code: what C and Numba modes share at run time."""
+
+import contextlib
+import ctypes
+import hashlib
+import operator
+import pickle
+import struct
+import weakref
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tensorlib import cache
+from tensorlib.graph.basic import Constant
+from tensorlib.graph.operators import late
+from tensorlib.graph.subgraph import fingerprint
+from tensorlib.link.base import CCallable, Executable, Failure
+from tensorlib.native.callbacks import CallbackFailed, take_error, view
+from tensorlib.native.ir import Function
+from tensorlib.native.module import Interface, Module
+from tensorlib.native.target import current_target
+from tensorlib.rewrite.program import Job
+from tensorlib.settings import config
+
+_free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
+_RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+
+# NumPy's C API fixes an array's data pointer right behind the object header. Reading it there
+# takes a fifth of the time of `array.ctypes.data`, which is felt in a small call.
+_DATA_OFFSET = object.__basicsize__
+_word_at = ctypes.c_int64.from_address
+
+
+def _free_slots(words: np.ndarray, slots: list[int]) -> None:
+    for slot in slots:
+        _free(int(words[slot]))
+
+
+class Caller:
+    """A frame and its arena, for one thread at a time."""
+
+    def __init__(self, template: np.ndarray, interface: Interface, n_data: int) -> None:
+        self.words = template.copy()
+        self.address = self.words.ctypes.data
+        weakref.finalize(self, _free_slots, self.words, interface.frame.slots).atexit = False
+        self._interface, self._first_data = interface, len(interface.input_ranks) - n_data
+        self._arguments = struct.Struct(f"{sum(1 + rank for rank in interface.input_ranks)}q")
+        self._results = struct.Struct(f"{sum(1 + rank for _, rank in interface.outputs)}q")
+        self._data: Sequence[Any] = [None] * n_data
+        self._described: tuple[int, ...] = ()
+        self._views: list[np.ndarray] = []
+
+    def pass_in(self, arguments: Sequence[np.ndarray]) -> None:
+        words: list[int] = []
+        for array in arguments:
+            words += _word_at(id(array) + _DATA_OFFSET).value, *array.shape
+        self._arguments.pack_into(self.words, 8, *words)
+        if self._data and not all(map(operator.is_, self._data, arguments[self._first_data :])):
+            self._data, self.words[0] = arguments[self._first_data :], 0
+
+    def results(self) -> list[np.ndarray]:
+        described = self._results.unpack_from(self.words, 8 + self._arguments.size)
+        if described != self._described:
+            words = iter(described)
+            self._views = [
+                view(next(words), dtype, [next(words) for _ in range(rank)])
+                for dtype, rank in self._interface.outputs
+            ]
+            self._described = described
+        return [array.copy() for array in self._views]
+
+
+class NativeExecutable(Executable):
+    """Subclasses supply the last steps: a printer, a compiler and a loader."""
+
+    @abstractmethod
+    def toolchain(self) -> str:
+        """All that the machine code depends on, besides the job, the processor and tensorlib."""
+
+    @abstractmethod
+    def print(self, functions: Sequence[Function]) -> str: ...
+
+    @abstractmethod
+    def compile(self, source: str) -> bytes: ...
+
+    @abstractmethod
+    def load(self, code: bytes) -> Callable[[str], int]:
+        """A function from exported names to addresses. The code stays loaded while it lives."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.target = current_target()
+        digest, self._constants = fingerprint(job.graph)
+        key = digest and self._cache_key(digest)
+        if key and (entry := cache.load(key)):
+            self.interface, code = pickle.loads(entry)
+        else:
+            self.interface, source = self._generate()
+            code = self.compile(source)
+            with contextlib.suppress(
+                pickle.PicklingError, AttributeError
+            ):  # A local exception class.
+                if key:
+                    cache.store(key, pickle.dumps((self.interface, code)))
+        self.address_of = self.load(code)
+        self._run = _RUN(self.address_of("run"))
+        self.template = _blank_frame(self.interface, self._constants)
+        self._idle: list[Caller] = []
+
+    def _cache_key(self, digest: str) -> str:
+        job, target = self.job, (self.target.machine, sorted(self.target.features))
+        parts = digest, job.n_data, job.density, config.floatX, target, self.toolchain()
+        return hashlib.sha256(repr((parts, cache.library_digest())).encode()).hexdigest()
+
+    def _generate(self) -> tuple[Interface, str]:
+        module = Module(self.job, self._constants, self.target)
+        return module.interface, self.print(module.functions)
+
+    @cached_property
+    def source(self) -> str:
+        return self._generate()[1]
+
+    def _new_caller(self) -> Caller:
+        return Caller(self.template, self.interface, self.job.n_data)
+
+    def __call__(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
+        try:
+            caller = self._idle.pop()
+        except IndexError:
+            caller = self._new_caller()
+        try:
+            caller.pass_in(arguments)
+            if status := self._run(caller.address):
+                raise self._error(status, arguments)
+            return caller.results()
+        finally:
+            self._idle.append(caller)
+
+    def _error(self, status: int, arguments: Sequence[np.ndarray]) -> BaseException:
+        error = self.interface.frame.errors[status - 1]
+        if error is MemoryError:
+            shapes = [x.shape for x in arguments]
+            return MemoryError(
+                f"An array computed from arguments of shapes {shapes} does not fit in memory."
+            )
+        return (error is CallbackFailed and take_error()) or Failure(error)
+
+    @contextlib.contextmanager
+    def c_callable(self, data: Sequence[np.ndarray]) -> Iterator[CCallable]:
+        caller = self._new_caller()
+        caller.pass_in([np.empty(0), *data])
+        yield CCallable(self.address_of("density"), caller.address)
+
+    def jit_fn(self) -> Callable[..., Any]:
+        return late("dispatcher", "link.numba_interop")(self)
+
+
+def _blank_frame(interface: Interface, constants: Sequence[Constant]) -> np.ndarray:
+    words = np.zeros(interface.frame.size, "int64")
+    for symbol, position in interface.frame.symbols.items():
+        words[position] = symbol.resolve(symbol.name)
+    for number, position in interface.constants.items():
+        words[position] = constants[number].data.ctypes.data
+    return words

@@ -1,0 +1,69 @@
+"""How compiled code reaches a user's own op.
+
+It passes the address of a row of words: each input's address and lengths, and then room for each
+output's. The callee leaves each output in memory from `malloc`, which the caller frees.
+"""
+
+import ctypes
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlib.graph.basic import Apply, Variable
+from tensorlib.graph.operators import late
+from tensorlib.native.symbols import address
+
+_malloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", ctypes.CDLL(None)))
+_pending = threading.local()
+
+
+class CallbackFailed(Exception):
+    """A user's op raised. If it ran in Python, `take_error` has the exception."""
+
+
+def take_error() -> BaseException | None:
+    return vars(_pending).pop("error", None)
+
+
+def view(start: int, dtype: str, shape: Sequence[int]) -> np.ndarray:
+    """The array at an address, without a copy."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(start) if size else None)
+
+
+def _places(variables: Sequence[Variable]) -> list[tuple[Variable, slice]]:
+    ends = np.cumsum([1 + x.ndim for x in variables]).tolist()
+    return [(x, slice(end - 1 - x.ndim, end)) for x, end in zip(variables, ends, strict=True)]
+
+
+def entry_point(node: Apply) -> int:
+    """The address of the function that runs `node`. It lives as long as the node does."""
+    function = node.op.numba_function(node)
+    if function is not None:
+        compiled = late("native_entry_point", "link.numba_interop")(node, function)
+        vars(node)["entry_point"] = compiled
+        return compiled.address
+    places = _places(node.inputs + node.outputs)
+
+    @ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
+    def call(words: Any) -> int:
+        try:
+            inputs = [
+                view(words[at][0], x.dtype, words[at][1:]) for x, at in places[: len(node.inputs)]
+            ]
+            results = node.op.evaluate_node(node, inputs)
+            for (_, at), result in zip(places[len(node.inputs) :], results, strict=True):
+                if not (memory := _malloc(result.nbytes + 1)):
+                    raise MemoryError(f"There is no room for the result of {node.op}.")
+                ctypes.memmove(memory, result.ctypes.data, result.nbytes)
+                for position, word in enumerate([memory, *result.shape], at.start):
+                    words[position] = word
+        except BaseException as error:  # Nothing can be raised through C.
+            _pending.error = error
+            return 1
+        return 0
+
+    vars(node)["entry_point"] = call
+    return address(call)

@@ -1,0 +1,382 @@
+"""From scheduled assignments to loops in the IR."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorlib.native import elementwise
+from tensorlib.native.ir import INDEX, Local, Pointer, Type, Value
+from tensorlib.native.memory import Array, Workspace
+from tensorlib.native.schedule import Loop, contracted_dimensions
+from tensorlib.native.statements import (
+    Access,
+    Assign,
+    Axis,
+    Buffer,
+    Compute,
+    Expression,
+    Index,
+    Number,
+    Statement,
+)
+from tensorlib.ops import scalar
+
+# In instructions, roughly. Unrolling pays by keeping temporaries in registers; it costs compiling.
+_UNROLL_BUDGET = 128
+_PAIR_BUDGET = 400
+# A SIMD loop over at least this many registers' worth runs two at a time, to hide latencies.
+_LONG_LOOP = 8
+
+
+@dataclass
+class _Lanes:
+    """The SIMD loop being written. `count` lanes are in use, or all if that is `None`."""
+
+    loop: Loop
+    width: int
+    count: Value | None
+
+
+@dataclass
+class _Tile:
+    """What is left of a buffer that lives within one turn of a SIMD loop, or of an accumulator."""
+
+    cells: Local
+    strides: dict[Any, int]
+
+
+def _strides(extents: dict[Any, int]) -> tuple[dict[Any, int], int]:
+    strides, size = {}, 1
+    for key, extent in reversed(extents.items()):
+        strides[key], size = size, size * extent
+    return strides, size
+
+
+def _is_product(expression: Expression) -> bool:
+    return isinstance(expression, Compute) and expression.op == scalar.mul
+
+
+def _cost(item: Loop | Statement | Expression) -> int:
+    if isinstance(item, Loop):
+        return sum(map(_cost, item.body)) * (item.axis.extent if _unrolls(item) else 1)
+    if isinstance(item, Assign):
+        return _cost(item.value)
+    if isinstance(item, Compute):
+        return elementwise.cost(item.op) + sum(map(_cost, item.operands))
+    return 1
+
+
+@functools.lru_cache(256)
+def _unrolls(loop: Loop) -> bool:
+    if loop.axis.kind != "inner":
+        return False
+    budget = _PAIR_BUDGET if loop.axis.extent <= 3 else _UNROLL_BUDGET
+    return loop.axis.extent * sum(map(_cost, loop.body)) <= budget
+
+
+class LoopWriter:
+    """Writes assignments and the loops around them.
+
+    `array` gives the storage of a buffer that exists already. Work that runs once is written
+    `compact`ly, since there the time to compile matters more than the time to run.
+    """
+
+    def __init__(self, space: Workspace, array: Callable[[Buffer], Array], compact: bool) -> None:
+        self.space, self.b, self._array, self._compact = space, space.b, array, compact
+        self._counters: dict[Axis, Value] = {}
+        self._lanes: _Lanes | None = None
+        self._registers: dict[Buffer, Value | None] = {}
+        self._tiles: dict[Buffer | Statement, _Tile] = {}
+        self._loaded: ChainMap[Any, Value] = ChainMap()
+
+    def make_room(self, buffer: Buffer, lasting: bool) -> Array | None:
+        """Storage for a buffer about to be written; `None` if it never leaves its loop."""
+        gone = {} if lasting else contracted_dimensions(buffer)
+        rest = {at: n for at, n in enumerate(buffer.shape) if at not in gone}
+        if gone and all(n == 1 for n in rest.values()) and len(buffer.writers) == 1:
+            self._registers[buffer] = None
+            return None
+        if simd := next((loop for loop in gone.values() if loop.axis.kind == "simd"), None):
+            strides, size = _strides(rest)  # type: ignore[arg-type]
+            self._tiles[buffer] = _Tile(
+                self.b.local(Type(buffer.dtype, self._width(simd)), size), strides
+            )
+            return None
+        shape = [self._extent(rest.get(at, 1)) for at in range(len(buffer.shape))]
+        array = self.space.allocate(buffer.dtype, shape, lasting)
+        array.layout = buffer.layout
+        for at in gone:
+            array.strides[at] = 0
+        return array
+
+    def _extent(self, extent: int | Buffer) -> Value:
+        return self.b.const(extent) if isinstance(extent, int) else self._array(extent).item
+
+    def _width(self, loop: Loop) -> int:
+        extent, lanes = loop.axis.extent, self.space.lanes
+        is_long = not isinstance(extent, int) or extent >= _LONG_LOOP * lanes
+        return 2 * lanes if is_long and not self._compact else lanes
+
+    def write(self, item: Loop | Statement) -> None:
+        if isinstance(item, Assign):
+            self._assign(item)
+            return
+        assert isinstance(item, Loop)
+        starting = [s for s in item.members if isinstance(s, Assign) and s.local_from == item.depth]
+        for statement in starting:
+            self._start_total(statement)
+        for counter in self._turns(item):
+            self._counters.update((member.axes[item.depth], counter) for member in item.members)
+            self._loaded = self._loaded.new_child()
+            for part in item.body:
+                self.write(part)
+            self._loaded = self._loaded.parents
+        for statement in starting:
+            self._finish_total(statement)
+
+    def _turns(self, loop: Loop) -> Iterator[Value]:
+        """Yields once for each copy of the body that is to be written."""
+        extent = self._extent(loop.axis.extent)
+        if loop.axis.kind == "simd":
+            width = self._width(loop)
+            compact = self._compact or (width == self.space.lanes and _cost(loop) > 16)
+            for counter, count in self.b.in_lanes(extent, width, compact):
+                self._lanes = _Lanes(loop, width, count)
+                yield counter
+            self._lanes = None
+        elif _unrolls(loop) and not self._compact:
+            yield from map(self.b.const, range(extent.constant))
+        else:
+            with self.b.loop(extent) as counter:
+                yield counter
+
+    def value_of(self, expression: Expression, simd: Axis | None = None) -> Value:
+        match expression:
+            case Number(value, dtype):
+                return self.b.const(value, Type(dtype))
+            case Access():
+                return self._read(expression, simd)
+            case Index():
+                return self._index(expression, simd)
+            case Compute(scalar.add, (x, y)) if _is_product(x) or _is_product(y):
+                x, y = (y, x) if _is_product(y) else (x, y)
+                return self._multiply_add(x, self.value_of(y, simd), simd)
+            # With a product on both sides, rounding only one would keep equal ones from cancelling.
+            case Compute(scalar.sub, (x, y)) if _is_product(x) and not _is_product(y):
+                return self._multiply_add(x, -self.value_of(y, simd), simd)
+            case Compute(scalar.sub, (x, y)) if _is_product(y) and not _is_product(x):
+                left, right = (self.value_of(factor, simd) for factor in y.operands)  # type: ignore[union-attr]
+                return self.b.fma(-left, right, self.value_of(x, simd))
+        return elementwise.compute(
+            expression.op, [self.value_of(x, simd) for x in expression.operands]
+        )
+
+    def _multiply_add(self, product: Any, addend: Value, simd: Axis | None) -> Value:
+        left, right = (self.value_of(factor, simd) for factor in product.operands)
+        return self.b.fma(left, right, addend)
+
+    def _index(self, index: Index, simd: Axis | None) -> Value:
+        total = self.b.const(index.constant)
+        for atom, factor in index.terms:
+            term = self._read(atom, simd) if isinstance(atom, Access) else self._counters[atom]
+            if atom is simd and self._lanes:
+                term = term + self.b.lane_numbers(self._lanes.width)
+            total = total + term * factor
+        return total
+
+    def _terms(self, access: Access, strides: Any, lane: tuple[Axis, Value] | None) -> list[Value]:
+        """The parts of an element's offset, ordered so that all but the last few leave the loop."""
+        fixed, parts = self.b.const(0), []
+        for at, index in enumerate(access.index):
+            stride = self.b.coerce(strides[at], INDEX)
+            parts.append(stride * index.constant)
+            for atom, factor in index.terms:
+                if isinstance(atom, Access):
+                    parts.append(self._read_lane(atom, lane) * (stride * factor))
+                    continue
+                parts.append(self._counters[atom] * (stride * factor))
+                if lane and atom is lane[0]:
+                    parts.append(lane[1] * (stride * factor))
+        for part in parts:
+            fixed = fixed + part if part.op == "const" else fixed
+        moving = [part for part in parts if part.op != "const"]
+        return [*sorted(moving, key=lambda part: part.block.depth), fixed]
+
+    def _address(self, access: Access, lane: tuple[Axis, Value] | None = None) -> Pointer:
+        array = self._array(access.buffer)
+        return functools.reduce(
+            Pointer.__add__, self._terms(access, array.strides, lane), array.pointer
+        )
+
+    def _cell(self, access: Access) -> tuple[Local, Value]:
+        tile = self._tiles[access.buffer]
+        strides = [tile.strides.get(at, 0) for at in range(len(access.index))]
+        return tile.cells, functools.reduce(Value.__add__, self._terms(access, strides, None))
+
+    def _load(self, pointer: Pointer, width: int = 1, count: Value | None = None) -> Value:
+        key = (pointer.address, width, count)
+        if self._loaded.maps[1:] and key in self._loaded:
+            return self._loaded[key]
+        self._loaded[key] = value = pointer.load(width, count)
+        return value
+
+    def _read_lane(self, access: Access, lane: tuple[Axis, Value] | None) -> Value:
+        array = self._array(access.buffer)
+        return (
+            array.place
+            if isinstance(array.place, Value)
+            else self._load(self._address(access, lane))
+        )
+
+    def _is_contiguous(self, access: Access, simd: Axis) -> bool:
+        step = self.b.const(0)
+        for index, stride in zip(access.index, self._array(access.buffer).strides, strict=True):
+            for atom, factor in index.terms:
+                if isinstance(atom, Access) and atom.involves(simd):
+                    return False
+                step = step + stride * factor if atom is simd else step
+        return step.constant == 1
+
+    def _each_lane(self, simd: Axis) -> list[tuple[Axis, Value]]:
+        """Lanes beyond the end repeat the last one in use, so that their addresses are valid."""
+        assert self._lanes
+        width, count = self._lanes.width, self._lanes.count
+        return [
+            (simd, self.b.const(at) if count is None or not at else self.b.min(at, count - 1))
+            for at in range(width)
+        ]
+
+    def _read(self, access: Access, simd: Axis | None) -> Value:
+        if (value := self._registers.get(access.buffer)) is not None:
+            return value
+        if access.buffer in self._tiles:
+            cells, at = self._cell(access)
+            if (cells, at) not in self._loaded:
+                self._loaded[cells, at] = cells[at]
+            return self._loaded[cells, at]
+        if not (simd and self._lanes and access.involves(simd)):
+            return self._read_lane(access, None)
+        if self._is_contiguous(access, simd):
+            return self._load(self._address(access), self._lanes.width, self._lanes.count)
+        return self.b.pack([self._read_lane(access, lane) for lane in self._each_lane(simd)])
+
+    def _masked(self, value: Value, fill: Any) -> Value:
+        """`value`, with `fill` in the lanes beyond the end of the loop."""
+        if not self._lanes or self._lanes.count is None:
+            return value
+        return self.b.select(
+            self.b.lane_numbers(self._lanes.width) < self._lanes.count, value, fill
+        )
+
+    def _store(self, statement: Assign, value: Value) -> None:
+        target, buffer = statement.target, statement.target.buffer
+        simd = _simd_axis(statement) if self._lanes else None
+
+        def combined(old: Callable[[], Value], new: Value) -> Value:
+            return (
+                elementwise.compute(statement.combiner, [old(), new]) if statement.updates else new
+            )  # type: ignore[arg-type]
+
+        if buffer in self._registers:
+            self._registers[buffer] = value
+        elif buffer in self._tiles:
+            cells, at = self._cell(target)
+            cells[at] = combined(lambda: cells[at], value)
+        elif not (simd and self._lanes):
+            pointer = self._address(target)
+            pointer.store(combined(pointer.load, value))
+        elif self._is_contiguous(target, simd):
+            pointer, width, count = self._address(target), self._lanes.width, self._lanes.count
+            value = self.b.coerce(value, Type(buffer.dtype, width))
+            pointer.store(combined(lambda: pointer.load(width, count), value), count)
+        else:
+            lanes = list(enumerate(self._each_lane(simd)))
+            if statement.updates:
+                value = self._masked(value, elementwise.neutral(statement.combiner, buffer.dtype))  # type: ignore[arg-type]
+            # Backwards, so that the last lane in use overwrites those beyond it.
+            for at, lane in reversed(lanes):
+                pointer = self._address(target, lane)
+                pointer.store(combined(pointer.load, value.lane(at)))
+
+    def _assign(self, statement: Assign) -> None:
+        simd, combiner = _simd_axis(statement), statement.combiner
+        if statement.local_from is None or combiner is None:
+            self._store(statement, self.value_of(statement.value, simd))
+            return
+        cells, at = self._total_cell(statement)
+        total = cells[at]
+        if combiner == "add" and _is_product(statement.value):
+            grown = self._multiply_add(statement.value, total, simd)
+        else:
+            grown = elementwise.compute(combiner, [total, self.value_of(statement.value, simd)])
+        cells[at] = (
+            grown if simd is None or statement.target.involves(simd) else self._masked(grown, total)
+        )
+
+    def _total_cell(self, statement: Assign) -> tuple[Local, Value]:
+        tile = self._tiles[statement]
+        offsets = (self._counters[axis] * stride for axis, stride in tile.strides.items())
+        return tile.cells, sum(offsets, self.b.const(0))
+
+    def _kept_points(self, statement: Assign) -> Iterator[None]:
+        """Visit each element of a statement's accumulator."""
+        loops = [
+            loop
+            for loop in statement.loops
+            if statement.axes[loop.depth] in self._tiles[statement].strides
+        ]
+        unroll = all(map(_unrolls, loops)) and math.prod(loop.axis.extent for loop in loops) <= 8
+
+        def visit(rest: Sequence[Loop]) -> Iterator[None]:
+            if not rest:
+                yield
+                return
+            axis: Any = statement.axes[rest[0].depth]
+            if unroll:
+                for position in range(axis.extent):
+                    self._counters[axis] = self.b.const(position)
+                    yield from visit(rest[1:])
+            else:
+                with self.b.loop(axis.extent) as self._counters[axis]:
+                    yield from visit(rest[1:])
+
+        return visit(loops)
+
+    def _start_total(self, statement: Assign) -> None:
+        dtype, inside = statement.target.buffer.dtype, statement.axes[statement.local_from :]
+        strides, size = _strides(
+            {axis: axis.extent for axis in inside if statement.target.involves(axis)}
+        )  # type: ignore[misc]
+        width = next((self._width(loop) for loop in statement.loops if loop.axis.kind == "simd"), 1)
+        self._tiles[statement] = _Tile(self.b.local(Type(dtype, width), size), strides)
+        for _ in self._kept_points(statement):
+            cells, at = self._total_cell(statement)
+            cells[at] = elementwise.neutral(statement.combiner, dtype)  # type: ignore[arg-type]
+
+    def _finish_total(self, statement: Assign) -> None:
+        for _ in self._kept_points(statement):
+            cells, at = self._total_cell(statement)
+            self._loaded = self._loaded.new_child()
+            self._store(
+                statement, cells[at] if self._lanes else self._across(statement.combiner, cells[at])
+            )
+            self._loaded = self._loaded.parents
+
+    def _across(self, combiner: Any, value: Value) -> Value:
+        if combiner == "add" and value.type.is_float:
+            return self.b.across("sum", value)
+        if combiner in ("and_", "or_"):
+            return (
+                self.b.across("any", value) if combiner == "or_" else ~self.b.across("any", ~value)
+            )
+        lanes = map(value.lane, range(value.type.lanes))
+        return functools.reduce(lambda a, b: elementwise.compute(combiner, [a, b]), lanes)
+
+
+def _simd_axis(statement: Statement) -> Axis | None:
+    return next((axis for axis in statement.axes if axis.kind == "simd"), None)

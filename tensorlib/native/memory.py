@@ -1,0 +1,173 @@
+"""Where values live: in registers, on the stack, or in the caller's arena.
+
+A caller owns one *frame*, an array of 64-bit words. It holds the arguments, the results, the
+addresses of outside functions, whatever is kept between calls, and the arena's *slots*: a pointer
+and a capacity each. A slot grows when a call needs more than any before it, so lengths may depend
+on values, and in the steady state nothing is allocated. Buffers whose lives do not overlap share one.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from tensorlib.native.ir import DOUBLE, INDEX, POINTER, Builder, Pointer, Symbol, Type, Value
+
+_MAX_STACK_ARRAY_BYTES = 2048
+_MAX_STACK_BYTES = 64 * 1024
+
+
+@dataclass
+class Frame:
+    """The layout of the frame. Its first word says whether the work on data is up to date."""
+
+    size: int = 1
+    slots: list[int] = field(default_factory=list)
+    symbols: dict[Symbol, int] = field(default_factory=dict)
+    # A call's status is 0, or one more than the position of its error here.
+    errors: list[type[Exception]] = field(default_factory=lambda: [MemoryError])
+
+    def words(self, count: int) -> int:
+        self.size += count
+        return self.size - count
+
+    def status(self, error: type[Exception]) -> int:
+        if error not in self.errors:
+            self.errors.append(error)
+        return self.errors.index(error) + 1
+
+
+@dataclass(eq=False)
+class Array:
+    """Elements in memory, row-major unless they have a `layout`; or one scalar in a register."""
+
+    shape: Sequence[Value]
+    place: Pointer | Value
+    slot: int | None = None
+    layout: Sequence[int] | None = None
+
+    @property
+    def dtype(self) -> str:
+        return self.place.dtype if isinstance(self.place, Pointer) else self.place.type.dtype
+
+    @property
+    def item(self) -> Value:
+        """The first element."""
+        return self.place[0] if isinstance(self.place, Pointer) else self.place
+
+    @property
+    def pointer(self) -> Pointer:
+        """The address of the elements. For a scalar in a register, that of a copy."""
+        if isinstance(self.place, Pointer):
+            return self.place
+        return self.place.builder.by_reference(self.place, self.dtype)
+
+    @functools.cached_property
+    def strides(self) -> list[Any]:
+        strides: list[Any] = [0] * len(self.shape)
+        stride: Any = 1
+        for axis in reversed(self.layout or range(len(self.shape))):
+            strides[axis], stride = stride, stride * self.shape[axis]
+        return strides
+
+
+def product(extents: Sequence[Any]) -> Any:
+    return functools.reduce(operator.mul, extents, 1)
+
+
+class Workspace:
+    """One function's access to the frame: allocation, outside functions and failure."""
+
+    def __init__(self, builder: Builder, frame: Frame, address: Value, lanes: int) -> None:
+        self.b, self.frame, self.lanes = builder, frame, lanes
+        self._address = address
+        self._free: list[int] = []
+        self._stack_bytes = 0
+        builder.address_of = functools.cache(self._address_of)
+
+    def word(self, position: int, dtype: str = "int64") -> Pointer:
+        return Pointer((Pointer(self._address, "int64") + position).address, dtype)
+
+    def _address_of(self, symbol: Symbol) -> Value:
+        if symbol not in self.frame.symbols:
+            self.frame.symbols[symbol] = self.frame.words(1)
+        with self.b.at_entry():
+            return self.word(self.frame.symbols[symbol], "ptr").load()
+
+    def require(self, ok: Value, error: type[Exception]) -> None:
+        """End the call with `error` unless `ok`."""
+        if ok.constant != 1:
+            with self.b.when(~ok):
+                self.b.finish(self.frame.status(error))
+
+    def take_slot(self, fresh: bool = False) -> int:
+        if fresh or not self._free:
+            self.frame.slots.append(self.frame.words(2))
+            return self.frame.slots[-1]
+        return self._free.pop()
+
+    def release(self, array: Array) -> None:
+        """Let later arrays reuse the memory of this one."""
+        if array.slot is not None:
+            self._free.append(array.slot)
+            array.slot = None
+
+    def reserve(self, slot: int, dtype: str, shape: Sequence[Value]) -> Pointer:
+        """The memory of `slot`, grown if need be. The size is a float, so it cannot wrap around."""
+        size = (
+            self.b.coerce(product([n.to("float64") for n in shape]), DOUBLE) * Type(dtype).itemsize
+        )
+        address = self.b.call("reserve", POINTER, self.word(slot), size, self._address)
+        self.require(address.bits_as("int64").ne(0), MemoryError)
+        return Pointer(address, dtype)
+
+    def allocate(self, dtype: str, shape: Sequence[Any], lasting: bool = False) -> Array:
+        """An uninitialised array. A `lasting` one outlives the function."""
+        extents = [self.b.coerce(n, INDEX) for n in shape]
+        count = math.prod(math.inf if n.constant is None else n.constant for n in extents)
+        size = count * Type(dtype).itemsize
+        if (
+            not lasting
+            and 0 <= size <= _MAX_STACK_ARRAY_BYTES
+            and self._stack_bytes < _MAX_STACK_BYTES
+        ):
+            self._stack_bytes += int(size)
+            return Array(extents, self.b.local(dtype, int(count)).pointer)
+        slot = self.take_slot(fresh=lasting)
+        return Array(extents, self.reserve(slot, dtype, extents), None if lasting else slot)
+
+    def describe(self, array: Array, position: int) -> None:
+        """Write an array's address and lengths to the frame."""
+        self.word(position, "ptr").store(array.pointer.address)
+        for at, extent in enumerate(array.shape, position + 1):
+            self.word(at).store(extent)
+
+    def described(self, position: int, dtype: str, static: Sequence[int | None]) -> Array:
+        """The array whose address and lengths are in the frame."""
+        shape = [
+            self.word(at).load() if n is None else self.b.const(n)
+            for at, n in enumerate(static, position + 1)
+        ]
+        return Array(shape, Pointer(self.word(position, "ptr").load(), dtype))
+
+    @contextmanager
+    def batches(self, *parts: tuple[Array, int]) -> Iterator[list[Pointer]]:
+        """Loop over leading axes, which broadcast. Each part is an array and its count of core axes.
+
+        The first array's leading axes are the full batch. Inside, there is a pointer to each core.
+        """
+        pointers = [array.pointer for array, _ in parts]
+        whole, core = parts[0]
+        rank = len(whole.shape) - core
+        with ExitStack() as loops:
+            for axis in range(-rank, 0):
+                position = loops.enter_context(self.b.loop(whole.shape[axis - core]))
+                for i, (array, own) in enumerate(parts):
+                    if len(array.shape) >= own - axis and array.shape[axis - own].constant != 1:
+                        pointers[i] += position * array.strides[axis - own]
+            yield pointers

@@ -1,0 +1,183 @@
+"""A whole job as functions in the IR.
+
+`run(frame)` does a call, after the work on data if that is out of date. A density also gets
+`density`, with the C signature that samplers call.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tensorlib.errors import ParameterError
+from tensorlib.graph.basic import Constant
+from tensorlib.native import control, linalg, random, routines  # noqa: F401  (They register routines.)
+from tensorlib.native.ir import DOUBLE, INDEX, POINTER, Builder, Function, Pointer, Type, prune
+from tensorlib.native.memory import Array, Frame, Workspace
+from tensorlib.native.region import Region, copy_into
+from tensorlib.native.rules import lowering_rules
+from tensorlib.native.statements import Buffer, Statement
+from tensorlib.native.symbols import libc
+from tensorlib.native.target import Target
+from tensorlib.native.translate import Translation
+from tensorlib.rewrite.program import Job, optimize
+
+# Compilers take more than linear time in the size of a function, so large programs get several.
+_STATEMENTS_PER_FUNCTION = 400
+_ALIGNMENT = 64
+
+
+@dataclass
+class Interface:
+    """What a caller needs to know. Arguments and results are each an address and then lengths.
+
+    The arguments start at the frame's second word, and the results follow them.
+    """
+
+    frame: Frame
+    input_ranks: list[int]
+    outputs: list[tuple[str, int]]
+    # For each constant in use, its position among the job's, and the word for its address.
+    constants: dict[int, int]
+
+
+class Module:
+    def __init__(self, job: Job, constants: Sequence[Constant], target: Target) -> None:
+        self._target, self._numbers = target, {x: at for at, x in enumerate(constants)}
+        self._translation = Translation(optimize(job, lowering_rules(job.density)), prepares=True)
+        program, frame = self._translation.program, Frame()
+        self.functions: list[Function] = []
+        self.interface = Interface(
+            frame,
+            [x.ndim for x in program.inputs],
+            [(x.dtype, x.ndim) for x in program.outputs],
+            {},
+        )
+        # Where each buffer that crosses between functions is described, and its static shape.
+        self._described: dict[Buffer, tuple[int, Sequence[int | None]]] = {
+            buffer: (frame.words(1 + x.ndim), x.type.shape)
+            for x, buffer in zip(program.inputs, self._translation.inputs, strict=True)
+        }
+        self._results = [frame.words(1 + x.ndim) for x in program.outputs]
+        self._write_reserve()
+        self._write_run()
+        if job.density:
+            self._write_density()
+        for function in self.functions:
+            prune(function.body, set())
+
+    def _function(
+        self, name: str, parameters: list[Type], result: Type = INDEX, exported: bool = False
+    ) -> Workspace:
+        """Start a function whose last parameter is the frame."""
+        b = Builder(name, [*parameters, POINTER], result, self._target.has_fma, exported)
+        return Workspace(b, self.interface.frame, b.parameters[-1], self._target.lanes)
+
+    def _finish(self, space: Workspace, result: object) -> str:
+        space.b.finish(result)
+        self.functions.append(space.b.function)
+        return space.b.function.name
+
+    def _write_reserve(self) -> None:
+        space = self._function("reserve", [POINTER, DOUBLE], POINTER)
+        b, (slot, size, _) = space.b, space.b.parameters
+        memory, capacity = Pointer(slot, "ptr"), Pointer(slot, "float64") + 1
+        with b.when(size >= capacity.load()):
+            b.call(libc("free"), None, memory.load())
+            rounded = (b.min(size, 2.0**62).to("int64") + _ALIGNMENT) & -_ALIGNMENT
+            fresh = b.call(libc("aligned_alloc"), POINTER, b.const(_ALIGNMENT), rounded)
+            memory.store(fresh)
+            capacity.store(b.select(fresh.bits_as("int64").eq(0), 0.0, rounded.to("float64")))
+        self._finish(space, memory.load())
+
+    def _constant_at(self, space: Workspace, x: Constant) -> Array:
+        words, number = self.interface.constants, self._numbers[x]
+        if number not in words:
+            words[number] = space.frame.words(1)
+        return space.described(words[number], x.dtype, x.type.shape)
+
+    def _region(self, space: Workspace, compact: bool) -> Region:
+        def inherit(buffer: Buffer) -> Array:
+            place, static = self._described[buffer]
+            array = space.described(place, buffer.dtype, static)
+            array.layout = buffer.layout
+            return array if static else Array([], array.item)
+
+        region = Region(space, self._translation, self._constant_at, compact)
+        region.inherit = inherit
+        return region
+
+    def _publish(self, space: Workspace, array: Array, place: int) -> None:
+        if not array.shape:
+            home = space.word(space.frame.words(1), array.dtype)
+            home.store(array.item)
+            array = Array([], home)
+        space.describe(array, place)
+
+    def _write_part(self, statements: list[Statement], is_last: bool) -> str:
+        space, here = self._function(f"part{len(self.functions)}", []), set(statements)
+        region = self._region(space, compact=bool(statements) and statements[0].is_prepared)
+        outputs = self._translation.outputs
+        made = [b for s in statements for b in s.uses if b.writers and b.writers[0] is s]
+        leaving = {b: None for b in made if not here.issuperset(b.writers + b.readers)}
+        leaving |= dict.fromkeys(set(made).intersection(outputs))
+        region.write(statements, kept=leaving, lasting=True)
+        for buffer in made:
+            if buffer in leaving and not is_last:
+                array, place = region.array(buffer), space.frame.words(1 + len(buffer.shape))
+                self._publish(space, array, place)
+                self._described[buffer] = place, [n.constant for n in array.shape]
+        for buffer, place in zip(outputs if is_last else (), self._results, strict=False):
+            array = region.array(buffer)
+            if array.shape and buffer in self._translation.constants:  # It may be on the stack.
+                array, source = space.allocate(array.dtype, array.shape, lasting=True), array
+                copy_into(array.pointer, source)
+            self._publish(space, array, place)
+        return self._finish(space, 0)
+
+    def _write_run(self) -> None:
+        statements = self._translation.statements
+        prepared = _in_parts([s for s in statements if s.is_prepared])
+        varying = _in_parts([s for s in statements if not s.is_prepared]) or [[]]
+        names = [self._write_part(part, part is varying[-1]) for part in prepared + varying]
+        space = self._function("run", [], exported=True)
+        b = space.b
+
+        def call_each(functions: list[str]) -> None:
+            for name in functions:
+                status = b.call(name, INDEX, b.parameters[0])
+                with b.when(status.ne(0)):
+                    b.finish(status)
+
+        with b.when(space.word(0).load().eq(0)):
+            call_each(names[: len(prepared)])
+            space.word(0).store(1)
+        call_each(names[len(prepared) :])
+        self._finish(space, 0)
+
+    def _write_density(self) -> None:
+        space = self._function("density", [INDEX, POINTER, POINTER, POINTER], exported=True)
+        b, (count, point, *results, frame) = space.b, space.b.parameters
+        gradient, logp = (Pointer(address, "float64") for address in results)
+        size = b.const(self._translation.program.inputs[0].type.shape[0])
+        logp.store(-math.inf)
+        with b.when(count.ne(size)):
+            b.finish(-1)
+        space.word(1, "ptr").store(point)
+        status = b.call("run", INDEX, frame)
+        with b.when(status.ne(0)):
+            b.finish(b.select(status.eq(space.frame.status(ParameterError)), 1, -1))
+        value, slopes = (space.described(place, "float64", []) for place in self._results)
+        logp.store(value.item)
+        lanes = space.lanes
+        is_bad = b.local(Type("bool", lanes), initial=~(abs(value.item) < math.inf))
+        for at, used in b.in_lanes(size, lanes):
+            some = (slopes.pointer + at).load(lanes, used)
+            (gradient + at).store(some, used)
+            is_bad.set(is_bad.value | ~(abs(some) < math.inf))
+        self._finish(space, b.across("any", is_bad.value).to("int64"))
+
+
+def _in_parts(statements: list[Statement]) -> list[list[Statement]]:
+    remaining = iter(statements)
+    return list(iter(lambda: list(itertools.islice(remaining, _STATEMENTS_PER_FUNCTION)), []))

@@ -1,0 +1,202 @@
+"""Writing a run of statements: their order, their storage, and the routines among them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorlib.graph.basic import Apply, Constant
+from tensorlib.graph.op import Primitive
+from tensorlib.graph.subgraph import is_literal
+from tensorlib.native.ir import Builder, Pointer, Type
+from tensorlib.native.loops import LoopWriter
+from tensorlib.native.memory import Array, Workspace, product
+from tensorlib.native.schedule import Loop, schedule
+from tensorlib.native.statements import Assign, Buffer, Routine, Statement
+from tensorlib.native.translate import Translation
+from tensorlib.rewrite.engine import Require
+from tensorlib.rewrite.program import Program
+
+RoutineWriter = Callable[..., Any]
+
+ROUTINES: dict[type, RoutineWriter] = {}
+
+
+def routine(op_class: type) -> Callable[[RoutineWriter], RoutineWriter]:
+    """Register `writer(site, *inputs)`, which gives the op's output `Array`, or a list of them."""
+    return lambda writer: ROUTINES.setdefault(op_class, writer)
+
+
+@dataclass
+class Site:
+    """What a routine is written with. Memory from `new` that it does not return is freed after it."""
+
+    region: Region
+    node: Apply
+    allocated: list[Array]
+
+    @property
+    def op(self) -> Any:
+        return self.node.op
+
+    @property
+    def b(self) -> Builder:
+        return self.region.space.b
+
+    @property
+    def space(self) -> Workspace:
+        return self.region.space
+
+    def new(self, dtype: str, shape: Sequence[Any]) -> Array:
+        """An uninitialised row-major array, for an output or as scratch."""
+        self.allocated.append(self.space.allocate(dtype, shape))
+        return self.allocated[-1]
+
+    def copy_of(self, array: Array) -> Array:
+        result = self.new(array.dtype, array.shape)
+        copy_into(result.pointer, array)
+        return result
+
+    def batch_shape(self, *parts: tuple[Array, int]) -> list[Any]:
+        """The shape to which leading axes broadcast, for arrays with their counts of core axes."""
+        leads = [array.shape[: len(array.shape) - core] for array, core in parts]
+        return [
+            next((s[axis] for s in leads if len(s) >= -axis and s[axis].constant != 1), 1)
+            for axis in range(-max(map(len, leads)), 0)
+        ]
+
+    def run(self, position: int, arguments: Sequence[Array]) -> list[Array]:
+        """Write one of the node's inner programs here, and give its results."""
+        outer, program = self.region, self.region.program.inner[self.node][position]
+        translation = Translation(program, prepares=False)
+        inner = Region(outer.space, translation, outer.constant_at, outer.compact)
+        inner.arrays.update(zip(translation.inputs, arguments, strict=True))
+        inner.write(translation.statements, kept=translation.outputs)
+        results = [inner.array(buffer) for buffer in translation.outputs]
+        self.allocated += (inner.array(buffer) for buffer in translation.outputs if buffer.writers)
+        return results
+
+
+def copy_into(target: Pointer, array: Array) -> None:
+    if array.shape:
+        target.address.builder.copy(target, array.pointer, product(array.shape))
+    else:
+        target.store(array.item)
+
+
+class Region:
+    """The buffers of one program within one function.
+
+    `constant_at` finds the constants that are data, and `inherit` whatever else was made outside.
+    """
+
+    inherit: Callable[[Buffer], Array]
+
+    def __init__(
+        self,
+        space: Workspace,
+        translation: Translation,
+        constant_at: Callable[[Workspace, Constant], Array],
+        compact: bool,
+    ) -> None:
+        self.space, self.constant_at, self.compact = space, constant_at, compact
+        self.program: Program = translation.program
+        self.arrays: dict[Buffer, Array] = {}
+        self._constants = translation.constants
+        self._loops = LoopWriter(space, self.array, compact)
+
+    def array(self, buffer: Buffer) -> Array:
+        if buffer not in self.arrays:
+            with self.space.b.at_entry():
+                constant = self._constants.get(buffer)
+                self.arrays[buffer] = (
+                    self.inherit(buffer) if constant is None else self._constant(constant)
+                )
+        return self.arrays[buffer]
+
+    def _constant(self, x: Constant) -> Array:
+        if not is_literal(x):
+            return self.constant_at(self.space, x)
+        if not x.ndim:
+            return Array([], self.space.b.const(x.data.item(), Type(x.dtype)))
+        cells = self.space.b.local(x.dtype, x.data.size)
+        for at, value in enumerate(x.data.flat):
+            cells[at] = value
+        return Array([*map(self.space.b.const, x.data.shape)], cells.pointer)
+
+    def write(
+        self, statements: Sequence[Statement], kept: Collection[Buffer], lasting: bool = False
+    ) -> None:
+        """Write `statements`. Buffers that are `kept` stay after them or, if `lasting`, for good."""
+        items = [item for segment in _segments(statements) for item in schedule(segment)]
+        members = [item.members if isinstance(item, Loop) else [item] for item in items]
+        last_use = {
+            buffer: at for at, some in enumerate(members) for s in some for buffer in s.uses
+        }
+        here, own = set(statements), set[Buffer]()
+        for at, (item, some) in enumerate(zip(items, members, strict=True)):
+            for statement in some:
+                written = (
+                    statement.outputs
+                    if isinstance(statement, Routine)
+                    else [statement.target.buffer]
+                )  # type: ignore[attr-defined]
+                fresh = [b for b in written if b not in own and b.writers[0] in here]
+                own.update(fresh)
+                if isinstance(statement, Routine):
+                    self._routine(statement, [lasting and buffer in kept for buffer in written])
+                elif fresh:
+                    self._make_room(statement, lasting and fresh[0] in kept)  # type: ignore[arg-type]
+            if isinstance(item, Loop) or (isinstance(item, Assign) and not _is_scalar(item)):
+                self._loops.write(item)
+            for buffer in (buffer for s in some for buffer in s.uses):
+                if (
+                    last_use[buffer] == at
+                    and buffer in own
+                    and buffer not in kept
+                    and buffer in self.arrays
+                ):
+                    self.space.release(self.arrays[buffer])
+
+    def _make_room(self, statement: Assign, lasting: bool) -> None:
+        buffer = statement.target.buffer
+        if _is_scalar(statement):
+            self.arrays[buffer] = Array([], self._loops.value_of(statement.value))
+        elif array := self._loops.make_room(buffer, lasting):
+            self.arrays[buffer] = array
+
+    def _routine(self, statement: Routine, lasting: list[bool]) -> None:
+        site = Site(self, statement.node, [])
+        writer = ROUTINES[type(site.op) if isinstance(site.op, Primitive) else object]
+        results = writer(site, *map(self.array, statement.inputs))
+        results = [results] if isinstance(results, Array) else results or []
+        for buffer, array, lasts in zip(statement.outputs, results, lasting, strict=True):
+            if not array.shape:
+                array = Array([], array.item)
+            elif lasts:
+                array, source = self.space.allocate(array.dtype, array.shape, lasting=True), array
+                copy_into(array.pointer, source)
+            elif array not in site.allocated:
+                array = site.copy_of(array)
+            if array in site.allocated:
+                site.allocated.remove(array)
+            self.arrays[buffer] = array
+        for array in site.allocated:
+            self.space.release(array)
+
+
+def _is_scalar(statement: Assign) -> bool:
+    """Whether it just names a value, which then needs no memory."""
+    buffer = statement.target.buffer
+    return not statement.axes and not buffer.shape
+
+
+def _segments(statements: Sequence[Statement]) -> list[list[Statement]]:
+    """The statements, cut after each check on lengths, as all that follows may rely on it."""
+    segments: list[list[Statement]] = [[]]
+    for statement in statements:
+        segments[-1].append(statement)
+        if isinstance(statement, Routine) and isinstance(statement.node.op, Require):
+            segments.append([])
+    return segments

@@ -1,0 +1,126 @@
+"""Fusion: which statements share a loop, and which axes of a buffer that makes unnecessary."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorlib.native.statements import MAX_INNER, Assign, Buffer, Statement, accesses
+
+
+@dataclass(eq=False, repr=False)
+class Loop:
+    """One loop, which stands for the axis at `depth` of each of its `members`."""
+
+    depth: int
+    members: list[Statement]
+    body: list[Loop | Statement]
+
+    @property
+    def axis(self) -> Any:
+        return self.members[0].axes[self.depth]
+
+
+def _signature(statement: Statement, depth: int) -> Any:
+    if depth >= len(statement.axes):
+        return None
+    return statement.axes[depth].extent, statement.axes[depth].kind
+
+
+def _can_share(writer: Statement, reader: Statement, depth: int) -> bool:
+    """Whether each turn of the reader's loop needs only the same turn of the writer's."""
+    signature = _signature(writer, depth)
+    if signature != _signature(reader, depth):
+        return False
+    if signature is None:
+        return True
+    assert isinstance(writer, Assign)
+    written = writer.target.dimension_of(writer.axes[depth])
+    return written is not None and all(
+        access is not None and access.dimension_of(reader.axes[depth]) == written
+        for access in reader.needs[writer]
+    )
+
+
+def schedule(statements: Sequence[Statement], depth: int = 0) -> list[Loop | Statement]:
+    """`statements`, given in a valid order, gathered into as few loops as their needs allow.
+
+    Each gets a stage, such that a need which no shared loop can meet leads to a later one. The
+    statements of a stage that loop alike share their loop, and the same is done inside it.
+    """
+    if all(len(statement.axes) <= depth for statement in statements):
+        return list(statements)
+    stages = _stages(statements, depth)
+    groups: dict[Any, list[Statement]] = defaultdict(list)
+    for statement in statements:
+        groups[stages[statement], _signature(statement, depth)].append(statement)
+    items: list[Loop | Statement] = []
+    for (_, signature), members in sorted(groups.items(), key=lambda group: group[0][0]):
+        if signature is None:
+            items += members
+            continue
+        loop = Loop(depth, members, [])
+        for member in members:
+            member.loops.append(loop)
+        loop.body = schedule(members, depth + 1)
+        items.append(loop)
+    return items
+
+
+def _stages(statements: Sequence[Statement], depth: int) -> dict[Statement, int]:
+    before: dict[Statement, list[tuple[Statement, int]]] = {s: [] for s in statements}
+    after: dict[Statement, list[tuple[Statement, int]]] = {s: [] for s in statements}
+    for reader in statements:
+        for writer in reader.needs:
+            if writer in before:
+                gap = int(not _can_share(writer, reader, depth))
+                before[reader].append((writer, gap))
+                after[writer].append((reader, gap))
+
+    # First as late as possible, so that nothing is stored just to wait for its reader.
+    stage: dict[Statement, int] = {}
+    for statement in reversed(statements):
+        stage[statement] = min((stage[s] - gap for s, gap in after[statement]), default=0)
+    # Then whatever can consume a value in the loop that makes it moves up to there.
+    for statement in statements:
+        if any(gap == 0 for _, gap in before[statement]):
+            stage[statement] = max(stage[s] + gap for s, gap in before[statement])
+    # That is undone where the operands are stored for later anyway, and the result would be too.
+    for statement in reversed(statements):
+        latest = min((stage[s] - gap for s, gap in after[statement]), default=stage[statement])
+        feeds = any(gap == 0 and stage[s] == latest for s, gap in after[statement])
+        sources = [s for s, _ in before[statement] if stage[s] == stage[statement]]
+        if feeds and all(any(stage[r] > stage[s] for r, _ in after[s]) for s in sources):
+            stage[statement] = latest
+    return stage
+
+
+def contracted_dimensions(buffer: Buffer) -> dict[int, Loop]:
+    """The dimensions along which only the current element of a shared loop is ever needed."""
+    result: dict[int, Loop] = {}
+    users = buffer.writers + buffer.readers
+    if buffer.is_pinned:
+        return result
+    for loop in users[0].loops:
+        if any(user.loops[loop.depth : loop.depth + 1] != [loop] for user in users):
+            break
+        dimensions = {
+            access.dimension_of(user.axes[loop.depth])
+            for user in users
+            if isinstance(user, Assign)
+            for part in (user.target, user.value)
+            for access, _ in accesses(part)
+            if access.buffer is buffer
+        }
+        dimension = dimensions.pop()
+        if dimensions or dimension is None:
+            break
+        rest = [n for at, n in enumerate(buffer.shape) if at != dimension and at not in result]
+        span = math.prod(n if isinstance(n, int) else math.inf for n in rest)
+        if loop.axis.kind == "simd" and not span <= MAX_INNER:
+            break
+        result[dimension] = loop
+    return result

@@ -1,0 +1,62 @@
+"""The addresses of outside functions: the C library's, and those that SciPy exports to Cython."""
+
+import ctypes
+import re
+from functools import cache
+from importlib import import_module
+
+from tensorlib.native.ir import Symbol
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def address(function: object) -> int:
+    """The address of a ctypes function."""
+    return ctypes.cast(function, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
+
+
+@cache
+def _in_process(name: str) -> int:
+    return address(getattr(ctypes.CDLL(None), name))
+
+
+@cache
+def _in_capsule(path: str) -> int:
+    module, _, name = path.rpartition(".")
+    capsule = import_module(module).__pyx_capi__[name]
+    return _capsule_pointer(capsule, _capsule_name(capsule))
+
+
+@cache
+def _special_on_doubles(name: str) -> int:
+    module = "scipy.special.cython_special"
+    for key, capsule in import_module(module).__pyx_capi__.items():
+        on_doubles = re.fullmatch(
+            rb"double \((double, )+int __pyx_skip_dispatch\)", _capsule_name(capsule)
+        )
+        if on_doubles and re.fullmatch(rf"(__pyx_fuse_[\d_]+)?{name}", key):
+            return _in_capsule(f"{module}.{key}")
+    raise LookupError(f"This version of SciPy exports no {name} on doubles: upgrade it.")
+
+
+def libc(name: str) -> Symbol:
+    """A function of the C or the math library."""
+    return Symbol(_in_process, name)
+
+
+def blas(name: str) -> Symbol:
+    return Symbol(_in_capsule, f"scipy.linalg.cython_blas.{name}")
+
+
+def lapack(name: str) -> Symbol:
+    return Symbol(_in_capsule, f"scipy.linalg.cython_lapack.{name}")
+
+
+def special(name: str) -> Symbol:
+    """A function of `scipy.special`. Its last argument, a flag of Cython's, is ignored."""
+    return Symbol(_special_on_doubles, name)

@@ -1,0 +1,39 @@
+"""The processor that code is generated for."""
+
+import os
+import platform
+from functools import cache
+from typing import NamedTuple
+
+from numpy._core._multiarray_umath import __cpu_features__
+
+
+class Target(NamedTuple):
+    """`features` is empty for code that runs on any processor of the `machine`'s family."""
+
+    machine: str
+    features: frozenset[str]
+
+    @property
+    def has_avx2(self) -> bool:
+        return {"AVX2", "FMA3"} <= self.features
+
+    @property
+    def has_fma(self) -> bool:
+        return self.has_avx2 or self.machine in ("arm64", "aarch64")
+
+    @property
+    def lanes(self) -> int:
+        """The doubles in one register."""
+        return 4 if self.has_avx2 else 2
+
+
+def current_target() -> Target:
+    """This processor or, with `TENSORLIB_CPU=generic` in the environment, its family's baseline."""
+    return _target(os.environ.get("TENSORLIB_CPU") == "generic")
+
+
+@cache
+def _target(generic: bool) -> Target:
+    present = frozenset(name for name, has in __cpu_features__.items() if has and not generic)
+    return Target(platform.machine(), present)
