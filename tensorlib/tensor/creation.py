@@ -1,5 +1,6 @@
 """Making tensors from values."""
 
+import math
 from typing import Any
 
 from tensorlib import dtypes
@@ -11,6 +12,7 @@ from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.scalar import ceil, eq, log, maximum, neq, switch
 from tensorlib.settings import config
+from tensorlib.tensor.introspection import get_underlying_scalar_constant_value
 from tensorlib.tensor.shape import as_length, as_lengths, broadcast_arrays, moveaxis
 
 __all__ = [
@@ -74,6 +76,23 @@ def ones_like(model: Any, dtype: Any = None) -> Variable:
     return full_like(model, 1, dtype)
 
 
+def _count(start: Variable, stop: Variable, step: Variable) -> Any:
+    """How many steps from `start` stay short of `stop`; static if all three are constant."""
+    first, last, stride = (
+        get_underlying_scalar_constant_value(x, raise_not_constant=False)
+        for x in (start, stop, step)
+    )
+    message = "The step of arange cannot be zero."
+    if stride is step:
+        stride = Check(ValueError, message)(step, neq(step, 0))
+    elif not stride:
+        raise ValueError(message)
+    if step.dtype == "int64":
+        return -((start - stop) // stride)
+    steps = (last - first) / stride
+    return cast(ceil(steps), "int64") if isinstance(steps, Variable) else math.ceil(steps)
+
+
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Variable:
     """Values from `start` in steps of `step`, up to but without `stop`."""
     start, stop, step = map(as_variable, (0, start, step) if stop is None else (start, stop, step))
@@ -81,9 +100,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Va
         raise TypeError(f"arange needs scalars, but got {start}, {stop} and {step}.")
     is_exact = all(x.dtype not in dtypes.FLOATS for x in (start, stop, step))
     start, stop, step = (cast(x, "int64" if is_exact else "float64") for x in (start, stop, step))
-    if not step.known:
-        step = Check(ValueError, "The step of arange cannot be zero.")(step, neq(step, 0))
-    count = -((start - stop) // step) if is_exact else cast(ceil((stop - start) / step), "int64")
+    count = _count(start, stop, step)
     values = start + step * ops.iota(maximum(count, 0))
     return cast(values, dtype or ("int64" if is_exact else config.floatX))
 

@@ -146,7 +146,7 @@ def _plan(x: Variable, key: Any) -> list[_Step]:
     for entry in entries:
         if entry is None or (_is_mask(entry) and not entry.ndim):
             added.append(len(keys))
-            keys.append(slice(None) if entry is None else nonzero(entry[None])[0])
+            keys.append(slice(None) if entry is None else flatnonzero(entry))
         elif _is_mask(entry):
             keys += _mask_positions(x, len(keys) - len(added), entry)
         else:
@@ -238,7 +238,10 @@ def _update(part: Variable, value: Any, add: bool) -> Variable:
     for step, whole in zip(reversed(steps), reversed(wholes), strict=True):
         new = step.write(whole, new, pending)
         pending &= not step.selects
-    return x + new if pending else new
+    if any(step.selects for step in steps):
+        return new
+    # Though wholly overwritten, `x` stays in the graph, so that its gradient is zero and no error.
+    return x + new if add else scalar.switch(True, new, x)
 
 
 def set_subtensor(
@@ -313,7 +316,8 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = 0) -> Variable:
 
 def flatnonzero(a: Any) -> Variable:
     """The positions of the elements that are not zero, in the flattened tensor."""
-    return nonzero(ravel(a))[0]
+    a = as_variable(a)
+    return constant(np.flatnonzero(a.data)) if isinstance(a, Constant) else nonzero(ravel(a))[0]
 
 
 def nonzero_values(a: Any) -> Variable:

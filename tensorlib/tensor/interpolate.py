@@ -1,7 +1,9 @@
 """Interpolation between the points of a table."""
 
+from collections.abc import Callable
 from typing import Any
 
+from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable, as_variable
 from tensorlib.ops.elemwise import cast
@@ -11,7 +13,15 @@ from tensorlib.tensor.elementwise import isfinite
 from tensorlib.tensor.shape import concatenate, specify_shape
 from tensorlib.tensor.sorting import argsort, searchsorted
 
-__all__ = ["interp"]
+__all__ = ["interp", "interpolate1d"]
+
+
+def _table(xs: Any, ys: Any) -> tuple[Variable, Variable]:
+    xs, ys = as_variable(xs), as_variable(ys)
+    if xs.ndim != 1 or ys.ndim != 1:
+        raise ShapeError(f"A table to interpolate in is two vectors, not {xs} and {ys}.")
+    dtype = dtypes.floating(dtypes.promote(xs.dtype, ys.dtype))
+    return cast(xs, dtype), specify_shape(cast(ys, dtype), [length(xs, 0)])
 
 
 def interp(
@@ -21,10 +31,8 @@ def interp(
 
     Outside them it is `left` or `right`, by default the nearest of `fp`; or it has a `period`.
     """
-    x, xp, fp = (cast(as_variable(each), "float64") for each in (x, xp, fp))
-    if xp.ndim != 1 or fp.ndim != 1:
-        raise ShapeError(f"The table of interp is two vectors, not {xp} and {fp}.")
-    fp = specify_shape(fp, [length(xp, 0)])
+    xp, fp = _table(xp, fp)
+    x = as_variable(x)
     if period is not None:
         period, left, right = abs(period), None, None
         x, order = x % period, argsort(xp % period)
@@ -41,3 +49,45 @@ def interp(
     if right is not None:
         result = switch(x > xp[-1], right, result)
     return switch(isnan(x), x, result)
+
+
+# The value between two points, given theirs and the fraction of the way from the first.
+_BETWEEN: dict[str, Callable[..., Variable]] = {
+    "linear": lambda first, last, fraction: first + fraction * (last - first),
+    "nearest": lambda first, last, fraction: switch(fraction <= 0.5, first, last),
+    "first": lambda first, last, fraction: switch(fraction > 1, last, first),
+    "last": lambda first, last, fraction: switch(fraction <= 0, first, last),
+    "mean": lambda first, last, fraction: (first + last) / 2,
+}
+
+
+def interpolate1d(
+    x: Any,
+    y: Any,
+    method: str = "linear",
+    left_pad: Any = None,
+    right_pad: Any = None,
+    extrapolate: bool = True,
+) -> Callable[[Any], Variable]:
+    """A function through the points `(x, y)`, which may come in any order.
+
+    Between two of them it is "linear", or takes the "nearest", the "first", the "last" or their
+    "mean". Without `extrapolate`, it is `left_pad` and `right_pad` outside, or else the end values.
+    """
+    if method not in _BETWEEN:
+        raise ValueError(f"The method of interpolate1d is one of {list(_BETWEEN)}, not {method!r}.")
+    x, y = _table(x, y)
+    order = argsort(x)
+    x, y = x[order], y[order]
+
+    def interpolated(points: Any) -> Variable:
+        points = as_variable(points)
+        last = searchsorted(x, points).clip(1, length(x, 0) - 1)
+        fraction = (points - x[last - 1]) / (x[last] - x[last - 1])
+        result = _BETWEEN[method](y[last - 1], y[last], fraction)
+        if not extrapolate:
+            result = switch(points < x[0], y[0] if left_pad is None else left_pad, result)
+            result = switch(points > x[-1], y[-1] if right_pad is None else right_pad, result)
+        return switch(isnan(points), points, result)
+
+    return interpolated

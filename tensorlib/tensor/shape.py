@@ -152,9 +152,9 @@ def transpose(x: Any, axes: Sequence[int] | None = None) -> Variable:
     return ops.shuffle(x, order)
 
 
-def swapaxes(x: Any, axis1: int, axis2: int) -> Variable:
-    """`x` with two axes exchanged."""
-    x = as_variable(x)
+def swapaxes(y: Any, axis1: int, axis2: int) -> Variable:
+    """`y` with two axes exchanged."""
+    x = as_variable(y)
     order, a, b = list(range(x.ndim)), normalize_axis(x, axis1), normalize_axis(x, axis2)
     order[a], order[b] = b, a
     return ops.shuffle(x, order)

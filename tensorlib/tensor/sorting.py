@@ -1,5 +1,6 @@
 """Sorting, searching and counting."""
 
+import math
 from typing import Any
 
 from tensorlib import dtypes
@@ -66,12 +67,14 @@ def quantile(a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Variab
     q = Check(ValueError, "A quantile lies between 0 and 1, not at {}.")(q, (q >= 0) & (q <= 1), q)
     axes = normalize_axes(a, axis)
     ordered = moveaxis(sort(as_lines(cast(a, dtype_of_mean(a)), axes)), -1, 0)
-    last = length(ordered, 0) - 1
+    last = maximum(length(ordered, 0) - 1, 0)
+    # With no elements, this NaN is the one that every position reads.
+    ordered = concatenate([ordered, full([1, *lengths(ordered)[1:]], math.nan, ordered.dtype)])
     below = cast(q * last, "int64")
     fraction = expand(cast(q * last - below, ordered.dtype), range(1 - ordered.ndim, 0))
     low, high = ordered[below], ordered[minimum(below + 1, last)]
     between = switch(eq(fraction, 0) & isinf(high), low, (1 - fraction) * low + fraction * high)
-    result = switch(isnan(ordered[-1]), ordered[-1], between)
+    result = switch(isnan(ordered[last]), ordered[last], between)
     return expand(result, [q.ndim + each for each in axes]) if keepdims else result
 
 

@@ -8,6 +8,7 @@ import inspect
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -202,7 +203,11 @@ def unknown_case(row):
     for length in (3, 4):
         try:
             calls.append((_emptied(arrays, length), row.expected(_emptied(arrays, length))))
-        except (ValueError, IndexError):  # Such as the maximum of nothing: see test_errors.py.
+        except (
+            ValueError,
+            IndexError,
+            ZeroDivisionError,
+        ):  # Such as the maximum of nothing: see test_errors.py.
             calls.append(calls[0])
     inputs = row.inputs(arrays)
     return Case(row, inputs, row.outputs(inputs), calls)
@@ -302,8 +307,8 @@ def check_rows(group, check, mode):
     run([case for case in map(CHECKS[check], group) if case], mode)
 
 
-def names_used(group, module):
-    """The names that the rows look up in `module`."""
+def names_used(group, module, attribute=None):
+    """The names that the rows look up in `module`: their namespace, or that attribute of it."""
     seen = set()
 
     class Recorder:
@@ -312,5 +317,6 @@ def names_used(group, module):
             return getattr(module, name)
 
     for row in group:
-        row.outputs(row.inputs(row.sample()), Recorder())
+        namespace = SimpleNamespace(**{attribute: Recorder()}) if attribute else Recorder()
+        row.outputs(row.inputs(row.sample()), namespace)
     return seen

@@ -3,6 +3,7 @@
 import inspect
 
 import numpy as np
+from scipy.interpolate import interp1d
 
 from tests.tensor.harness import Row, rows
 
@@ -106,17 +107,45 @@ SORTING = [
     *rows(
         lambda m, X: (m.sort(X), m.sort(X, 0), m.sort(X, None)),
         lambda m, X, N: (m.argsort(X, 0, stable=True), m.argsort(N, kind="stable")),
+        lambda m, X: (m.median(X, 0), m.median(X, 1)),
         lambda m, perm: m.inverse_permutation(perm),
         lambda m, v, X: m.searchsorted(m.sort(v), X),
         lambda m, counts, N: m.searchsorted(counts, N, "right", m.argsort(counts)),
         lambda m, X, s: m.searchsorted(m.sort(X, None), s),
     ),
-    *rows(lambda m, X: (m.median(X, 0), m.median(X, 1)), note="median"),
     *rows(
         lambda m, X: m.quantile(X, [0.0, 0.3, 1.0], axis=1, keepdims=True).astype(X.dtype),
-        lambda m, X, knots, heights: m.interp(X, knots, heights),
-        lambda m, X, knots, heights: m.interp(X, knots, heights, left=-5, right=5.0),
-        lambda m, X, knots, heights: m.interp(X, knots, heights, period=2.2),
+        lambda m, X, knots, heights: m.interp(X, knots, heights).astype(X.dtype),
+        lambda m, X, knots, heights: m.interp(X, knots, heights, left=-5, right=5.0).astype(
+            X.dtype
+        ),
+        lambda m, X, knots, heights: m.interp(X, knots, heights, period=2.2).astype(X.dtype),
+        finite=True,
+    ),
+]
+
+
+def interpolation(method, kind):
+    def reference(m, X, knots, heights):
+        line = interp1d(knots, heights, kind, bounds_error=False, fill_value=(-7, heights[-1]))
+        return line(X).astype(X.dtype)
+
+    def build(m, X, knots, heights):
+        return m.interpolate1d(knots[::-1], heights[::-1], method, -7, extrapolate=False)(X)
+
+    return Row(build, reference, finite=True, note=method)
+
+
+INTERPOLATION = [
+    *map(interpolation, ["nearest", "first", "last"], ["nearest", "previous", "next"]),
+    Row(
+        lambda m, X, knots, heights: m.interpolate1d(knots, heights)(X),
+        lambda m, X, knots, heights: interp1d(knots, heights, fill_value="extrapolate")(X),
+        finite=True,
+    ),
+    Row(
+        lambda m, X, heights: m.interpolate1d(heights[2:4], heights[:2], "mean")(X),
+        lambda m, X, heights: m.full_like(X, heights[:2].mean()),
         finite=True,
     ),
 ]
@@ -246,7 +275,7 @@ TAKING = [
     *rows(
         lambda m, X, i: (m.take(X, i), m.take(X, i, 1)),
         lambda m, X, K: (m.take(X, K, 0, mode="wrap"), X.take(K, 1, mode="clip")),
-        lambda m, X, N: (m.take_along_axis(X, N, 0), m.take_along_axis(X, N[:1], 1)),
+        lambda m, X, N: (m.take_along_axis(X, N, 0), m.take_along_axis(X, N[None, 0], 1)),
         lambda m, N, X, v, s: m.choose(N, [X, v, s]),
         lambda m, K, T: (m.choose(K, T, mode="wrap"), m.choose(K, T, mode="clip")),
         lambda m, N: (*m.unravel_index(N * 5, (3, 4)), *m.unravel_index(N * 5, (3, 4), "F")),
@@ -279,7 +308,7 @@ PRODUCTS = [
     *rows(
         lambda m, X: m.cov(X).astype(X.dtype),
         lambda m, v, w: m.cov(v, w, bias=True).astype(v.dtype),
-        lambda m, Z, p: m.cov(Z, rowvar=False, fweights=[1, 2, 1, 3], aweights=p).astype(Z.dtype),
+        lambda m, Z, p, perm: m.cov(Z, None, False, fweights=perm, aweights=p).astype(Z.dtype),
         finite=True,
     ),
 ]
