@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import dataclasses
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -14,7 +15,7 @@ import numpy as np
 from tensorlib.compile.io import In, Out
 from tensorlib.compile.mode import Mode, get_mode
 from tensorlib.errors import MissingInputError, UnusedInputError
-from tensorlib.graph.basic import Constant, SharedVariable, Variable, as_variable
+from tensorlib.graph.basic import Apply, Constant, SharedVariable, Variable, as_variable
 from tensorlib.graph.replace import Replacements, checked_replacements, transform
 from tensorlib.graph.subgraph import Graph
 from tensorlib.graph.traversal import ancestors, explicit_graph_inputs
@@ -283,11 +284,15 @@ def _gather_shared(
     """The shared variables in use. Their default updates are added to `updates`."""
     exempt = no_default_updates if isinstance(no_default_updates, Sequence) else ()
     found: dict[SharedVariable, None] = {}
+    users: dict[Variable, dict[Any, None]] = defaultdict(dict)
     stops = {*inputs, *givens}
     pending = [*outputs, *updates.values()]
     while pending:
         reached = list(ancestors(pending, blockers=stops))
         pending = []
+        for x in reached:
+            for operand in x.args:
+                users[operand][x.owner] = None
         for x in reached:
             if x in givens:  # A replacement is taken as it stands, so givens do not stop this walk.
                 behind = ancestors([givens[x]], blockers=inputs)
@@ -298,10 +303,19 @@ def _gather_shared(
                 found[y] = None
                 wanted = no_default_updates is not True and y not in exempt and y not in updates
                 if wanted and y.default_update is not None:
-                    updates |= checked_replacements({y: y.default_update})
+                    updates |= checked_replacements({y: _default_update(y, users)})
                     pending.append(updates[y])
         stops.update(reached)
     return list(found)
+
+
+def _default_update(x: SharedVariable, users: Mapping[Variable, Collection[Apply]]) -> Any:
+    """A generator follows its draw: where that has been rebuilt, the new node gives its update."""
+    update: Any = x.default_update
+    if type(x.type) is TensorType or x not in update.args or update.owner in users[x]:
+        return update
+    rebuilt = (node for node in users[x] if type(node.op) is type(update.op))
+    return next((node.outputs[update.index] for node in rebuilt), update)
 
 
 def _check_inputs(graph: Graph, explicit: list[Variable], on_unused_input: str) -> None:

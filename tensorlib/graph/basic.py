@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import os
 import sys
@@ -117,6 +118,10 @@ class Constant(Variable):
     @property
     def value(self) -> np.ndarray:
         return self.data
+
+    @cached_property
+    def checksum(self) -> bytes:
+        return hashlib.sha256(self.data.data).digest()
 
     def clone(self) -> Variable:
         return self

@@ -116,21 +116,29 @@ def is_literal(x: Variable) -> bool:
     )
 
 
+def merge_key(x: Constant) -> Any:
+    """The same for constants that the compiler takes as one: equal literals, and equal indices."""
+    if is_literal(x):
+        return x.type, x.data.tobytes()
+    return (x.type, x.checksum) if x.dtype == "int64" else x
+
+
 def fingerprint(graph: Graph) -> tuple[str | None, list[Constant]]:
     """A digest of all that compiled code depends on, and the constants that are its data.
 
     There is no digest where an op's behaviour is a user's Python code.
     """
-    digest, data = hashlib.sha256(), dict[Constant, int]()
+    digest, data = hashlib.sha256(), dict[Any, tuple[int, Constant]]()
     built_in = _feed(graph, digest, data)
-    return digest.hexdigest() if built_in else None, list(data)
+    return digest.hexdigest() if built_in else None, [x for _, x in data.values()]
 
 
-def _feed(graph: Graph, digest: Any, data: dict[Constant, int]) -> bool:
+def _feed(graph: Graph, digest: Any, data: dict[Any, tuple[int, Constant]]) -> bool:
     labels: dict[Variable, Any] = {x: position for position, x in enumerate(graph.inputs)}
     for x in ancestors(graph.outputs, blockers=set(graph.inputs)):
         if isinstance(x, Constant) and x not in labels:
-            value = x.data.tobytes() if is_literal(x) else data.setdefault(x, len(data))
+            key = merge_key(x)
+            value = key if is_literal(x) else data.setdefault(key, (len(data), x))[0]
             labels[x] = (x.dtype, x.data.shape, value)
     digest.update(repr([x.type for x in graph.inputs]).encode())
     built_in = True

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from tensorlib.errors import ParameterError
 from tensorlib.graph.basic import Constant
+from tensorlib.graph.subgraph import merge_key
 from tensorlib.native import control, linalg, random, routines  # noqa: F401  (They register routines.)
 from tensorlib.native.ir import DOUBLE, INDEX, POINTER, Builder, Function, Pointer, Type, prune
 from tensorlib.native.memory import Array, Frame, Workspace
@@ -43,7 +44,7 @@ class Interface:
 
 class Module:
     def __init__(self, job: Job, constants: Sequence[Constant], target: Target) -> None:
-        self._target, self._numbers = target, {x: at for at, x in enumerate(constants)}
+        self._target, self._numbers = target, {merge_key(x): at for at, x in enumerate(constants)}
         self._translation = Translation(optimize(job, lowering_rules(job.density)), prepares=True)
         program, frame = self._translation.program, Frame()
         self.functions: list[Function] = []
@@ -91,7 +92,7 @@ class Module:
         self._finish(space, memory.load())
 
     def _constant_at(self, space: Workspace, x: Constant) -> Array:
-        words, number = self.interface.constants, self._numbers[x]
+        words, number = self.interface.constants, self._numbers[merge_key(x)]
         if number not in words:
             words[number] = space.frame.words(1)
         return space.described(words[number], x.dtype, x.type.shape)

@@ -14,11 +14,12 @@ from tensorlib.ops.indexing import Flip, Gather, Scatter, Slice, SliceUpdate, fl
 from tensorlib.ops.products import Convolve, MatMul
 from tensorlib.ops.reduce import reduce
 from tensorlib.ops.scalar import absorbing_mul, maximum, minimum, switch
-from tensorlib.ops.shape import DimShuffle, Iota, dims, expand, full, length, lengths
+from tensorlib.ops.shape import DimShuffle, Iota, dims, expand, full, iota, length, lengths
 from tensorlib.rewrite.rules import RuleSet, rule
 
 # Beyond this, a kernel is long enough that multiplying its padding would be felt.
 _MAX_LAGS = 256
+_COPIES, _MAX_INTERLEAVED = 4, 2048
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class Take(Gather):
 @dataclass(frozen=True)
 class Put(Scatter):
     """A `Scatter` whose indices are known to be non-negative and within bounds."""
+
+
+@dataclass(frozen=True)
+class _SpreadPut(Put):
+    """A `Put` that `interleave_totals` has dealt with."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,24 @@ def check_indices(out: Variable, x: Variable, *rest: Variable) -> Variable:
     values = rest[: isinstance(out.op, Scatter)]
     indices = map(_in_bounds, rest[len(values) :], lengths(x))
     return (Put(out.op.add) if values else Take())(x, *values, *indices)
+
+
+@rule(Put)
+def interleave_totals(
+    out: Variable, x: Variable, values: Variable, *indices: Variable
+) -> Variable | None:
+    """Data sorted by group add to one total many times running, each time waiting for the last.
+
+    With several copies of the totals, taken in turn, neighbouring additions are independent.
+    """
+    groups, rows = x.type.shape[0], indices[0].type.shape
+    if not out.op.add or x.ndim != 1 or len(rows) != 1 or x.dtype not in dtypes.FLOATS:
+        return None
+    if groups is None or groups > _MAX_INTERLEAVED or (rows[0] or math.inf) < 2 * _COPIES * groups:
+        return None
+    spread = indices[0] + groups * (iota(length(indices[0], 0)) & (_COPIES - 1))
+    totals = _SpreadPut(True)(full([_COPIES * groups], 0, x.dtype), values, spread)
+    return sum((Slice(-1)(totals, groups * copy, groups) for copy in range(_COPIES)), x)
 
 
 @rule(MatMul)
@@ -110,4 +134,4 @@ def lowering_rules(density: bool) -> RuleSet:
         """A reduction over a few lags unrolls, and shares the loop over time with its neighbours."""
         return _short_convolution(out, exact=not density)
 
-    return RuleSet(check_indices, narrow_product, short_convolution)
+    return RuleSet(check_indices, interleave_totals, narrow_product, short_convolution)

@@ -84,10 +84,18 @@ def _stages(statements: Sequence[Statement], depth: int) -> dict[Statement, int]
     stage: dict[Statement, int] = {}
     for statement in reversed(statements):
         stage[statement] = min((stage[s] - gap for s, gap in after[statement]), default=0)
-    # Then whatever can consume a value in the loop that makes it moves up to there.
+    # Then whatever can consume a value in the loop that makes it moves up to there, taking along
+    # anything else that it needs.
+    earliest: dict[Statement, float] = {}
     for statement in statements:
-        if any(gap == 0 for _, gap in before[statement]):
-            stage[statement] = max(stage[s] + gap for s, gap in before[statement])
+        earliest[statement] = max(
+            (earliest[s] + gap for s, gap in before[statement]), default=-math.inf
+        )
+        shared = [stage[s] for s, gap in before[statement] if not gap and _signature(s, depth)]
+        if shared:
+            earliest[statement] = stage[statement] = int(max(earliest[statement], *shared))
+    for statement in reversed(statements):
+        stage[statement] = min([stage[statement], *(stage[s] - gap for s, gap in after[statement])])
     # That is undone where the operands are stored for later anyway, and the result would be too.
     for statement in reversed(statements):
         latest = min((stage[s] - gap for s, gap in after[statement]), default=stage[statement])

@@ -14,7 +14,7 @@ from tensorlib.graph.basic import Apply, Variable, constant, on_behalf_of
 from tensorlib.graph.op import Op, Primitive
 from tensorlib.graph.replace import stand_in
 from tensorlib.graph.shapes import Extent, Shape, StaticShapes
-from tensorlib.graph.subgraph import inner_graphs, is_literal
+from tensorlib.graph.subgraph import inner_graphs, is_literal, merge_key
 from tensorlib.graph.traversal import toposort
 from tensorlib.ops.elemwise import Cast, Elemwise, scipy_special
 from tensorlib.ops.scalar import add, minimum, mul
@@ -57,10 +57,8 @@ class Simplifier(StaticShapes):
     for it survives.
     """
 
-    def __init__(
-        self, rules: RuleSet, varying: Sequence[Variable], data: Sequence[Variable]
-    ) -> None:
-        self.rules = rules
+    def __init__(self, varying: Sequence[Variable], data: Sequence[Variable]) -> None:
+        self.rules = RuleSet()
         self.requirements: list[Apply] = []
         self.rank: dict[Variable | Apply, tuple[int, float]] = {}
         self._copies: dict[Variable, Variable] = {}
@@ -85,7 +83,7 @@ class Simplifier(StaticShapes):
 
     def _copy(self, x: Any) -> Variable:
         if x not in self._copies:  # A constant that has not been met yet.
-            key = (x.type, x.data.tobytes()) if is_literal(x) else x
+            key = merge_key(x)
             (self._copies[x],) = self._interned.setdefault(key, [x])
             if self._copies[x] is x:
                 self._admit(x, x.type.shape, Phase.DATA_SCALARS)
@@ -128,6 +126,10 @@ class Simplifier(StaticShapes):
             self._admit(x, shape, phase)
         better = self.rules.apply(node.out) if len(node.outputs) == 1 else None
         return node.outputs if better is None else self([better])
+
+    def is_data(self, x: Variable) -> bool:
+        """Whether a variable of the copy depends on data and constants alone."""
+        return self.rank[x][0] <= Phase.DATA
 
     def variable(self, extent: Extent) -> Variable:
         return extent if isinstance(extent, Variable) else self._copy(constant(extent))

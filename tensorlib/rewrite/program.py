@@ -19,7 +19,7 @@ from tensorlib.rewrite.branches import isolate_branches
 from tensorlib.rewrite.engine import Phase, Simplifier
 from tensorlib.rewrite.loops import trim_loops
 from tensorlib.rewrite.rules import RuleSet
-from tensorlib.rewrite.sampling import AFTER_GRADIENT, BEFORE_GRADIENT
+from tensorlib.rewrite.sampling import BEFORE_GRADIENT, after_gradient
 from tensorlib.rewrite.stabilize import STABILIZE, Stabilizer
 
 _LENGTH = TensorType("int64", ())
@@ -70,15 +70,12 @@ class Program:
 
 def optimize(job: Job, lowering: RuleSet | None = None) -> Program:
     """The program for `job`. A linker's own `lowering` rules are tried after the general ones."""
-    rules, varying = SIMPLIFY, job.varying
     if job.density:
-        rules += AFTER_GRADIENT
         varying, outputs = _with_gradient(job)
     else:
-        outputs = Stabilizer()(job.graph.outputs)
-    return _finish(
-        Job(Graph([*varying, *job.data], outputs), job.n_data), rules + (lowering or RuleSet())
-    )
+        varying, outputs = list(job.varying), Stabilizer()(job.graph.outputs)
+    graph = Graph([*varying, *job.data], outputs)
+    return _finish(Job(graph, job.n_data, job.density), lowering or RuleSet())
 
 
 def unflatten(flat: Variable, parts: Sequence[Variable]) -> list[Variable]:
@@ -122,8 +119,10 @@ def _tidy(outputs: Sequence[Variable]) -> list[Variable]:
     return isolate_branches(_expand(outputs))
 
 
-def _finish(job: Job, rules: RuleSet) -> Program:
-    simplifier = Simplifier(rules, job.varying, job.data)
+def _finish(job: Job, lowering: RuleSet) -> Program:
+    simplifier = Simplifier(job.varying, job.data)
+    for_sampling = after_gradient(simplifier.is_data) if job.density else RuleSet()
+    simplifier.rules = SIMPLIFY + for_sampling + lowering
     outputs = simplifier(trim_loops(_tidy(job.graph.outputs), _tidy))
 
     # A variable needs its lengths as well as its operands.
@@ -143,7 +142,7 @@ def _finish(job: Job, rules: RuleSet) -> Program:
 
     ordered = sorted(nodes, key=rank)
     inner = {
-        node: [_finish(Job(graph), rules) for graph in graphs.values()]
+        node: [_finish(Job(graph, 0, job.density), lowering) for graph in graphs.values()]
         for node in ordered
         if (graphs := inner_graphs(node.op))
     }

@@ -4,8 +4,14 @@ A sampler rejects any point where either is not finite, so these may exchange on
 result for another, which the rules for ordinary functions may not.
 """
 
+from collections.abc import Callable
+
+from tensorlib import dtypes
 from tensorlib.graph.basic import Call, Variable
 from tensorlib.ops import scalar as s
+from tensorlib.ops.elemwise import cast
+from tensorlib.ops.reduce import Reduce
+from tensorlib.ops.shape import DimShuffle, broadcast, dims
 from tensorlib.rewrite.rules import RuleSet, number, rule
 
 
@@ -23,5 +29,62 @@ def flat_at_zero(out: Variable, x: Variable, *exponent: Variable) -> Variable | 
     return out.op(s.switch(s.eq(x, 0), 0, x), *exponent) if power and 0 < power < 1 else None
 
 
+def _scaled(x: Variable) -> tuple[Variable | None, Variable]:
+    """A tensor as a scalar factor, if it has one, and the rest."""
+    match x:
+        case Call(s.mul, (a, b)) if (a.ndim == 0) != (b.ndim == 0):
+            return (a, b) if b.ndim else (b, a)
+        case Call(s.neg, (y,)) if y.ndim:
+            return cast(-1, x.dtype), y
+    return None, x
+
+
+@rule(s.mul, s.absorbing_mul)
+def gather_scalar_factors(out: Variable, a: Variable, b: Variable) -> Variable | None:
+    """The chain rule multiplies by one scalar after another. Outermost, they become one."""
+    (first, x), (second, y) = _scaled(a), _scaled(b)
+    if out.op == s.absorbing_mul:  # A factor that may be zero or NaN has to stay where it is.
+        first, x = (first, x) if first is not None and number(first) else (None, a)
+        second, y = (second, y) if second is not None and number(second) else (None, b)
+    factors = [factor for factor in (first, second) if factor is not None]
+    if not factors or out.dtype not in dtypes.FLOATS:
+        return None
+    factor = factors[0] if len(factors) == 1 else factors[0] * factors[1]
+    if out.op == s.mul and not (x.ndim and y.ndim):
+        return (factor * x) * y if y.ndim else (factor * y) * x
+    return factor * out.op(x, y)
+
+
+@rule(s.neg, DimShuffle, Reduce)
+def scale_afterwards(out: Variable, x: Variable) -> Variable | None:
+    """A sum can be scaled once, instead of each of its terms."""
+    factor, rest = _scaled(x)
+    if factor is None or (isinstance(out.op, Reduce) and out.op.combiner != "add"):
+        return None
+    return -factor * rest if out.op == s.neg else factor * out.op(rest)
+
+
 BEFORE_GRADIENT = RuleSet(flat_at_zero)
-AFTER_GRADIENT = RuleSet()
+
+
+def after_gradient(is_data: Callable[[Variable], bool]) -> RuleSet:
+    """The rules for the whole program, given which variables depend on no parameter."""
+
+    @rule(s.true_div)
+    def multiply_by_reciprocal(out: Variable, a: Variable, b: Variable) -> Variable | None:
+        """Division is slow, and the gradient needs the reciprocal anyway.
+
+        Quotients of data stay exact, as they may be rounded to integers.
+        """
+        return None if is_data(b) or number(a) == 1 or not out.ndim else a * (1 / b)
+
+    @rule(Reduce)
+    def sum_terms_apart(out: Variable, x: Variable) -> Variable | None:
+        """A scalar in every term is just multiplied. Beside data it stays, as the two may cancel."""
+        if out.op.combiner != "add" or x.op not in (s.add, s.sub):
+            return None
+        if all(term.ndim for term in x.args) or any(term.ndim and is_data(term) for term in x.args):
+            return None
+        return x.op(*(out.op(broadcast(term, dims(x))) for term in x.args))
+
+    return RuleSet(multiply_by_reciprocal, gather_scalar_factors, scale_afterwards, sum_terms_apart)
