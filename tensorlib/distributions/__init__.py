@@ -11,6 +11,7 @@ from tensorlib.distributions.bounded import (
     VonMises,
 )
 from tensorlib.distributions.categorical import Categorical, OrderedLogistic, OrderedProbit
+from tensorlib.distributions.custom import CustomDist
 from tensorlib.distributions.discrete import (
     Bernoulli,
     BetaBinomial,
@@ -86,6 +87,7 @@ from tensorlib.distributions.timeseries import (
 from tensorlib.distributions.truncation import Censored, Truncated, TruncatedNormal
 
 Lognormal = LogNormal
+DensityDist = CustomDist
 
 __all__ = [
     "AR",
@@ -100,6 +102,8 @@ __all__ = [
     "Cauchy",
     "Censored",
     "ChiSquared",
+    "CustomDist",
+    "DensityDist",
     "DiracDelta",
     "Dirichlet",
     "DirichletMultinomial",

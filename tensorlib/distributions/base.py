@@ -19,6 +19,7 @@ from tensorlib.errors import ParameterError, ShapeError
 from tensorlib.graph.basic import Constant, Variable, as_variable
 from tensorlib.ops.control import Check
 from tensorlib.ops.shape import Length, broadcast, lengths
+from tensorlib.random import RandomStream
 from tensorlib.settings import config
 
 Shape = tuple[Length, ...]
@@ -126,13 +127,13 @@ class Distribution:
         """This distribution, with any event lengths that it leaves open read from `shape`."""
         return self
 
-    def draw(self, srng: Any, size: Any = None) -> Variable:
+    def draw(self, srng: RandomStream, size: Any = None) -> Variable:
         """A graph of draws from the `RandomStream` `srng`, with the batch shape `size`."""
         size = self._size(size)
         if self.sample:
             draws = self.sample(srng, size, *map(self.checked, self.arguments))
         elif self.quantile or self.log_cdf or self.log_ccdf:
-            draws = self.inverse(srng.uniform(0.0, 1.0, size=size, dtype="float64"))
+            draws = self.draw_by_inversion(srng, size)
         else:
             raise NotImplementedError(f"{self.family} has no way to draw values.")
         return self._filled(draws, size)
@@ -152,7 +153,7 @@ class Distribution:
         """Families override this to `require` what involves several parameters."""
 
     def require(self, ok: Variable, message: str, *shown: Variable) -> None:
-        """Raise `ParameterError` unless `ok`: at once for constants, else when results are computed.
+        """Raise `ParameterError` unless `ok`: at once for constants, or else at run time.
 
         Each "{}" in the message is filled from `shown`.
         """
@@ -258,6 +259,9 @@ class Distribution:
     def inverse_of_tails(self, log_below: Variable, log_above: Variable) -> Variable:
         """The quantile for a probability that is too near 0 or 1 to be a float."""
         return solve_quantile(self, log_below, log_above)
+
+    def draw_by_inversion(self, srng: RandomStream, size: Shape) -> Variable:
+        return self.inverse(srng.uniform(0.0, 1.0, size=size, dtype="float64"))
 
     def per_element(self, result: Any, x: Variable) -> Variable:
         """`result`, repeated to give one term for each event in `x` and set of parameters."""

@@ -28,7 +28,7 @@ from tensorlib.ops.composite import StopGradient
 from tensorlib.ops.scalar import absorbing_mul
 from tensorlib.random import RandomStream
 from tensorlib.tensor import exp, log, log1p, sqrt, switch
-from tensorlib.tensor.special import betaln, i0e
+from tensorlib.tensor.special import betaln, gammaln, i0e
 
 
 class Uniform(Distribution):
@@ -131,7 +131,8 @@ class Beta(Distribution):
 
     @staticmethod
     def log_density(x: V, alpha: V, beta: V) -> V:
-        return times_log(alpha - 1, x) + times_log_complement(beta - 1, x) - betaln(alpha, beta)
+        log_norm = gammaln(alpha + beta) - gammaln(alpha) - gammaln(beta)
+        return times_log(alpha - 1, x) + times_log_complement(beta - 1, x) + log_norm
 
     @staticmethod
     def log_cdf(x: V, alpha: V, beta: V) -> V:

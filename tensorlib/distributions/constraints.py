@@ -94,11 +94,7 @@ class Range(Constraint):
             x = x.args[0]
         if self.integer or not _is(self.lower, 0):
             return False
-        return (
-            x.op == exp
-            if _is(self.upper, math.inf)
-            else _is(self.upper, 1) and x.op == sigmoid
-        )
+        return x.op == exp if _is(self.upper, math.inf) else _is(self.upper, 1) and x.op == sigmoid
 
     @property
     def transform(self) -> transforms.Transform | None:

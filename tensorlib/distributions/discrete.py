@@ -29,7 +29,7 @@ from tensorlib.graph.basic import as_variable
 from tensorlib.ops.shape import iota
 from tensorlib.random import RandomStream
 from tensorlib.tensor import floor, log, log1p, softplus, switch
-from tensorlib.tensor.special import betaln, gammaln, log_gammainc, log_gammaincc
+from tensorlib.tensor.special import gammaln, log_gammainc, log_gammaincc
 
 LOGIT_P = Alternative(lambda logit_p: {"p": pt.sigmoid(logit_p)}, logit_p=real)
 _NONZERO_PROBABILITY = Range(0, 1, "(]")
@@ -99,15 +99,12 @@ class Binomial(Distribution):
         return pt.round(n * p)
 
 
-class Enumerated(Distribution):
+class _Enumerated(Distribution):
     """A family with finitely many values from 0 up, whose CDF is a sum over all of them."""
 
-    def values(self, ndim: int) -> V:
-        """The values that any batch member can take, on an axis before `ndim` others."""
-        return iota(self.bounds.upper.max().astype("int64") + 1, ndim)
-
     def _log_total(self, x: V, upper: bool) -> V:
-        values = as_float(self.values(max(x.ndim, len(self.batch_shape))))
+        most = self.bounds.upper.max().astype("int64")
+        values = as_float(iota(most + 1, trailing=max(x.ndim, len(self.batch_shape))))
         counted = values > x if upper else values <= x
         return pt.logsumexp(switch(counted, self.density(values), -math.inf), axis=0)
 
@@ -118,7 +115,7 @@ class Enumerated(Distribution):
         return self._log_total(x, upper=True)
 
 
-class BetaBinomial(Enumerated):
+class BetaBinomial(_Enumerated):
     """The successes in `n` trials that share a probability drawn from `Beta(alpha, beta)`."""
 
     parameters = {"alpha": positive, "beta": positive, "n": count}
@@ -129,7 +126,10 @@ class BetaBinomial(Enumerated):
 
     @staticmethod
     def log_density(x: V, alpha: V, beta: V, n: V) -> V:
-        return betaln(x + alpha, n - x + beta) - betaln(alpha, beta) + log_choose(n, x)
+        total = alpha + beta
+        binomial = x * log(alpha / total) + (n - x) * log(beta / total) + log_choose(n, x)
+        spread = log_rising_ratio(alpha, x) + log_rising_ratio(beta, n - x)
+        return binomial + spread - log_rising_ratio(total, n)
 
     @staticmethod
     def sample(srng: RandomStream, size: Shape, alpha: V, beta: V, n: V) -> V:
@@ -140,7 +140,7 @@ class BetaBinomial(Enumerated):
         return pt.round(n * alpha / (alpha + beta))
 
 
-class HyperGeometric(Enumerated):
+class HyperGeometric(_Enumerated):
     """The successes among `n` items taken, without replacement, from `N` that hold `k`."""
 
     parameters = {"N": count, "k": count, "n": count}
@@ -202,11 +202,13 @@ class NegativeBinomial(Distribution):
 
     parameters = {"mu": nonnegative, "alpha": positive}
     alternatives = (
-        Alternative(lambda p, alpha: {"mu": alpha * (1 - p) / p}, p=_NONZERO_PROBABILITY),
         Alternative(lambda n: {"alpha": n}, n=positive),
         Alternative(lambda p, alpha: {"mu": alpha * (1 - p) / p}, p=_NONZERO_PROBABILITY),
     )
     support = count
+
+    def __init__(self, mu: Any = None, alpha: Any = None, p: Any = None, n: Any = None) -> None:
+        super().__init__(mu=mu, alpha=alpha, p=p, n=n)
 
     @staticmethod
     def log_density(x: V, mu: V, alpha: V) -> V:

@@ -187,7 +187,7 @@ class Hurdle(ZeroInflated):
 
     def sample(self, srng: RandomStream, size: Shape, psi: V) -> V:
         if self.support.integer:
-            return self.inverse(srng.uniform(0.0, 1.0, size=size, dtype="float64"))
+            return self.draw_by_inversion(srng, size)
         return super().sample(srng, size, psi)
 
 

@@ -15,7 +15,7 @@ from tensorlib.graph.traversal import ancestors
 from tensorlib.ops.scalar import absorbing_mul
 from tensorlib.ops.shape import length
 from tensorlib.settings import config
-from tensorlib.tensor.special import betaln, gammaln, log_betainc
+from tensorlib.tensor.special import gammaln, log_betainc
 
 LOG_2 = math.log(2)
 LOG_PI = math.log(math.pi)
@@ -109,10 +109,10 @@ def log_beta_tail(a: Variable, b: Variable, x: Variable, complement: Variable) -
 
 def log_choose(n: Variable, k: Variable) -> Variable:
     """The log of the binomial coefficient."""
-    return -pt.log1p(n) - betaln(n - k + 1, k + 1)
+    return log_rising_ratio(n - k + 1, k) + k * pt.log(n - k + 1) - gammaln(k + 1)
 
 
-def log_rising_ratio(a: Variable, x: Variable) -> Variable:
+def log_rising_ratio(a: Variable, x: Variable | float) -> Variable:
     """`log(gamma(a + x) / (gamma(a) * a**x))`, which tends to zero as `a` grows."""
     # From 1e4 on, one correction of Stirling's series is good to 1e-14, and the other form is not.
     series = (a + x - 0.5) * pt.log1p(x / a) - x - x / (12 * a * (a + x))

@@ -12,10 +12,12 @@ from tensorlib.distributions.numerics import (
     LOG_PI,
     LOG_SQRT_2PI,
     gaussian_reach,
+    log_beta_tail,
     log_difference,
     log_exponential_cdf,
     log_integral,
     log_one_side,
+    log_rising_ratio,
     magnitude,
 )
 from tensorlib.graph.basic import Variable as V
@@ -26,7 +28,6 @@ from tensorlib.tensor.special import (
     erf,
     erfcinv,
     erfcx,
-    log_betainc,
     log_ndtr,
     ndtri,
     ndtri_exp,
@@ -91,17 +92,15 @@ def log_normal_spread(z: V, beyond: bool) -> V:
 
 
 def log_t_density(z: V, nu: V) -> V:
-    return -0.5 * (nu + 1) * log1p(z**2 / nu) - (betaln(nu / 2, 0.5) + 0.5 * log(nu))
+    return -0.5 * (nu + 1) * log1p(z**2 / nu) + (log_rising_ratio(nu / 2, 0.5) - LOG_SQRT_2PI)
 
 
 def log_t_spread(z: V, nu: V, beyond: bool) -> V:
     """The log-probability that a standard t variable is within, or `beyond`, `z` of zero."""
-    # The incomplete beta function gets the argument that cannot round to 1.
-    is_near = z**2 < nu
-    a, b = switch(is_near, 0.5, nu / 2), switch(is_near, nu / 2, 0.5)
-    share = switch(is_near, z**2, nu) / (nu + z**2)
-    is_direct = is_near ^ beyond
-    return switch(is_direct, log_betainc(a, b, share), log_betainc(b, a, 1 - share))
+    inner, outer, half = z**2 / (nu + z**2), nu / (nu + z**2), pt.cast(0.5, nu.dtype)
+    if beyond:
+        return log_beta_tail(nu / 2, half, outer, inner)
+    return log_beta_tail(half, nu / 2, inner, outer)
 
 
 class StudentT(Distribution):
@@ -152,7 +151,8 @@ class SkewStudentT(Distribution):
         return -(a + 0.5) * softplus(-y) - (b + 0.5) * softplus(y) - scale
 
     def log_cdf(self, x: V, a: V, b: V, mu: V, sigma: V) -> V:
-        return log_betainc(a, b, pt.sigmoid(self._logit(x, a, b, mu, sigma)))
+        y = self._logit(x, a, b, mu, sigma)
+        return log_beta_tail(a, b, pt.sigmoid(y), pt.sigmoid(-y))
 
     def log_ccdf(self, x: V, a: V, b: V, mu: V, sigma: V) -> V:
         return self.log_cdf(-x, b, a, -mu, sigma)
@@ -365,7 +365,7 @@ class ExGaussian(Distribution):
 
 
 class SkewNormal(Distribution):
-    """Skew-normal distribution with shape `alpha`, location `mu`, and scale `sigma` or `tau**-0.5`."""
+    """Skew normal with shape `alpha`, location `mu`, and scale `sigma` or `tau**-0.5`."""
 
     parameters = {"alpha": real, "mu": real, "sigma": positive}
     alternatives = (TAU,)

@@ -101,7 +101,7 @@ def _start_for(innovation: Distribution, init_dist: Any) -> Distribution:
 
 
 class MvGaussianRandomWalk(RandomWalk):
-    """A random walk with `MvNormal` steps, by default from independent `Normal(0, 100)` values."""
+    """A random walk with `MvNormal` steps, by default from `Normal(0, 100)` values."""
 
     def __init__(
         self,
@@ -119,7 +119,7 @@ class MvGaussianRandomWalk(RandomWalk):
 
 
 class MvStudentTRandomWalk(RandomWalk):
-    """A random walk with `MvStudentT` steps, by default from independent `Normal(0, 100)` values."""
+    """A random walk with `MvStudentT` steps, by default from `Normal(0, 100)` values."""
 
     def __init__(
         self,
