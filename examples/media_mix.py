@@ -6,6 +6,7 @@ CSV file and the names of its columns, fit that. The last periods are held out a
 
 import argparse
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,8 @@ class Study:
             )
         self.training, self.held_out = slice(0, count), slice(count, len(self.dates))
         table = pd.concat([sales.target, sales.spend, sales.controls], axis=1)[:count]
-        for name in table.columns[table.nunique() == 1]:
+        if constant := list(table.columns[table.nunique() == 1]):
+            name = constant[0]
             raise TableError(
                 f"The column {name!r} is {table[name].iloc[0]:g} in all {count} training rows, so "
                 "nothing can be learnt from it: leave it out, or lower --holdout."
@@ -186,13 +188,16 @@ def summarise(trace: Any, study: Study, truth: Truth | None) -> pd.DataFrame:
     return pd.concat(tables)
 
 
-def describe_forecast(draws: np.ndarray, actual: np.ndarray) -> str:
-    low, high = np.quantile(draws, INTERVAL, axis=0)
+def describe_forecast(study: Study, draws: np.ndarray) -> str:
+    actual, (low, high) = study.sales.target[study.held_out], np.quantile(draws, INTERVAL, axis=0)
     inside = ((low <= actual) & (actual <= high)).sum()
-    error = np.abs(draws.mean(axis=0) - actual).sum() / np.abs(actual).sum()
+    error, naive = (
+        (guess - actual).abs().sum() / actual.abs().sum()
+        for guess in (draws.mean(axis=0), study.sales.target[study.training].mean())
+    )
     return (
-        f"Held out: {inside} of {len(actual)} periods lie in their 90% interval, "
-        f"and the mean error is {error:.1%} of sales."
+        f"Held out: {inside} of {len(actual)} periods lie in their 90% interval.\n"
+        f"The prediction is off by {error:.1%} of sales; the earlier average, by {naive:.1%}."
     )
 
 
@@ -206,8 +211,11 @@ def plot_fit(axes: Axes, study: Study, fitted: np.ndarray, forecast: np.ndarray)
         when, band = study.dates[periods], np.quantile(draws, INTERVAL, axis=0)
         axes.fill_between(when, *band, color=colour, alpha=0.25, linewidth=0)
         axes.plot(when, draws.mean(axis=0), color=colour, linewidth=1.2, label=label)
+    axes.axvline(study.dates[study.held_out.start], color="0.6", linewidth=0.8, linestyle=":")
     axes.plot(study.dates, study.sales.target, "k.", markersize=3.5, label="Observed")
-    axes.set_title(f"{plain(str(study.sales.target.name))}: fit and prediction, with 90% intervals")
+    axes.set_title(
+        f"Fit and prediction of {plain(str(study.sales.target.name))}, with 90% intervals"
+    )
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
@@ -240,13 +248,14 @@ def plot_shares(
     axes.set_yticks(rows, map(plain, study.channels))
     axes.invert_yaxis()
     axes.set_title("Share of the total, with 90% intervals")
-    axes.xaxis.set_major_formatter(ticker.PercentFormatter(1))
+    axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
 
 
 def draw_figure(
     study: Study, trace: Any, fitted: np.ndarray, forecast: np.ndarray, truth: Truth | None
 ) -> Figure:
-    figure = Figure(figsize=(11, 9.5), layout="constrained")
+    figure = Figure(figsize=(11, 9.5))
+    figure.set_layout_engine("constrained", h_pad=0.12, w_pad=0.12)
     panels = figure.subplot_mosaic([["fit", "fit"], ["media", "media"], ["carry", "shares"]])
     palette = colormaps["tab10" if len(study.channels) <= 10 else "tab20"]
     colours = [palette(at % palette.N) for at in range(len(study.channels))]
@@ -271,10 +280,13 @@ def draw_figure(
 # The command line
 
 
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is too small: use 1 or more")
-    return int(text)
+def at_least(least: int) -> Callable[[str], int]:
+    def integer(text: str) -> int:
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"{text} is too small: use {least} or more")
+        return int(text)
+
+    return integer
 
 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
@@ -282,10 +294,10 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     sales_table.add_arguments(parser)
     add = parser.add_argument
     add("--output", type=Path, default=Path("output"), help="folder for results (%(default)s)")
-    add("--holdout", type=positive, default=13, help="last periods to predict (%(default)s)")
-    add("--draws", type=positive, default=1000, help="draws for each chain (%(default)s)")
-    add("--mode", choices=["NUMBA", "C", "JAX"], default="NUMBA", help="back end (%(default)s)")
-    add("--seed", type=positive, default=1, help="for simulating and sampling (%(default)s)")
+    add("--holdout", type=at_least(1), default=13, help="last periods to predict (%(default)s)")
+    add("--draws", type=at_least(10), default=1000, help="draws for each chain (%(default)s)")
+    add("--mode", choices=["NUMBA", "C", "JAX"], default="NUMBA", help="for sampling (%(default)s)")
+    add("--seed", type=at_least(0), default=1, help="for simulating and sampling (%(default)s)")
     return parser.parse_args(argv)
 
 
@@ -319,7 +331,7 @@ def main(argv: list[str] | None = None) -> None:
         flat_draws(predict(model, trace, study, periods, args.seed))
         for periods in (study.training, study.held_out)
     )
-    print(describe_forecast(forecast, study.sales.target[study.held_out].to_numpy()))
+    print(describe_forecast(study, forecast))
     draw_figure(study, trace, fitted, forecast, truth).savefig(args.output / "media_mix.png")
     print(f"Saved trace.nc, summary.csv and media_mix.png in {args.output}.")
 

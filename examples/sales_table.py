@@ -79,7 +79,8 @@ def read_sales(
     index = pd.DatetimeIndex(_read_dates(date_cells, date_order), name=date_cells[0].column)
     table = pd.DataFrame(_read_numbers(columns, decimal), index)
     end = 1 + len(roles[2])
-    for row, channel in np.argwhere(table.iloc[:, 1:end] < 0):
+    if negative := np.argwhere(table.iloc[:, 1:end] < 0).tolist():
+        row, channel = negative[0]
         cell = columns[1 + channel][row]
         raise TableError(f"{cell} is negative spend: set a refund against the period it was for.")
     table = table.sort_index()
