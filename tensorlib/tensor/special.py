@@ -241,7 +241,10 @@ def betaincinv(a: Any, b: Any, p: Any) -> Variable:
 
 
 def hyp2f1(a: Any, b: Any, c: Any, z: Any) -> Variable:
-    """Gauss's hypergeometric function, for `z <= 1`."""
+    """Gauss's hypergeometric function, for `z <= 1`.
+
+    It loses digits where it oscillates: for large `a` and `b` with a negative `z`, for instance.
+    """
     return _in_double(hypergeometric.hyp2f1, a, b, c, z)
 
 

@@ -290,24 +290,59 @@ def test_values_match_scipy(mode, group):
     assert not wrong, "\n".join(wrong)
 
 
-@pytest.mark.parametrize("group", GROUPS)
-def test_first_and_second_derivatives_match_mpmath(mode, group):
-    given, outputs, wrong = {}, {}, []
-    for name, row in GROUPS[group].items():
-        given |= (arguments := columns(row.points))
-        xs = list(arguments)
-        value = getattr(special, name)(*xs)
-        for i in range(row.fixed, len(xs)):
-            outputs[name, (i,)] = slope = tl.grad(value.sum(), xs[i])
-            curvatures = tl.grad(slope.sum(), xs[i:], disconnected_inputs="ignore")
-            outputs |= {(name, (i, j)): x for j, x in enumerate(curvatures, i)}
-    for key, actual in run(mode, given, outputs).items():
-        rtol = 1e-10 if len(key[1]) == 1 else 1e-8
-        expected = exact_derivative(*key)
+def check_derivatives(mode, keys):
+    """Each key is a name, and the positions of the arguments to differentiate in."""
+    arguments = {name: columns(TABLE[name].points) for name, _ in keys}
+
+    @functools.cache
+    def derivative(name, wrt):
+        xs = list(arguments[name])
+        if not wrt:
+            return getattr(special, name)(*xs)
+        return tl.grad(derivative(name, wrt[:-1]).sum(), xs[wrt[-1]], disconnected_inputs="ignore")
+
+    given, wrong = {x: value for each in arguments.values() for x, value in each.items()}, []
+    for key, actual in run(mode, given, {key: derivative(*key) for key in keys}).items():
+        expected, rtol = exact_derivative(*key), 1e-10 if len(key[1]) == 1 else 1e-8
         # Where a derivative vanishes identically, its terms cancel only to rounding error.
         atol = np.where(abs(expected) < 1e-34, 1e-14, 0)
         wrong += mismatches(key, TABLE[key[0]].points, actual, expected, rtol, atol)
     assert not wrong, "\n".join(wrong)
+
+
+def up_to_second_order(rows):
+    return [
+        (name, wrt)
+        for name, row in rows.items()
+        for order in (1, 2)
+        for wrt in itertools.combinations_with_replacement(range(row.fixed, len(row.axes)), order)
+    ]
+
+
+@pytest.mark.parametrize("group", ["errors", "gammas"])
+def test_closed_form_derivatives_match_mpmath(mode, group):
+    check_derivatives(mode, up_to_second_order(GROUPS[group]))
+
+
+@pytest.mark.parametrize("group", list(GROUPS)[2:])
+def test_derivatives_by_series_match_mpmath(group):
+    check_derivatives("FAST_COMPILE", up_to_second_order(GROUPS[group]))
+
+
+@pytest.mark.parametrize(
+    ("name", "wrt"),
+    [
+        ("gammaincc", (0, 0)),
+        ("gammaincinv", (0,)),
+        ("log_betainc", (1,)),
+        ("hyp2f1", (2,)),
+        ("ive", (0,)),
+        ("kve", (0, 0)),
+    ],
+)
+def test_each_series_compiles(mode, name, wrt):
+    """Every derivative is a loop of its own, and compiling them all would take minutes."""
+    check_derivatives(mode, [(name, wrt)])
 
 
 def test_far_tails(mode):

@@ -3,14 +3,12 @@
 from math import factorial, inf, nan, pi
 from typing import Any
 
-import numpy as np
-
-from tensorlib.graph.basic import Variable, constant
+from tensorlib.graph.basic import Variable
 from tensorlib.graph.op import NullType
 from tensorlib.ops import scalar as s
 from tensorlib.ops.elemwise import row, scipy_special
 from tensorlib.ops.reduce import reduce
-from tensorlib.ops.shape import expand
+from tensorlib.ops.shape import expand, iota
 from tensorlib.ops.special.formula import Formula, alternating, polynomial, scipy_row
 
 # B2, B4, ..., B14. From `ASYMPTOTIC` on, series in them are accurate to 1e-15.
@@ -52,8 +50,7 @@ def _trigamma(x: Variable) -> Variable:
 def _hurwitz_zeta(power: Variable, x: Variable) -> Variable:
     """For `x >= 0`, by the Euler-Maclaurin formula (DLMF 25.11.5)."""
     count = 16
-    shifts = constant(np.arange(count, dtype="float64"))
-    head = reduce("add", (expand(x, [-1]) + shifts) ** expand(-power, [-1]), [-1])
+    head = reduce("add", (expand(x, [-1]) + iota(count)) ** expand(-power, [-1]), [-1])
     far = x + count
     factor, tail = power / far, 0.5
     for k, bernoulli in enumerate(_BERNOULLI, 1):
