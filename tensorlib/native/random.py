@@ -5,7 +5,7 @@ Cython, are written out here so as to use the same random bits in the same way.
 """
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -21,6 +21,7 @@ from tensorlib.ops.random import DTYPES, Draw
 
 # Room to spare for `binomial_t`, in which the binomial sampler keeps its set-up between draws.
 _BINOMIAL_WORDS = 32
+_STANDARD = {"exponential": [1], "normal": [0, 1], "uniform": [0, 1]}
 
 
 @cache
@@ -88,16 +89,30 @@ def _draw(site: Site, *inputs: Array) -> list[Array]:
     state, parameters, sizes = op.split(inputs)
     generator = _Generator(site, state.pointer)
     out = site.new(DTYPES[op.row.gives.lower()], [size.item for size in sizes])
-    if op.sampler == "integers" and not any(x.shape for x in parameters):
-        # This sampler is so cheap that a call for each value would be most of the work.
-        low, top = (x.item for x in parameters)
-        generator.call(
-            "bounded_uint64_fill", None, low, top - low, product(out.shape), 0, out.pointer
-        )
-        return [generator.words(), out]
+    if not _fill_at_once(generator, op, out, parameters):
+        _draw_each(generator, op, out, parameters)
+    return [generator.words(), out]
+
+
+def _fill_at_once(generator: _Generator, op: Draw, out: Array, parameters: Sequence[Array]) -> bool:
+    """For the samplers so cheap that a call for each value would be much of the work."""
+    if any(x.shape for x in parameters):
+        return False
+    values, count = [x.item for x in parameters], product(out.shape)
+    if op.sampler == "integers":
+        low, top = values
+        generator.call("bounded_uint64_fill", None, low, top - low, count, 0, out.pointer)
+    elif [x.constant for x in values] == _STANDARD.get(op.sampler):
+        generator.call(f"standard_{op.sampler}_fill", None, count, out.pointer)
+    else:
+        return False
+    return True
+
+
+def _draw_each(generator: _Generator, op: Draw, out: Array, parameters: Sequence[Array]) -> None:
     is_vector = op.row.gives.isupper()
     parts = [(out, int(is_vector)), *zip(parameters, op.cores, strict=True)]
-    with site.space.batches(*parts) as (target, *sources):
+    with generator.site.space.batches(*parts) as (target, *sources):
         values = [x if core else x[0] for x, core in zip(sources, op.cores, strict=True)]
         if is_vector:
             lengths = [x.shape[-1] for x, core in parts if core]
@@ -106,7 +121,6 @@ def _draw(site: Site, *inputs: Array) -> list[Array]:
             target.store(_SCALARS[op.sampler](generator, *values))
         else:
             target.store(generator.call(op.sampler, out.dtype, *values))
-    return [generator.words(), out]
 
 
 def _fill(b: Builder, target: Pointer, count: Value, element: Callable[[Value], Any]) -> None:

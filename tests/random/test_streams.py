@@ -179,3 +179,12 @@ def test_names_and_signatures():
     for owner in stream, random.shared_rng(seed=1), pt.dscalar():
         assert not hasattr(owner, "gaussian")
     assert not hasattr(pt.dscalar(), "normal")
+
+
+def test_a_batched_loop_draws_for_each_member_and_advances(mode):
+    stream, start, starts = RandomStream(1), pt.dscalar("start"), pt.dvector("starts")
+    walk = tl.scan(stream.normal, outputs_info=start, n_steps=4, return_updates=False)
+    fn = tl.function([starts], vectorize_graph(walk, {start: starts}), mode=mode)
+    steps = np.diff([fn(np.zeros(3)), fn(np.zeros(3))], prepend=0)
+    assert steps.shape == (2, 3, 4)
+    assert all_differ(steps.round(9))
