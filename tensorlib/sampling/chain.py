@@ -26,6 +26,8 @@ Groups = dict[str, dict[str, Any]]
 # reach a support that lies elsewhere, and narrower ones stay inside a tight one.
 _JITTERS = (*[1.0] * 10, *[2.0] * 20, *[5.0] * 20, *np.geomspace(1, 1e-6, 49), 0.0)
 _SEGMENT_BYTES = 2**25
+# On the low side, which errs towards the diagonal metric.
+_NANOSECONDS_PER_ELEMENT = 0.2
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Job:
 
     def __init__(self, density: Density, settings: Settings) -> None:
         self.density, self.settings = density, settings
-        self._warmup = Warmup(settings, density.ndim, _gradient_cost(density))
+        self._warmup = Warmup(settings, density.ndim, _NANOSECONDS_PER_ELEMENT * density.work)
 
     def start(self, index: int, key: int, initvals: Mapping[str, Any] | None) -> Chain:
         """A chain at a point where the density and its gradient are finite."""
@@ -142,9 +144,3 @@ class Job:
         if state.iteration == self._warmup.next_stop(first):
             state = self._warmup.adapt(state, history)
         return replace(chain, state=state, history=history)
-
-
-def _gradient_cost(density: Density) -> float:
-    """Nanoseconds, guessed on the low side, which errs towards the diagonal metric."""
-    observations = sum(np.size(values) for values in density.observed_data.values())
-    return 5.0 * density.ndim + 3.0 * observations

@@ -8,19 +8,17 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from tensorlib.model import Density, as_model
 from tensorlib.sampling import trace
 from tensorlib.sampling.chain import Chain, Job
 from tensorlib.sampling.diagnostics import SamplingWarning, advice
 from tensorlib.sampling.draws import Draws, MemoryDraws
 from tensorlib.sampling.settings import Settings, checked_count
 from tensorlib.sampling.workers import Run
-
-if TYPE_CHECKING:
-    from tensorlib.model.density import Density
 
 __all__ = ["sample"]
 
@@ -145,13 +143,11 @@ def _one_for_each_chain(initvals: Any, chains: int) -> Sequence[Point | None]:
 
 
 def _compile(model: Any, mode: Any, settings: Settings) -> Density:
-    density = model
-    if not hasattr(model, "value_and_grad"):
-        from tensorlib.model import as_model
-
-        density = as_model(model).compile(mode=mode)
+    density = model if isinstance(model, Density) else as_model(model).compile(mode=mode)
     if not density.ndim:
-        raise ValueError("sample: the model has no parameters; declare one with `Model.param`.")
+        raise ValueError(
+            "sample: the model's parameters are all empty, so there is nothing to draw."
+        )
     if settings.var_names == []:
         raise ValueError("sample: var_names is empty; name what to keep, or leave it out.")
     if settings.log_likelihood and not density.observed_data:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import hashlib
@@ -17,6 +18,7 @@ from tensorlib.sampling.kernel import STATS, State, Transitions
 from tensorlib.sampling.stepsize import StepSize
 
 if TYPE_CHECKING:
+    from tensorlib.link.base import CCallable
     from tensorlib.model.density import Density
 
 __all__ = ["CALL", "EDGE_ROWS", "NativeKernel"]
@@ -46,6 +48,9 @@ class NativeKernel:
 
     def __init__(self, density: Density) -> None:
         self._density = density
+        # A callable repeats the work on the data alone when first used, so each is kept for reuse.
+        self._opened = contextlib.ExitStack()
+        self._idle: list[CCallable] = []
         with _loading:
             self._run = _load()
 
@@ -76,10 +81,17 @@ class NativeKernel:
         call["ndim"], call["rank"], call["slots"] = ndim, metric.rank, slots
         call["count"], call["max_depth"] = count, max_depth
         call["key"], call["iteration"] = state.key, state.iteration
-        with self._density.c_callable() as density:
-            call["density"], call["user_data"] = density.address, density.user_data or 0
-            done = self._run(call.ctypes.data)
+        try:
+            density = self._idle.pop()
+        except IndexError:
+            density = self._opened.enter_context(self._density.c_callable())
+        call["density"], call["user_data"] = density.address, density.user_data
+        done = self._run(call.ctypes.data)
+        self._idle.append(density)
         if call["status"] < 0:
+            # The point is at one end of the trajectory. From Python, it raises the real error.
+            for position in buffers["edges"][:, 0]:
+                self._density.value_and_grad(position)
             raise RuntimeError(
                 f"the density reported a fatal error (status {call['status']}) at iteration "
                 f"{state.iteration + done}."

@@ -80,6 +80,8 @@ class StoredDraws(Draws):
     def datasets(self, chains: list[int], length: int) -> dict[str, xarray.Dataset]:
         """Each group of the trace, cut to `length` draws of `chains` and read only on demand."""
         groups = xarray.open_groups(self._path, engine="zarr", chunks=None)
+        for group, arrays in self.arrays.items():  # Zarr forgets the order of the variables.
+            groups[f"/{group}"] = groups[f"/{group}"][[trace_name(name) for name in arrays]]
         cut = {"chain": chains, "draw": slice(length)}
         return {
             group.lstrip("/"): dataset.isel(cut, missing_dims="ignore")

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+from tensorlib.sampling.metric import Metric, diagonal_metric, low_rank_metric, truncate
+from tensorlib.sampling.settings import Settings
+from tensorlib.sampling.warmup import Warmup
+
+
+def covariance_of(metric):
+    inner = metric.directions.T * (metric.variances - 1) @ metric.directions
+    return np.outer(metric.scale, metric.scale) * (np.eye(metric.scale.size) + inner)
+
+
+def normal_draws(covariance, count):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((count, len(covariance))) @ np.linalg.cholesky(covariance).T
+    return x, -np.linalg.solve(covariance, x.T).T
+
+
+def test_three_draws_give_the_scales_of_an_independent_normal():
+    scale = np.array([1e-6, 1.0, 1e8])
+    x, g = normal_draws(np.diag(scale**2), 3)
+    np.testing.assert_allclose(diagonal_metric(x, g, Metric.diagonal(np.ones(3))).scale, scale)
+
+
+def test_a_stuck_chain_keeps_its_scales():
+    still, previous = np.ones((20, 3)), Metric.diagonal(np.array([1.0, 2.0, 3.0]))
+    metric = low_rank_metric(still, still, diagonal_metric(still, still, previous), 3)
+    np.testing.assert_array_equal(covariance_of(metric), np.diag([1, 4, 9]))
+
+
+def test_directions_are_found_with_fewer_draws_than_dimensions():
+    directions = np.linalg.qr(np.random.default_rng(1).standard_normal((300, 3)))[0].T
+    truth = Metric(np.ones(300), directions, np.array([1e-3, 400.0, 0.05]))
+    x, g = normal_draws(covariance_of(truth), 40)
+    metric = low_rank_metric(x, g, Metric.diagonal(truth.scale), 10)
+    np.testing.assert_allclose(metric.variances, truth.variances, rtol=0.05)
+    np.testing.assert_allclose(np.abs(metric.directions @ directions.T), np.eye(3), atol=0.01)
+
+
+def test_full_rank_whitens_a_correlated_normal():
+    root = np.random.default_rng(2).standard_normal((8, 8)) * np.geomspace(0.01, 10, 8)
+    x, g = normal_draws(root @ root.T, 2000)
+    metric = low_rank_metric(x, g, diagonal_metric(x, g, Metric.diagonal(np.ones(8))), 8)
+    left = np.linalg.eigvals(np.linalg.solve(covariance_of(metric), root @ root.T)).real
+    assert 0.7 < left.min() < left.max() < 1.4
+
+
+@pytest.mark.parametrize(("direction_cost", "rank"), [(0.0, 4), (0.3, 2), (100.0, 0)])
+def test_only_directions_that_pay_are_kept(direction_cost, rank):
+    metric = Metric(np.ones(100), np.eye(100)[:4], np.array([1e-3, 50.0, 1.3, 0.8]))
+    assert truncate(metric, 10**6, 1.0, direction_cost).rank == rank
+
+
+@pytest.mark.parametrize("tune", [0, 1, 11, 12, 100, 1000])
+def test_the_schedule_stops_at_the_end_of_warm_up(tune):
+    warmup = Warmup(Settings(5, tune, 1, 1, 10, 0.8, "auto", None, False), 3, 1.0)
+    stops = [0]
+    while stops[-1] < tune + 5:
+        stops.append(warmup.next_stop(stops[-1]))
+    assert stops[-2:] == [tune, tune + 5]
+    assert warmup.max_depth(tune) == 10
