@@ -76,6 +76,7 @@ class Distribution:
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.checks: list[tuple[Check, Variable, Sequence[Variable]]] = []
+        self.parts: list[Distribution] = []
         constraints = self._constraints()
         try:
             bound = _signature(constraints, self.defaults).bind(*args, **kwargs).arguments
@@ -94,7 +95,8 @@ class Distribution:
         self.check_relations(*self.arguments)
 
     def __repr__(self) -> str:
-        return f"{self.family}({', '.join(f'{name}={x}' for name, x in self.given.items())})"
+        shown = [*map(repr, self.parts), *(f"{name}={x}" for name, x in self.given.items())]
+        return f"{self.family}({', '.join(shown)})"
 
     # What a model asks of a distribution.
 
@@ -201,6 +203,7 @@ class Distribution:
     def include(self, dist: Any, role: str) -> Distribution:
         """`dist`, a part of this distribution, whose checks become this one's too."""
         self.checks += as_distribution(dist, f"{self.family}: {role}").checks
+        self.parts.append(dist)
         return dist
 
     def join_shapes(self, shapes: Iterable[Sequence[Length]]) -> Shape:

@@ -28,7 +28,7 @@ from tensorlib.ops.composite import StopGradient
 from tensorlib.ops.scalar import absorbing_mul
 from tensorlib.random import RandomStream
 from tensorlib.tensor import exp, log, log1p, sqrt, switch
-from tensorlib.tensor.special import betaln, gammaln, i0e
+from tensorlib.tensor.special import betaincinv, betaln, gammaln, i0e
 
 
 class Uniform(Distribution):
@@ -136,11 +136,15 @@ class Beta(Distribution):
 
     @staticmethod
     def log_cdf(x: V, alpha: V, beta: V) -> V:
-        return log_beta_tail(alpha, beta, x, 1 - x)
+        return log_beta_tail(alpha, beta, x, 1 - x, upper=False)
 
     @staticmethod
     def log_ccdf(x: V, alpha: V, beta: V) -> V:
-        return log_beta_tail(beta, alpha, 1 - x, x)
+        return log_beta_tail(alpha, beta, x, 1 - x, upper=True)
+
+    @staticmethod
+    def quantile(q: V, alpha: V, beta: V) -> V:
+        return betaincinv(alpha, beta, q)
 
     @staticmethod
     def sample(srng: RandomStream, size: Shape, alpha: V, beta: V) -> V:

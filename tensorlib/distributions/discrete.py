@@ -84,11 +84,11 @@ class Binomial(Distribution):
 
     @staticmethod
     def log_cdf(x: V, n: V, p: V) -> V:
-        return log_beta_tail(n - x, x + 1, 1 - p, p)
+        return log_beta_tail(x + 1, n - x, p, 1 - p, upper=True)
 
     @staticmethod
     def log_ccdf(x: V, n: V, p: V) -> V:
-        return log_beta_tail(x + 1, n - x, p, 1 - p)
+        return log_beta_tail(x + 1, n - x, p, 1 - p, upper=False)
 
     @staticmethod
     def sample(srng: RandomStream, size: Shape, n: V, p: V) -> V:
@@ -218,11 +218,11 @@ class NegativeBinomial(Distribution):
 
     @staticmethod
     def log_cdf(x: V, mu: V, alpha: V) -> V:
-        return log_beta_tail(alpha, x + 1, alpha / (alpha + mu), mu / (alpha + mu))
+        return log_beta_tail(alpha, x + 1, alpha / (alpha + mu), mu / (alpha + mu), upper=False)
 
     @staticmethod
     def log_ccdf(x: V, mu: V, alpha: V) -> V:
-        return log_beta_tail(x + 1, alpha, mu / (alpha + mu), alpha / (alpha + mu))
+        return log_beta_tail(alpha, x + 1, alpha / (alpha + mu), mu / (alpha + mu), upper=True)
 
     @staticmethod
     def sample(srng: RandomStream, size: Shape, mu: V, alpha: V) -> V:

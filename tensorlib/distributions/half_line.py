@@ -26,6 +26,7 @@ from tensorlib.distributions.real_line import (
     log_normal_spread,
     log_t_density,
     log_t_spread,
+    t_reach,
 )
 from tensorlib.graph.basic import Variable as V
 from tensorlib.ops.scalar import absorbing_mul
@@ -34,6 +35,8 @@ from tensorlib.tensor import exp, log, log1p, sqrt, switch
 from tensorlib.tensor.special import (
     erfcx,
     erfinv,
+    gammainccinv,
+    gammaincinv,
     gammaln,
     i0e,
     i1e,
@@ -101,6 +104,10 @@ class HalfStudentT(Distribution):
     @staticmethod
     def log_ccdf(x: V, nu: V, sigma: V) -> V:
         return log_t_spread(x / sigma, nu, beyond=True)
+
+    @staticmethod
+    def quantile(q: V, nu: V, sigma: V) -> V:
+        return sigma * t_reach(q, 1 - q, nu)
 
     @staticmethod
     def sample(srng: RandomStream, size: Shape, nu: V, sigma: V) -> V:
@@ -226,6 +233,10 @@ class Gamma(Distribution):
         return log_gammaincc(alpha, beta * x)
 
     @staticmethod
+    def quantile(q: V, alpha: V, beta: V) -> V:
+        return gammaincinv(alpha, q) / beta
+
+    @staticmethod
     def sample(srng: RandomStream, size: Shape, alpha: V, beta: V) -> V:
         return srng.gamma(alpha, scale=1 / beta, size=size)
 
@@ -268,6 +279,10 @@ class InverseGamma(Distribution):
     @staticmethod
     def log_ccdf(x: V, alpha: V, beta: V) -> V:
         return log_gammainc(alpha, beta / x)
+
+    @staticmethod
+    def quantile(q: V, alpha: V, beta: V) -> V:
+        return beta / gammainccinv(alpha, q)
 
     @staticmethod
     def sample(srng: RandomStream, size: Shape, alpha: V, beta: V) -> V:

@@ -14,7 +14,9 @@ from tensorlib.ops.scan import loop
 if TYPE_CHECKING:
     from tensorlib.distributions.base import Distribution
 
-_HALVINGS = 64
+_MAX_HALVINGS = 64
+# How near in log-probability bisection gets to a continuous quantile.
+_CLOSE = 1e-5
 
 
 def solve_quantile(dist: Distribution, log_below: Variable, log_above: Variable) -> Variable:
@@ -22,7 +24,7 @@ def solve_quantile(dist: Distribution, log_below: Variable, log_above: Variable)
 
     The smaller of the two is the one solved for, which keeps both tails accurate.
     """
-    in_lower_tail = log_below <= log_above
+    in_lower_tail, bounds = log_below <= log_above, dist.bounds
 
     def excess(x: Variable) -> tuple[Variable, Variable]:
         """A function that rises through zero at the quantile, and the tail that it is read from."""
@@ -30,24 +32,31 @@ def solve_quantile(dist: Distribution, log_below: Variable, log_above: Variable)
         return pt.switch(in_lower_tail, tail - log_below, log_above - tail), tail
 
     def halve(carries: list[Variable], _: Any) -> tuple[list[Variable], list[Variable]]:
-        high, step = carries
-        gap, _ = excess(_spread(high - step, dist.bounds))
+        high, step, is_found = carries
+        x = _spread(high - step, bounds)
+        gap, _ = excess(x)
         # A probability that a step of the CDF meets exactly may have been rounded past it.
-        reached = gap >= (-1e-13 if dist.support.integer else 0)
-        return [pt.switch(reached, high - step, high), step / 2], []
+        moves = (gap >= (-1e-13 if bounds.integer else 0)) & ~is_found
+        high = pt.switch(moves, high - step, high)
+        if bounds.integer:
+            is_found |= _spread(high, bounds) - _spread(high - step, bounds) <= 1
+        else:
+            is_found |= moves & (gap < _CLOSE)
+        return [high, step / 2, is_found], [is_found.all()]
 
-    # The two sinh in `_spread` take this to just within the range of the floats or the integers.
-    reach = pt.constant(4.4 if dist.support.integer else 7.25, dtype="float64")
-    start = dist.per_element(reach, in_lower_tail)
-    (high, _), _ = loop(halve, _HALVINGS, [start, reach], histories=False)
-    x = _spread(StopGradient()(high), dist.bounds)
-    if not dist.support.integer:
-        # Newton's steps leave the root in place, and two give it exact derivatives to third order.
+    # The two sinh in `_spread` take this to just within the range of the integers or the floats.
+    reach = pt.constant(4.4 if bounds.integer else 7.25, dtype="float64")
+    high = dist.per_element(reach, in_lower_tail)
+    starts = [high, reach, pt.zeros_like(high, dtype="bool")]
+    (high, *_), _ = loop(halve, _MAX_HALVINGS, starts, stops=True, histories=False)
+    x = _spread(StopGradient()(high), bounds)
+    if not bounds.integer:
+        # Two of Newton's steps finish the root, and give it exact derivatives up to the third.
         for _ in range(2):
             gap, tail = excess(x)
             step = gap * pt.exp(tail - dist.density(x))
-            x = x - pt.switch((abs(gap) < 1e-6) & (abs(step) < math.inf), step, 0)
-    return x
+            x = x - pt.switch((abs(gap) < 2 * _CLOSE) & (abs(step) < math.inf), step, 0)
+    return x.astype(log_below.dtype)
 
 
 def _spread(y: Variable, bounds: Range) -> Variable:

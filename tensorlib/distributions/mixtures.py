@@ -157,6 +157,13 @@ class ZeroInflated(Distribution):
         log_above = switch(x < 0, 0, pt.minimum(self._log_weight + self.dist.tail(x, True), 0))
         return log_above if upper else pt.log1mexp(log_above)
 
+    def inverse(self, q: V) -> V:
+        if self.support.integer:
+            return super().inverse(q)
+        (psi,) = self.arguments
+        is_zero = q <= 1 - psi
+        return switch(is_zero, 0, self.dist.inverse(switch(is_zero, 0.5, (q - (1 - psi)) / psi)))
+
     def inverse_of_tails(self, log_below: V, log_above: V) -> V:
         is_zero = log_below <= self._log_zero(*self.arguments)
         log_above = switch(is_zero, -1, log_above - self._log_weight)

@@ -97,14 +97,14 @@ def gaussian_reach(distance: Variable) -> Variable:
     return 90 / (pt.sqrt(distance**2 + 90) + distance)
 
 
-def log_beta_tail(a: Variable, b: Variable, x: Variable, complement: Variable) -> Variable:
-    """The log of the regularised incomplete beta function, given both `x` and `1 - x`.
+def log_beta_tail(a: Variable, b: Variable, x: Variable, y: Variable, upper: bool) -> Variable:
+    """The log-probability of `Beta(a, b)` below or, with `upper`, above `x = 1 - y`.
 
-    Only the smaller tail is computed, so a result near zero does not rest on an `x` near one.
+    Only the smaller tail is computed, so that no result rests on an `x` that has rounded to one.
     """
-    is_low = x * (b + 1) <= complement * (a + 1)
-    operands = (pt.switch(is_low, *pair) for pair in [(a, b), (b, a), (x, complement)])
-    return log_one_side(is_low, log_betainc(*operands))
+    is_low = x * (b + 1) <= y * (a + 1)
+    operands = (pt.switch(is_low, *pair) for pair in [(a, b), (b, a), (x, y)])
+    return log_one_side(is_low ^ upper, log_betainc(*operands))
 
 
 def log_choose(n: Variable, k: Variable) -> Variable:

@@ -24,6 +24,7 @@ from tensorlib.graph.basic import Variable as V
 from tensorlib.random import RandomStream
 from tensorlib.tensor import exp, log, log1p, softplus, sqrt, switch
 from tensorlib.tensor.special import (
+    betaincinv,
     betaln,
     erf,
     erfcinv,
@@ -97,10 +98,21 @@ def log_t_density(z: V, nu: V) -> V:
 
 def log_t_spread(z: V, nu: V, beyond: bool) -> V:
     """The log-probability that a standard t variable is within, or `beyond`, `z` of zero."""
-    inner, outer, half = z**2 / (nu + z**2), nu / (nu + z**2), pt.cast(0.5, nu.dtype)
-    if beyond:
-        return log_beta_tail(nu / 2, half, outer, inner)
-    return log_beta_tail(half, nu / 2, inner, outer)
+    inner, outer = z**2 / (nu + z**2), nu / (nu + z**2)
+    return log_beta_tail(pt.cast(0.5, nu.dtype), nu / 2, inner, outer, upper=beyond)
+
+
+def t_reach(within: V, beyond: V, nu: V) -> V:
+    """The distance from zero that splits a standard t variable's probability in this way."""
+    return sqrt(nu * beta_odds(pt.cast(0.5, nu.dtype), nu / 2, within, beyond))
+
+
+def beta_odds(a: V, b: V, below: V, above: V) -> V:
+    """`x / (1 - x)` at the quantile of `Beta(a, b)` that has these probabilities on its sides."""
+    x, y = betaincinv(a, b, below), betaincinv(b, a, above)
+    # The smaller probability is the more exact, unless it leads to a result very near one.
+    from_below = switch(below < above, x < 0.999, y >= 0.999)
+    return switch(from_below, x / (1 - x), (1 - y) / y)
 
 
 class StudentT(Distribution):
@@ -115,14 +127,23 @@ class StudentT(Distribution):
         return log_t_density((x - mu) / sigma, nu) - log(sigma)
 
     @staticmethod
-    def log_cdf(x: V, nu: V, mu: V, sigma: V) -> V:
-        z = (x - mu) / sigma
-        away = log_one_side(z <= 0, log_t_spread(z, nu, beyond=True) - LOG_2)
+    def _log_tail(z: V, nu: V, upper: bool) -> V:
+        away = log_one_side((z <= 0) ^ upper, log_t_spread(z, nu, beyond=True) - LOG_2)
         # At the centre, the square inside that formula hides the slope.
-        return switch(abs(z) < 1e-6, log(0.5 + z * exp(log_t_density(z, nu))), away)
+        central = log(0.5 + (-z if upper else z) * exp(log_t_density(z, nu)))
+        return switch(abs(z) < 1e-6, central, away)
+
+    def log_cdf(self, x: V, nu: V, mu: V, sigma: V) -> V:
+        return self._log_tail((x - mu) / sigma, nu, upper=False)
 
     def log_ccdf(self, x: V, nu: V, mu: V, sigma: V) -> V:
-        return self.log_cdf(-x, nu, -mu, sigma)
+        return self._log_tail((x - mu) / sigma, nu, upper=True)
+
+    @staticmethod
+    def quantile(q: V, nu: V, mu: V, sigma: V) -> V:
+        away = pt.sign(q - 0.5) * t_reach(abs(2 * q - 1), 2 * pt.minimum(q, 1 - q), nu)
+        central = (q - 0.5) * exp(-log_t_density(pt.zeros_like(nu), nu))
+        return mu + sigma * switch(abs(central) < 1e-6, central, away)
 
     @staticmethod
     def sample(srng: RandomStream, size: Shape, nu: V, mu: V, sigma: V) -> V:
@@ -152,10 +173,15 @@ class SkewStudentT(Distribution):
 
     def log_cdf(self, x: V, a: V, b: V, mu: V, sigma: V) -> V:
         y = self._logit(x, a, b, mu, sigma)
-        return log_beta_tail(a, b, pt.sigmoid(y), pt.sigmoid(-y))
+        return log_beta_tail(a, b, pt.sigmoid(y), pt.sigmoid(-y), upper=False)
 
     def log_ccdf(self, x: V, a: V, b: V, mu: V, sigma: V) -> V:
-        return self.log_cdf(-x, b, a, -mu, sigma)
+        y = self._logit(x, a, b, mu, sigma)
+        return log_beta_tail(a, b, pt.sigmoid(y), pt.sigmoid(-y), upper=True)
+
+    @staticmethod
+    def quantile(q: V, a: V, b: V, mu: V, sigma: V) -> V:
+        return mu + sigma * sqrt(a + b) * pt.sinh(log(beta_odds(a, b, q, 1 - q)) / 2)
 
     @staticmethod
     def sample(srng: RandomStream, size: Shape, a: V, b: V, mu: V, sigma: V) -> V:
