@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
-from tensorlib.compile.function import Function
 from tensorlib.graph.basic import Apply, Constant, Variable, as_variable, describe
 from tensorlib.graph.op import Cotangents, Op
 from tensorlib.graph.subgraph import Graph, inner_graphs
@@ -26,14 +25,14 @@ def dprint(
     stop_on_name: bool = False,
     **options: Any,
 ) -> str | None:
-    """List the operations of variables, or those left in a compiled function after rewriting.
+    """List the operations of variables, or those left in a function or density once compiled.
 
     `depth` and `stop_on_name` limit how far back from variables the listing goes. With
     `file="str"` the text is returned. PyTensor's other `options` have no effect.
     """
     listing = _Listing(print_type, print_shape)
-    if isinstance(graph_like, Function):
-        lines = listing.of_program(optimize(graph_like._job))
+    if job := getattr(graph_like, "_job", None):
+        lines = listing.of_program(optimize(job))
     else:
         items = graph_like if isinstance(graph_like, list | tuple) else [graph_like]
         outputs = [

@@ -37,6 +37,11 @@ def test_a_compiled_function_shows_its_rewrites_and_loops():
     assert any(line.startswith("    ") and "tanh" in line for line in text.splitlines())
 
 
+def test_a_density_shows_its_gradient():
+    x = pt.dscalar("x")
+    assert "cos(" in tl.dprint(tl.Density(pt.sin(x), [x], "FAST_COMPILE"), file="str")
+
+
 def test_print_shows_a_value_as_it_is_computed(mode, capsys):
     x = pt.dvector("x")
     cost = (Print("doubled", ["shape", "max"])(2 * x) ** 2).sum()

@@ -204,7 +204,8 @@ def proposal(
 ) -> tuple[Known, dict[str, Any]]:
     """New data and coords, once all of them have passed every check."""
     fixed = {dim for name in joint.parameters for dim in joint.dims.get(name, ())}
-    coords, proposed = {**joint.coords, **new_coords}, {}
+    coords = {**joint.coords, **new_coords}
+    proposed: Known = {}
     for name, value in given.items():
         with naming(name):
             array, labels = as_data(value, joint.dims.get(name, ()), coords)

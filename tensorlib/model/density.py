@@ -58,13 +58,6 @@ class Density:
     def __init__(self, logp: Variable, variables: Sequence[Variable], mode: Any = None) -> None:
         self._compile(_joint_of(as_variable(logp), variables), mode)
 
-    @classmethod
-    def of(cls, joint: Joint, mode: Any, jacobian: bool = True) -> Density:
-        """The density of a model's graphs."""
-        density = cls.__new__(cls)
-        density._compile(joint, mode, jacobian)
-        return density
-
     def _compile(self, joint: Joint, mode: Any, jacobian: bool = True) -> None:
         if not joint.parameters:
             raise ValueError("The model has no parameters; declare one with `Model.param`.")
@@ -229,15 +222,22 @@ class Density:
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
+def density_of(joint: Joint, mode: Any, jacobian: bool = True) -> Density:
+    """The density of the variables that a model has so far."""
+    density = Density.__new__(Density)
+    density._compile(joint.so_far(), mode, jacobian)
+    return density
+
+
 def _digests_of_numbers(outputs: Sequence[Variable]) -> Iterator[str]:
     """Integer scalars are left out, since graphs use them as lengths and positions."""
     for x in ancestors(outputs):
         for graph in inner_graphs(x.op).values() if x.index == 0 else ():
             yield from _digests_of_numbers(graph.outputs)
         if isinstance(x, SharedVariable) and x.default_update is None:
-            yield f"{x.name} {x.snapshot().shape} {hashlib.sha256(x.snapshot()).hexdigest()}"
+            yield f"{x.name} {x.snapshot().shape} {hashlib.sha256(x.snapshot().data).hexdigest()}"
         elif isinstance(x, Constant) and x.known is None:
-            yield hashlib.sha256(x.data).hexdigest()
+            yield hashlib.sha256(x.data.data).hexdigest()
 
 
 def _summary(x: Variable, known: dict[Variable, np.ndarray]) -> str:

@@ -1,5 +1,6 @@
 """Finding out why a log-density, or its gradient, is not finite."""
 
+import itertools
 import linecache
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,11 +10,11 @@ import numpy as np
 
 from tensorlib import dtypes
 from tensorlib.errors import NullTypeGradError
-from tensorlib.graph.basic import Apply, Constant, Variable, constant, describe
+from tensorlib.graph.basic import Apply, Constant, Variable, describe
 from tensorlib.graph.traversal import ancestors, toposort
 from tensorlib.model.joint import Joint, Known, evaluate_all
 from tensorlib.ops.control import Check, IfElse
-from tensorlib.ops.elemwise import Elemwise
+from tensorlib.ops.elemwise import Cast, Elemwise
 from tensorlib.ops.reverse import backpropagate
 from tensorlib.ops.scalar import switch
 from tensorlib.ops.scan import Scan
@@ -86,15 +87,23 @@ class _Values:
         shape = self[x].shape
         return tuple(min(i, n - 1) for i, n in zip(at[len(at) - x.ndim :], shape, strict=True))
 
+    def chosen(self, x: Variable, at: Index) -> Variable:
+        """The operand that the switch `x` takes its element `at` from."""
+        flag, then, otherwise = x.args
+        return then if self[flag][self.operand(flag, at)] else otherwise
+
     def shown(self, x: Variable, at: Index | None) -> str:
         if at is None and x.ndim:
             return f"{describe(x, 1)} of shape {self[x].shape}"
         own = self.operand(x, at or ())
+        while not x.name and (x.op == switch or isinstance(x.op, Cast)):
+            x = self.chosen(x, own) if x.op == switch else x.args[0]
+            own = self.operand(x, own)
         value = f"{self[x][own]:.6g}"
         is_number = isinstance(x, Constant) and not (x.ndim or x.name)
         return value if is_number else f"{describe(x, 1)}{list(own) or ''} = {value}"
 
-    def call(self, node: Apply, at: Index) -> str:
+    def call(self, node: Apply, at: Index | None) -> str:
         element = at if isinstance(node.op, Elemwise) else None
         operands = node.inputs[: node.op.n_operands][:4]
         return f"{node.op} of {' and '.join(self.shown(x, element) for x in operands)}"
@@ -133,6 +142,7 @@ def _bad_value(joint: Joint, name: str, term: Variable, values: _Values) -> str:
 
 def _cause(x: Variable, at: Index, values: _Values, inputs: set[Variable]) -> str | Element:
     """What made an element NaN or infinite or, if it came in that way, the input's element."""
+    source: str | Element | None
     while (node := x.owner) and x not in inputs:
         if isinstance(node.op, Scan) and not node.op.reverse:
             source = _cause_in_loop(node, node.op, x.index or 0, at, values)
@@ -178,8 +188,7 @@ def _source(x: Variable, at: Index, values: _Values) -> Element | None:
     if isinstance(x.op, Check):
         return inputs[0], at
     if isinstance(x.op, Elemwise):
-        if x.op == switch:
-            inputs = [inputs[1 if values[inputs[0]][values.operand(inputs[0], at)] else 2]]
+        inputs = [values.chosen(x, at)] if x.op == switch else inputs
         found = [(y, own) for y in inputs if values.bad(y)[own := values.operand(y, at)]]
     else:
         found = [(y, _first(values.bad(y))) for y in inputs if values.bad(y).any()]
@@ -239,26 +248,34 @@ def _steep_operation(
     values: _Values,
 ) -> str:
     """Go forwards from `x` to the operation that makes a bad cotangent out of good ones."""
-    pending = list(users[x])
-    while pending:
-        node = pending.pop()
+    while isinstance(found := _bad_user(x, users, cotangents, values), Variable):
+        x = found
+    if found is None:
+        return "\n  Finite contributions overflow when they are added up."
+    return f"\n  {values.call(*found)} has no finite derivative.{_line(found[0])}"
+
+
+def _bad_user(
+    x: Variable,
+    users: dict[Variable, list[Apply]],
+    cotangents: dict[Variable, Variable],
+    values: _Values,
+) -> Variable | tuple[Apply, Index | None] | None:
+    """The node and element that spoil the cotangent of `x`, or the output whose own is spoilt."""
+    # A zero cotangent absorbs an infinite slope only behind a choice, so that pair is blamed last.
+    for shielded, node in itertools.product((True, False), users[x]):
         seeds = [(y, cotangents[y]) for y in node.outputs if y in cotangents]
-        (share,) = backpropagate(seeds, [x], set(node.inputs), shielded=True)
+        (share,) = backpropagate(seeds, [x], set(node.inputs), shielded)
         if share is None or not values.bad(share).any():
             continue
-        at: Index = ()
         if isinstance(node.op, Elemwise):
-            incoming = cotangents[node.out]
-            outgoing = node.op.chain(node, constant(1, dtype=incoming.dtype), shielded=True)
             is_steep = np.zeros(values[node.out].shape, bool)
-            for y, partial in zip(node.inputs, outgoing, strict=True):
-                if y is x and partial is not None:
-                    is_steep |= values.bad(partial) & (values[incoming] != 0)
-            at = _first(is_steep) if is_steep.any() else (0,) * node.out.ndim
-            onward = [node.out] if values.bad(incoming).any() and not is_steep.any() else []
-        else:
-            onward = [y for y, cotangent in seeds if values.bad(cotangent).any()]
-        if not onward:
-            return f"\n  {values.call(node, at)} has no finite derivative.{_line(node)}"
-        x, pending = onward[0], list(users[onward[0]])
-    return "\n  Finite contributions overflow when they are added up."
+            slopes = node.op.chain(node, node.out.ones_like(), shielded=True)
+            for y, slope in zip(node.inputs, slopes, strict=True):
+                if y is x and slope is not None:
+                    is_steep |= values.bad(slope)
+            is_steep &= (values[cotangents[node.out]] != 0) | (not shielded)
+            if is_steep.any():
+                return node, _first(is_steep)
+        return next((y for y, cotangent in seeds if values.bad(cotangent).any()), (node, None))
+    return None

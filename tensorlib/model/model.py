@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from tensorlib.graph.basic import SharedVariable, Variable, as_variable, constan
 from tensorlib.graph.operators import late
 from tensorlib.graph.types import TensorType
 from tensorlib.model import data as intake
-from tensorlib.model.density import Density
+from tensorlib.model.density import Density, density_of
 from tensorlib.model.diagnosis import diagnose
 from tensorlib.model.joint import (
     Dims,
@@ -58,12 +58,19 @@ class Model:
 
     def __getitem__(self, name: str) -> Variable:
         """The variable that a declaration returned."""
+        if name not in (declared := self._declared()):
+            raise KeyError(f"The model has no variable {name!r}; it has {list(declared)}.")
+        return declared[name]
+
+    def __iter__(self) -> Iterator[str]:
+        """The names of all that has been declared."""
+        return iter(self._declared())
+
+    def _declared(self) -> dict[str, Variable]:
         joint = self._joint
-        values = {key: term.logp for key, term in joint.terms.items()} | joint.data | joint.tracked
-        values |= {key: variable.value for key, variable in joint.variables.items()}
-        if name not in values:
-            raise KeyError(f"The model has no variable {name!r}; it has {list(values)}.")
-        return values[name]
+        values = {name: variable.value for name, variable in joint.variables.items()}
+        potentials = {name: joint.terms[name].logp for name in joint.potentials}
+        return {**joint.data, **values, **joint.tracked, **potentials}
 
     def data(self, name: str, value: Any, dims: Any = None) -> SharedVariable:
         """Declare data that `set_data` may change: an array, or a pandas or xarray object."""
@@ -193,7 +200,7 @@ class Model:
 
     def compile(self, mode: Any = None) -> Density:
         """The log-density and its gradient, compiled. Of later changes, it sees `set_data`."""
-        return Density.of(self._joint.so_far(), mode)
+        return density_of(self._joint, mode)
 
     def check(self, point: Any = None) -> dict[str, float]:
         """Each term's value at `point`: a flat vector, or constrained values for some parameters.
@@ -211,9 +218,9 @@ class Model:
     def __repr__(self) -> str:
         joint, rows = self._joint, []
         observed = joint.observations
-        for name, x in joint.data.items():
+        for name, stored in joint.data.items():
             if name not in observed:
-                rows.append((self._title(name, x.snapshot().shape), "= data"))
+                rows.append((self._title(name, stored.snapshot().shape), "= data"))
         for name, variable in joint.variables.items():
             prior = f"~ {self._priors.get(name, 'its own term')}"
             if name in observed:
@@ -256,7 +263,7 @@ class Model:
         if not dims:
             return tuple(map(_fixed_length, dist.shape))
         known = intake.dim_lengths(self._joint)
-        found = [known.get(dim or "") for dim in dims]
+        found: list[Any] = [known.get(dim or "") for dim in dims]
         if None in found:
             own = [*[None] * len(dims), *dist.shape][-len(dims) :]
             found = [ours if n is None else n for n, ours in zip(found, own, strict=True)]

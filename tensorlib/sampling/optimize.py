@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlib.model.density import Density
+from tensorlib.model.density import Density, density_of
 from tensorlib.model.model import as_joint
 from tensorlib.sampling.diagnostics import SamplingWarning
 
@@ -32,7 +32,7 @@ def find_map(
 
     if mode is None and isinstance(model, Density):
         mode = model.mode
-    density = Density.of(as_joint(model).so_far(), mode, jacobian)
+    density = density_of(as_joint(model), mode, jacobian)
     x = density.initial_point(initvals)
     if not _is_finite(*(start := density.value_and_grad(x))):
         raise ValueError(

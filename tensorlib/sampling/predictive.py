@@ -92,7 +92,7 @@ def _needed(joint: Joint, wanted: Mapping[str, Variable], given: Iterable[str]) 
     for name, variable in reversed(joint.variables.items()):
         if variable.value in reached:
             needed.append(name)
-            if name not in given:
+            if name not in given and variable.draw:
                 reached.update(ancestors([joint.terms[name].logp], stops))
     return needed[::-1]
 

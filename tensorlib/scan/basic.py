@@ -266,6 +266,6 @@ def default_updates(
             if isinstance(x, SharedVariable) and x.default_update is not None
             if x not in found and x not in updates
         }
-        found |= checked_replacements(fresh)
+        found |= checked_replacements(fresh.items())
         pending = [found[x] for x in fresh]
     return found

@@ -60,6 +60,11 @@ def test_a_bad_gradient_is_followed_to_the_operation_and_its_line(m):
     assert "angle = pt.arccos(" in text
 
 
+def test_an_infinity_that_the_value_survives_but_the_gradient_does_not(m):
+    m.potential("hill", 1 / (1 + m.data("spend", [1.0, 0.0]) ** -pt.exp(m["x"])))
+    assert "pow of spend[1] = 0 and" in complaint(m)
+
+
 def test_faults_inside_loops_and_branches(m):
     states, _ = tl.scan(lambda s: pt.log(s), outputs_info=m["x"] + 2, n_steps=3)
     m.potential("looped", states)

@@ -29,7 +29,7 @@ def test_shapes_come_from_shape_dims_data_or_the_prior():
     ]
     assert [x.type.shape for x, _ in declared] == [shape for _, shape in declared]
     assert m.compile("FAST_COMPILE").ndim == 1 + 4 + 6 + 3 + 3 + 12 + 2
-    assert m["r"] is declared[2][0]
+    assert m["r"] is declared[2][0] and "x" in m and "a" not in m
 
 
 def test_the_joint_density_has_every_constant_and_jacobian():
