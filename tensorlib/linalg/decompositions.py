@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy.linalg import LinAlgError
 
-from tensorlib.graph.basic import Variable
+from tensorlib.graph.basic import Variable, as_variable
 from tensorlib.linalg.factors import LU, QR, SVD, Eigh
 from tensorlib.linalg.matrices import (
     as_floats,
@@ -39,7 +39,7 @@ def cholesky(
     a = float_matrix("cholesky", x, square=True)
     factor = Cholesky()(a if lower else a.mT)
     if on_error == "raise":
-        message = f"cholesky: {a} is not positive definite; try adding a little to its diagonal"
+        message = f"cholesky: {as_variable(x)} is not positive definite: add to its diagonal"
         factor = Check(LinAlgError, message)(factor, reduce("and_", diagonal(factor) > 0, [-1]))
     return factor if lower else factor.mT
 

@@ -18,13 +18,14 @@ from tensorlib.linalg.matrices import (
     float_matrix,
     identity_like,
 )
-from tensorlib.linalg.solvers import inv, solve
+from tensorlib.linalg.solvers import Solve, inv, solve
 from tensorlib.ops.composite import Composite, StopGradient
+from tensorlib.ops.control import IfElse
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import window
 from tensorlib.ops.linalg import on_diagonal
 from tensorlib.ops.reduce import Reduce, reduce
-from tensorlib.ops.scalar import abs, ceil, eq, exp2, log2, maximum, switch
+from tensorlib.ops.scalar import abs, ceil, eq, exp2, log2, switch
 from tensorlib.ops.scan import loop
 from tensorlib.ops.shape import (
     Reshape,
@@ -39,11 +40,8 @@ from tensorlib.ops.shape import (
 from tensorlib.tensor.products import dot
 from tensorlib.tensor.shape import specify_shape
 
-
-def _square(function: str, a: Any) -> Variable:
-    """`a`, checked at run time too, for functions that call no primitive which would."""
-    a = as_matrix(function, a, square=True)
-    return specify_shape(a, [*[None] * (a.ndim - 1), length(a, -2)])
+# A fixed count, of which most are skipped, lets JAX differentiate the loop too.
+_MAX_SQUARINGS = 40
 
 
 def trace(X: Any) -> Variable:
@@ -61,7 +59,7 @@ def matrix_power(M: Any, n: int) -> Variable:
     """`M` multiplied by itself `n` times. `n` is a Python integer; a negative one inverts."""
     if not isinstance(n, int | np.integer):
         raise TypeError(f"matrix_power needs a Python integer, not {n}: for a variable, use scan.")
-    a = _square("matrix_power", M)
+    a = as_matrix("matrix_power", M, square=True)
     if n < 0:
         return matrix_power(inv(a), -n)
     if n < 2:
@@ -118,7 +116,7 @@ def _pade_exponential(a: Variable) -> Variable:
         return a6 @ high + c[3] * a6 + c[2] * a4 + c[1] * a2 + c[0] * identity_like(a)
 
     even, odd = polynomial(c[::2]), a @ polynomial(c[1::2])
-    return solve(even - odd, even + odd)
+    return Solve()(even - odd, even + odd)
 
 
 @dataclass(frozen=True)
@@ -127,15 +125,15 @@ class Expm(Composite):
 
     def expand(self, a: Variable) -> Variable:
         size = _one_norm(a)
-        halvings = switch((size > 4) & (size < np.inf), ceil(log2(size)) - 2, 0)
-        most = Reduce("maximum", tuple(range(-a.ndim, 0)), may_be_empty=True)(halvings)
+        halvings = switch(size > 4, ceil(log2(size)) - 2, 0)
 
         def square(carries: list[Variable], _: list[Variable]) -> Any:
             x, left = carries
-            return [switch(left > 0, x @ x, x), left - 1], []
+            return [IfElse()(reduce("or_", left > 0), switch(left > 0, x @ x, x), x), left - 1], []
 
         start = [_pade_exponential(a * exp2(-halvings)), halvings]
-        return loop(square, cast(maximum(most, 0), "int64"), start)[0][0]
+        result = loop(square, _MAX_SQUARINGS, start)[0][0]
+        return switch(halvings <= _MAX_SQUARINGS, result, cast(np.nan, a.dtype))
 
     def vjp(self, cotangent: Variable, out: Variable, a: Variable) -> Cotangents:
         """The derivative is a corner of the exponential of a block matrix (Mathias, 1996)."""
@@ -148,8 +146,8 @@ class Expm(Composite):
 
 
 def expm(a: Any) -> Variable:
-    """The matrix exponential."""
-    return Expm()(float_matrix("expm", _square("expm", a)))
+    """The matrix exponential. NaN for norms beyond 4e12, where few digits would be right."""
+    return Expm()(float_matrix("expm", a, square=True))
 
 
 def _solve_flattened(operator: Variable, q: Variable) -> Variable:
@@ -165,14 +163,14 @@ def solve_discrete_lyapunov(A: Any, Q: Any, method: str = "bilinear") -> Variabl
     Either `method` solves for all elements of `X` at once, which suits up to some dozens of rows.
     """
     check_option("solve_discrete_lyapunov", "method", method, ["bilinear", "direct"])
-    a, q = as_floats(*(_square("solve_discrete_lyapunov", x) for x in (A, Q)))
+    a, q = as_floats(*(as_matrix("solve_discrete_lyapunov", x, square=True) for x in (A, Q)))
     product = _kron(a, a, 2)
     return _solve_flattened(identity_like(product) - product, q)
 
 
 def solve_sylvester(A: Any, B: Any, Q: Any) -> Variable:
     """The `X` with `A @ X + X @ B = Q`, for up to some dozens of rows and columns."""
-    a, b, q = as_floats(*(_square("solve_sylvester", x) for x in (A, B)), Q)
+    a, b, q = as_floats(*(as_matrix("solve_sylvester", x, square=True) for x in (A, B)), Q)
     q = as_matrix("solve_sylvester", q)
     q = specify_shape(q, [*[None] * (q.ndim - 2), length(a, -1), length(b, -1)])
     return _solve_flattened(_kron(a, identity_like(b), 2) + _kron(identity_like(a), b.mT, 2), q)

@@ -6,23 +6,30 @@ from typing import Any
 from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable, as_variable
+from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import Gather
 from tensorlib.ops.linalg import offsets, on_diagonal
 from tensorlib.ops.reduce import reduce
-from tensorlib.ops.scalar import minimum, switch
+from tensorlib.ops.scalar import eq, minimum, switch
 from tensorlib.ops.shape import Length, iota, length, lengths
 
 
+def require_equal(x: Variable, first: Length, second: Length, message: str) -> Variable:
+    """`x`, if two lengths are equal: checked now if both are static, else at run time."""
+    if isinstance(first, Variable) or isinstance(second, Variable):
+        return Check(ShapeError, message)(x, eq(first, second), first, second)
+    if first != second:
+        raise ShapeError(message.replace("{}", str(first), 1).replace("{}", str(second), 1) + ".")
+    return x
+
+
 def as_matrix(function: str, a: Any, square: bool = False) -> Variable:
-    """`a` as a variable, checked as far as its type tells."""
     a = as_variable(a)
-    if a.ndim < 2 or (square and len({*a.type.shape[-2:]} - {None}) > 1):
-        kind = "a square matrix" if square else "a matrix"
-        raise ShapeError(
-            f"{function} needs {kind} in the last two axes, but {a} has shape {a.type.shape}."
-        )
-    return a
+    if a.ndim < 2:
+        raise ShapeError(f"{function} needs a matrix, but {a} has shape {a.type.shape}.")
+    message = f"{function} needs a square matrix, but {a} is {{}} by {{}}"
+    return require_equal(a, length(a, -2), length(a, -1), message) if square else a
 
 
 def as_floats(*values: Any) -> list[Variable]:

@@ -17,6 +17,7 @@ from tensorlib.linalg.matrices import (
     diagonal,
     float_matrix,
     identity_like,
+    require_equal,
     symmetric,
     take_rows,
 )
@@ -33,15 +34,19 @@ from tensorlib.tensor.shape import specify_shape
 
 
 def _system(
-    function: str, solver: Callable[..., Variable], a: Any, b: Any, b_ndim: int | None
+    function: str, solver: Callable[..., Variable], a: Variable, b: Any, b_ndim: int | None
 ) -> Variable:
-    """`solver(a, b)` for float matrices, where `b` may also hold vectors."""
-    a, b = as_floats(as_matrix(function, a, square=True), b)
+    """`solver(a, b)` for float matrices, where `a` is square and `b` may also hold vectors."""
+    b = as_variable(b)
     check_option(function, "b_ndim", b_ndim, [None, 1, 2])
     if b.ndim < (b_ndim or 1):
         kind = "a matrix" if b_ndim == 2 else "a vector or a matrix"
         raise ShapeError(f"{function} needs {kind} on the right, but {b} has {b.ndim} axes.")
-    if (b_ndim or b.ndim) > 1:
+    holds_matrices = (b_ndim or b.ndim) > 1
+    message = f"{function}: the matrix has {{}} rows, but the right-hand side {b} has {{}}"
+    rows = length(b, -2 if holds_matrices else -1)
+    a, b = as_floats(a, require_equal(b, length(a, -2), rows, message))
+    if holds_matrices:
         return solver(a, b)
     if a.ndim == 2 and b.ndim > 1:  # Many vectors for one matrix are one system.
         return solver(a, b.mT).mT
@@ -57,8 +62,6 @@ def _with_lu(packed: Variable, order: Variable, b: Variable, transposed: bool) -
         halfway = TriangularSolve(lower=True)(packed.mT, b)
         shuffled = TriangularSolve(lower=False, unit=True)(packed.mT, halfway)
         return take_rows(shuffled, Argsort()(order))
-    # Picking rows would not notice that `b` has too many.
-    b = specify_shape(b, [*[None] * (b.ndim - 2), length(packed, -1), None])
     halfway = TriangularSolve(lower=True, unit=True)(packed, take_rows(b, order))
     return TriangularSolve(lower=False)(packed, halfway)
 
@@ -95,7 +98,7 @@ def solve_triangular(
 ) -> Variable:
     """The `x` with `a @ x = b`, or with `trans` `a.T @ x = b`, reading one triangle of `a`."""
     check_option("solve_triangular", "trans", trans, [0, 1, 2, "N", "T", "C"])
-    a = as_matrix("solve_triangular", a)
+    a = as_matrix("solve_triangular", a, square=True)
     if trans not in (0, "N"):
         a, lower = a.mT, not lower
     op = TriangularSolve(bool(lower), bool(unit_diagonal))
@@ -130,10 +133,11 @@ def solve(
     matrices (2); by default only a `b` with one axis is a vector.
     """
     check_option("solve", "assume_a", assume_a.lower(), _STRUCTURES)
-    a, structure = as_matrix("solve", a, square=True), _STRUCTURES[assume_a.lower()]
+    structure = _STRUCTURES[assume_a.lower()]
     if structure.endswith("triangular"):
         is_lower = structure.startswith("lower")
         return solve_triangular(a, b, trans=int(transposed), lower=is_lower, b_ndim=b_ndim)
+    a = as_matrix("solve", a, square=True)
     if structure == "diagonal":
         return _system("solve", lambda a, b: b / expand(diagonal(a), [-1]), a, b, b_ndim)
     if structure == "tridiagonal":
@@ -148,7 +152,7 @@ def cho_solve(
     c_and_lower: tuple[Any, bool], b: Any, *, check_finite: bool = True, b_ndim: int | None = None
 ) -> Variable:
     """The `x` with `a @ x = b`, given a Cholesky factor of `a` and whether it is the lower one."""
-    factor = as_matrix("cho_solve", c_and_lower[0])
+    factor = as_matrix("cho_solve", c_and_lower[0], square=True)
     return _system("cho_solve", _with_cholesky, factor if c_and_lower[1] else factor.mT, b, b_ndim)
 
 
@@ -175,15 +179,18 @@ def lu_solve(
     overwrite_b: bool = False,
 ) -> Variable:
     """The `x` with `a @ x = b`, or with `trans` `a.T @ x = b`, given `lu_factor(a)`."""
-    packed, swaps = as_matrix("lu_solve", LU_and_pivots[0]), as_variable(LU_and_pivots[1])
+    packed, swaps = as_matrix("lu_solve", LU_and_pivots[0], square=True), LU_and_pivots[1]
     order = _row_order(specify_shape(cast(swaps, "int64"), lengths(packed)[:-1]))
     return _system("lu_solve", lambda a, b: _with_lu(a, order, b, trans), packed, b, b_ndim)
 
 
+def _inverse(a: Variable) -> Variable:
+    return Solve()(a, identity_like(a))
+
+
 def inv(a: Any) -> Variable:
     """The inverse. Where it would multiply something, `solve` is faster and more accurate."""
-    a = float_matrix("inv", a, square=True)
-    return Solve()(a, identity_like(a))
+    return _inverse(float_matrix("inv", a, square=True))
 
 
 @dataclass(frozen=True)
@@ -228,7 +235,7 @@ class Det(Composite):
         return reduce("mul", _signed_pivots(a), [-1])
 
     def vjp(self, cotangent: Variable, out: Variable, a: Variable) -> Cotangents:
-        return [expand(cotangent * out, [-2, -1]) * inv(a).mT]
+        return [expand(cotangent * out, [-2, -1]) * _inverse(a).mT]
 
 
 @dataclass(frozen=True)
@@ -240,7 +247,7 @@ class SLogDet(Composite):
         return [reduce("mul", sign(pivots), [-1]), reduce("add", log(abs(pivots)), [-1])]
 
     def vjp(self, cotangents: Cotangents, outputs: list[Variable], a: Variable) -> Cotangents:
-        return [None if cotangents[1] is None else expand(cotangents[1], [-2, -1]) * inv(a).mT]
+        return [None if cotangents[1] is None else expand(cotangents[1], [-2, -1]) * _inverse(a).mT]
 
 
 def det(a: Any) -> Variable:

@@ -77,6 +77,27 @@ def test_a_bad_matrix_spoils_only_its_own_results(mode, n):
         assert np.isfinite(result[:2]).all() and np.isnan(result[2:]).all()
 
 
+@pytest.mark.parametrize("mode", ["NUMBA", "C"])
+def test_static_sizes_on_both_sides_of_each_native_threshold(mode):
+    rng = np.random.default_rng(0)
+    values = [positive_definite(rng, n) for n in (1, 12, 13, 16, 17)]
+    inputs = [pt.tensor(shape=x.shape) for x in values]
+    outputs = [la.solve_triangular(la.cholesky(a), a[:, :5], lower=True) for a in inputs]
+    for result, x in zip(tl.function(inputs, outputs, mode=mode)(*values), values, strict=True):
+        assert_close(result, np.linalg.cholesky(x).T[:, :5], atol=1e-12)
+
+
+@pytest.mark.parametrize("mode", ["JAX"])
+def test_jax_can_differentiate_the_compiled_function(mode):
+    import jax
+
+    a, value = pt.tensor(shape=(3, 3)), positive_definite(np.random.default_rng(0), 3)
+    fn = tl.function([a], la.expm(-4 * a).sum() + la.cholesky(a).sum(), mode=mode)
+    with jax.enable_x64(True):
+        slopes = jax.jit(jax.grad(lambda x: jax.tree.leaves(fn.jit_fn(x))[0]))(value)
+    assert_close(slopes, central_differences(fn, [value], 0), rtol=1e-6, atol=1e-8)
+
+
 def test_singular_matrices(mode):
     a, value = pt.dmatrix("a"), np.outer([1.0, 2, 4], [1, 2, 4])
     top = la.eigh(a)[1][:, -1]
@@ -100,7 +121,9 @@ def test_signs_do_not_depend_on_rounding(mode):
 def test_exponentials_of_very_different_sizes_in_one_batch(mode):
     a, rates = pt.dtensor3("a"), np.array([[-1.0, 1], [2, -2]])
     stack = np.array([0, 1e-9, 1, 40, 1e4])[:, None, None] * rates
-    assert_close(tl.function([a], la.expm(a), mode=mode)(stack), sl.expm(stack), rtol=1e-10)
+    fn = tl.function([a], la.expm(a), mode=mode)
+    assert_close(fn(stack), sl.expm(stack), rtol=1e-10)
+    assert np.isnan(fn(stack * 1e13)[2:]).all()
 
 
 def test_norm_has_no_slope_at_the_origin():
@@ -118,11 +141,11 @@ def test_errors_while_running(mode):
     fn = tl.function([a], la.cholesky(a, on_error="raise"), mode=mode)
     with pytest.raises(np.linalg.LinAlgError, match="cov is not positive definite"):
         fn(-np.eye(2))
-    with pytest.raises(ShapeError, match="square matrix, not 2 by 3"):
+    with pytest.raises(ShapeError, match="square matrix, but cov is 2 by 3"):
         fn(np.ones((2, 3)))
     fn = tl.function([a, b, pivots], la.lu_solve((a, pivots), b), mode=mode)
     for rows in (1, 3):
-        with pytest.raises(ShapeError, match=rf"\bb\b.*{rows}"):
+        with pytest.raises(ShapeError, match=f"2 rows, but the right-hand side b has {rows}"):
             fn(np.eye(2), np.ones(rows), [0, 1])
     with pytest.raises(IndexError, match="pivot 7"):
         fn(np.eye(2), np.ones(2), [7, 1])
@@ -131,10 +154,10 @@ def test_errors_while_running(mode):
 @pytest.mark.parametrize(
     ("build", "error", "message"),
     [
-        (lambda a: la.cholesky(a[0]), ShapeError, "cholesky needs a square matrix"),
-        (lambda a: la.inv(pt.tensor("w", shape=(2, 3))), ShapeError, r"w has shape \(2, 3\)"),
+        (lambda a: la.cholesky(a[0]), ShapeError, "cholesky needs a matrix"),
+        (lambda a: la.inv(pt.tensor("w", shape=(2, 3))), ShapeError, "w is 2 by 3"),
         (lambda a: la.solve(a, 1.0), ShapeError, "a vector or a matrix"),
-        (lambda a: la.solve(np.eye(2), np.ones(3)), ShapeError, "2"),
+        (lambda a: la.solve(np.eye(2), np.ones(3)), ShapeError, "has 2 rows, but.*has 3"),
         (lambda a: la.solve(a, a, assume_a="spd"), ValueError, "assume_a='spd'.*'pos'"),
         (lambda a: la.qr(a, pivoting=True), ValueError, "pivoting=True"),
         (lambda a: la.norm(a, 3), ValueError, "ord=3"),
