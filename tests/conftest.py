@@ -12,6 +12,11 @@ if "TENSORLIB_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="tensorlib-tests-")
     os.environ["TENSORLIB_CACHE_DIR"] = _cache.name
 
+# XLA spends most of a small test on optimising machine code that runs once.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+)
+
 
 def pytest_addoption(parser):
     parser.addoption("--modes", default=",".join(MODES), help="comma-separated modes to test")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import operator
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -14,6 +15,7 @@ import numpy as np
 
 from tensorlib.compile.io import In, Out
 from tensorlib.compile.mode import Mode, get_mode
+from tensorlib.compile.profiling import Profile
 from tensorlib.errors import MissingInputError, UnusedInputError
 from tensorlib.graph.basic import Apply, Constant, SharedVariable, Variable, as_variable
 from tensorlib.graph.replace import Replacements, checked_replacements, transform
@@ -55,27 +57,32 @@ class Function:
         inputs: list[In],
         updated: list[SharedVariable],
         read_only: list[SharedVariable],
-        graph: Graph,
+        job: Job,
         form: Any,
         mode: Mode,
         name: str | None,
         trust_input: bool,
     ) -> None:
         self._inputs, self._updated, self._shared = inputs, updated, updated + read_only
-        self._job, self._form = Job(graph, len(read_only)), form
+        self._job, self._form = job, form
         self.mode, self.name, self.trust_input = mode, name, trust_input
+        graph = job.graph
         self._renewed = [spec for spec in inputs if spec.update is not None]
         self._n_results = len(graph.outputs) - len(updated) - len(self._renewed)
         results = graph.outputs[: self._n_results]
         self._exported = [
             (i, x.type) for i, x in enumerate(results) if type(x.type) is not TensorType
         ]
-        self._executable: Executable = mode.link(self._job)
+        self._link()
+
+    def _link(self) -> None:
+        self._executable: Executable = self.mode.link(self._job)
+        self._acceptors = [_acceptor(spec) for spec in self._inputs]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != len(self._inputs):
             args = self._complete(args, kwargs)
-        arguments = list(map(_accept, self._inputs, args))
+        arguments = list(map(operator.call, self._acceptors, args))
         for variable in self._shared:
             arguments.append(variable.snapshot())
         try:
@@ -126,6 +133,11 @@ class Function:
         """The generated code: LLVM IR, C or JAX's own representation."""
         return self._executable.source
 
+    @property
+    def profile(self) -> Profile | None:
+        """The time by loop, if the function was compiled with `profile=True`."""
+        return Profile(self._executable) if self._job.profile else None
+
     def get_shared(self) -> list[SharedVariable]:
         """The shared variables that the function uses, with those that it updates first."""
         return list(self._shared)
@@ -162,19 +174,40 @@ class Function:
 
     def __getstate__(self) -> dict[str, Any]:
         return {
-            key: value for key, value in vars(self).items() if key not in ("_executable", "jit_fn")
+            key: value
+            for key, value in vars(self).items()
+            if key not in ("_executable", "_acceptors", "jit_fn")
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._executable = self.mode.link(self._job)
+        self._link()
 
 
-def _accept(spec: In, value: Any) -> np.ndarray:
-    try:
-        return spec.variable.type.filter(value, spec.strict, spec.allow_downcast)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"Bad argument for the input {spec.variable}: {error}.") from None
+def _acceptor(spec: In) -> Callable[[Any], np.ndarray]:
+    """A function that checks and converts arguments for one input, quick for those that fit."""
+    kind = spec.variable.type
+    dtype = np.dtype(kind.dtype) if type(kind) is TensorType else None
+    ndim, shape, is_open = kind.ndim, kind.shape, not any(n is not None for n in kind.shape)
+    plain = (
+        ()
+        if ndim or spec.strict
+        else {"float64": (float, np.float64), "int64": (np.int64,)}.get(kind.dtype, ())
+    )
+
+    def accept(value: Any) -> np.ndarray:
+        if type(value) is np.ndarray:
+            fits = value.ndim == ndim if is_open else value.shape == shape
+            if fits and value.dtype is dtype and value.flags.carray:
+                return value
+        elif type(value) in plain:
+            return np.asarray(value)
+        try:
+            return kind.filter(value, spec.strict, spec.allow_downcast)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"Bad argument for the input {spec.variable}: {error}.") from None
+
+    return accept
 
 
 def function(
@@ -232,8 +265,9 @@ def function(
         transform([*results, *new_values.values(), *renewals], proxies | given),
     )
     _check_inputs(graph, explicit, on_unused_input or config.on_unused_input)
+    job = Job(graph, len(read_only), profile=bool(profile))
     return Function(
-        specs, list(new_values), read_only, graph, form, get_mode(mode), name, trust_input
+        specs, list(new_values), read_only, job, form, get_mode(mode), name, trust_input
     )  # type: ignore[arg-type]
 
 

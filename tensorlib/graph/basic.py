@@ -244,6 +244,13 @@ def describe(variable: Variable, depth: int = 2) -> str:
     return f"{variable.op}({', '.join(describe(x, depth - 1) for x in shown) if depth else '...'})"
 
 
+def describe_work(nodes: Sequence[Apply]) -> str:
+    """The operations of some nodes, and the user's lines that built them."""
+    operations = dict.fromkeys(str(node.op) for node in nodes)
+    lines = sorted({(os.path.basename(node.origin[0]), node.origin[1]) for node in nodes})
+    return f"{', '.join(operations)} at {', '.join(f'{file}:{line}' for file, line in lines)}"
+
+
 def constant(
     x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None
 ) -> Constant:

@@ -76,7 +76,9 @@ def _run(node: Apply, values: _Values, is_lazy: bool) -> list[np.ndarray]:
         if not hasattr(error, "node"):  # An inner graph's node has been named already.
             place = f"{node.op} of {describe_operands(node.op, node.inputs, shapes)}"
             line = f"built at {node.origin[0]}, line {node.origin[1]}"
-            if type(error) in (ShapeError, IndexError) and isinstance(node.op, Primitive):
+            if getattr(node.op, "explains_itself", False):
+                error.add_note(f"It was {line}.")
+            elif type(error) in (ShapeError, IndexError) and isinstance(node.op, Primitive):
                 error.args = (f"In {place}: {error}. It was {line}.",)
             else:
                 error.add_note(f"Raised by {place}, {line}.")

@@ -49,6 +49,10 @@ class Executable(ABC):
         """The generated code."""
         raise NotImplementedError("This mode generates no code; use NUMBA, C or JAX.")
 
+    def timings(self) -> list[tuple[str, float]]:
+        """For a job with `profile`, a label and the seconds so far for each piece of work."""
+        raise NotImplementedError("This mode has no profile of its own: use jax.profiler.")
+
     def jit_fn(self) -> Callable[..., Any]:
         """The bare function from all inputs to a tuple of all outputs."""
         return lambda *arguments: tuple(self([np.asarray(x, order="C") for x in arguments]))

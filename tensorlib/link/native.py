@@ -33,6 +33,7 @@ _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 # takes a fifth of the time of `array.ctypes.data`, which is felt in a small call.
 _DATA_OFFSET = object.__basicsize__
 _word_at = ctypes.c_int64.from_address
+_LARGE_RESULT_BYTES = 2**18
 
 
 def _free_slots(words: np.ndarray, slots: list[int]) -> None:
@@ -64,14 +65,27 @@ class Caller:
 
     def results(self) -> list[np.ndarray]:
         described = self._results.unpack_from(self.words, 8 + self._arguments.size)
+        views = self._views
         if described != self._described:
             words = iter(described)
-            self._views = [
+            views = self._views = [
                 view(next(words), dtype, [next(words) for _ in range(rank)])
                 for dtype, rank in self._interface.outputs
             ]
             self._described = described
-        return [array.copy() for array in self._views]
+        return [
+            array.copy() if array.nbytes < _LARGE_RESULT_BYTES else self._hand_over(position, array)
+            for position, array in enumerate(views)
+        ]
+
+    def _hand_over(self, position: int, array: np.ndarray) -> np.ndarray:
+        """A large result in the very memory it was computed in, which the arena gives up."""
+        slot = self._interface.own_slots.get(position)
+        if slot is None:
+            return array.copy()
+        weakref.finalize(array.base, _free, int(self.words[slot])).atexit = False
+        self.words[slot : slot + 2], self._described, self._views = 0, (), []
+        return array
 
 
 class NativeExecutable(Executable):
@@ -95,7 +109,7 @@ class NativeExecutable(Executable):
         super().__init__(job)
         self.target = current_target()
         digest, self._constants = fingerprint(job.graph)
-        key = digest and self._cache_key(digest)
+        key = digest and not job.profile and self._cache_key(digest)
         if key and (entry := cache.load(key)):
             self.interface, code = pickle.loads(entry)
         else:
@@ -104,7 +118,7 @@ class NativeExecutable(Executable):
             with contextlib.suppress(
                 pickle.PicklingError, AttributeError
             ):  # A local exception class.
-                if key:
+                if key and not self.interface.embedded:
                     cache.store(key, pickle.dumps((self.interface, code)))
         self.address_of = self.load(code)
         self._run = _RUN(self.address_of("run"))
@@ -155,6 +169,12 @@ class NativeExecutable(Executable):
         caller.pass_in([np.empty(0), *data])
         yield CCallable(self.address_of("density"), caller.address)
 
+    def timings(self) -> list[tuple[str, float]]:
+        return [
+            (label, 1e-9 * sum(int(caller.words[word]) for caller in self._idle))
+            for word, label in (self.interface.frame.timers or {}).items()
+        ]
+
     def jit_fn(self) -> Callable[..., Any]:
         return late("dispatcher", "link.numba_interop")(self)
 
@@ -165,4 +185,6 @@ def _blank_frame(interface: Interface, constants: Sequence[Constant]) -> np.ndar
         words[position] = symbol.resolve(symbol.name)
     for number, position in interface.constants.items():
         words[position] = constants[number].data.ctypes.data
+    for position, array in interface.embedded.items():
+        words[position] = array.ctypes.data
     return words

@@ -1,12 +1,13 @@
 """The reference linker: each op's NumPy and SciPy evaluation, one after another."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorlib.errors import ShapeError
-from tensorlib.graph.basic import Constant, Variable
+from tensorlib.graph.basic import Constant, Variable, describe_work
 from tensorlib.link.base import Executable, Failure
 from tensorlib.ops.control import Cond
 from tensorlib.ops.scan import Scan
@@ -15,8 +16,9 @@ from tensorlib.rewrite.program import Job, Program, optimize
 
 
 class _Interpreter:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, profile: bool = False) -> None:
         self.program = program
+        self.seconds = dict.fromkeys(program.nodes if profile else (), 0.0)
         self.constants = {x: x.data for x in program.shapes if isinstance(x, Constant)}
         self.inner = {node: [*map(_Interpreter, inner)] for node, inner in program.inner.items()}
         last_use = {x: node for node in program.nodes for x in node.inputs}
@@ -31,6 +33,7 @@ class _Interpreter:
         values.update(zip(self.program.inputs, arguments, strict=True))
         for node, finished in self.steps:
             op, inputs = node.op, [values[x] for x in node.inputs]
+            start = time.perf_counter()
             try:
                 if isinstance(op, Scan):
                     results = op.run(self.inner[node][0], inputs[0], inputs[1:])
@@ -43,6 +46,8 @@ class _Interpreter:
                 if from_user or isinstance(error, MemoryError | Failure):
                     raise
                 raise Failure(type(error)) from error
+            if self.seconds:
+                self.seconds[node] += time.perf_counter() - start
             values.update(zip(node.outputs, results, strict=True))
             for x in finished:
                 del values[x]
@@ -52,7 +57,10 @@ class _Interpreter:
 class PythonExecutable(Executable):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._run = _Interpreter(optimize(job))
+        self._run = _Interpreter(optimize(job), job.profile)
+
+    def timings(self) -> list[tuple[str, float]]:
+        return [(describe_work([node]), seconds) for node, seconds in self._run.seconds.items()]
 
     def __call__(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
         with np.errstate(all="ignore"):

@@ -14,6 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorlib import dtypes
+
+_ITEMSIZES = {name: np.dtype(name).itemsize for name in dtypes.ALL} | {"ptr": 8}
+
 
 class Type(NamedTuple):
     """A NumPy dtype's name or "ptr", and the number of SIMD lanes."""
@@ -27,7 +31,7 @@ class Type(NamedTuple):
 
     @property
     def itemsize(self) -> int:
-        return 8 if self.dtype == "ptr" else np.dtype(self.dtype).itemsize
+        return _ITEMSIZES[self.dtype]
 
 
 BOOL, INDEX, DOUBLE, POINTER = Type("bool"), Type("int64"), Type("float64"), Type("ptr")

@@ -109,9 +109,7 @@ class LoopWriter:
             return None
         shape = [self._extent(rest.get(at, 1)) for at in range(len(buffer.shape))]
         array = self.space.allocate(buffer.dtype, shape, lasting)
-        array.layout = buffer.layout
-        for at in gone:
-            array.strides[at] = 0
+        array.layout, array.contracted = buffer.layout, gone
         return array
 
     def _extent(self, extent: int | Buffer) -> Value:

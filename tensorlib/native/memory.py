@@ -11,12 +11,14 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from tensorlib.native.ir import DOUBLE, INDEX, POINTER, Builder, Pointer, Symbol, Type, Value
+from tensorlib.native.symbols import libc
 
 _MAX_STACK_ARRAY_BYTES = 2048
 _MAX_STACK_BYTES = 64 * 1024
@@ -31,6 +33,9 @@ class Frame:
     symbols: dict[Symbol, int] = field(default_factory=dict)
     # A call's status is 0, or one more than the position of its error here.
     errors: list[type[Exception]] = field(default_factory=lambda: [MemoryError])
+
+    # In a profiled program, the word in which each loop's nanoseconds add up, and its label.
+    timers: dict[int, str] | None = None
 
     def words(self, count: int) -> int:
         self.size += count
@@ -50,6 +55,8 @@ class Array:
     place: Pointer | Value
     slot: int | None = None
     layout: Sequence[int] | None = None
+    # Axes of which only the current element is kept.
+    contracted: Collection[int] = ()
 
     @property
     def dtype(self) -> str:
@@ -67,12 +74,13 @@ class Array:
             return self.place
         return self.place.builder.by_reference(self.place, self.dtype)
 
-    @functools.cached_property
+    @property
     def strides(self) -> list[Any]:
         strides: list[Any] = [0] * len(self.shape)
         stride: Any = 1
         for axis in reversed(self.layout or range(len(self.shape))):
-            strides[axis], stride = stride, stride * self.shape[axis]
+            if axis not in self.contracted:
+                strides[axis], stride = stride, stride * self.shape[axis]
         return strides
 
 
@@ -105,8 +113,8 @@ class Workspace:
             with self.b.when(~ok):
                 self.b.finish(self.frame.status(error))
 
-    def take_slot(self, fresh: bool = False) -> int:
-        if fresh or not self._free:
+    def take_slot(self) -> int:
+        if not self._free:
             self.frame.slots.append(self.frame.words(2))
             return self.frame.slots[-1]
         return self._free.pop()
@@ -127,7 +135,7 @@ class Workspace:
         return Pointer(address, dtype)
 
     def allocate(self, dtype: str, shape: Sequence[Any], lasting: bool = False) -> Array:
-        """An uninitialised array. A `lasting` one outlives the function."""
+        """An uninitialised array. A `lasting` one is not on the stack, and so outlives the function."""
         extents = [self.b.coerce(n, INDEX) for n in shape]
         count = math.prod(math.inf if n.constant is None else n.constant for n in extents)
         size = count * Type(dtype).itemsize
@@ -138,8 +146,8 @@ class Workspace:
         ):
             self._stack_bytes += int(size)
             return Array(extents, self.b.local(dtype, int(count)).pointer)
-        slot = self.take_slot(fresh=lasting)
-        return Array(extents, self.reserve(slot, dtype, extents), None if lasting else slot)
+        slot = self.take_slot()
+        return Array(extents, self.reserve(slot, dtype, extents), slot)
 
     def describe(self, array: Array, position: int) -> None:
         """Write an array's address and lengths to the frame."""
@@ -154,6 +162,22 @@ class Workspace:
             for at, n in enumerate(static, position + 1)
         ]
         return Array(shape, Pointer(self.word(position, "ptr").load(), dtype))
+
+    @contextmanager
+    def timed(self, label: str) -> Iterator[None]:
+        """Add the time of the code written inside to a timer of the frame."""
+
+        def nanoseconds() -> Value:
+            now = self.b.local("int64", 2)
+            clock = self.b.const(time.CLOCK_MONOTONIC, Type("int32"))
+            self.b.call(libc("clock_gettime"), None, clock, now.pointer)
+            return now[0] * 10**9 + now[1]
+
+        assert self.frame.timers is not None
+        position, start = self.frame.words(1), nanoseconds()
+        self.frame.timers[position] = label
+        yield
+        self.word(position).store(self.word(position).load() + nanoseconds() - start)
 
     @contextmanager
     def batches(self, *parts: tuple[Array, int]) -> Iterator[list[Pointer]]:

@@ -7,7 +7,9 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from tensorlib.errors import ParameterError
 from tensorlib.graph.basic import Constant
@@ -39,20 +41,23 @@ class Interface:
     input_ranks: list[int]
     outputs: list[tuple[str, int]]
     # For each constant in use, its position among the job's, and the word for its address.
-    constants: dict[int, int]
+    constants: dict[int, int] = field(default_factory=dict)
+    # By their words, the constants that appeared only in compiling.
+    embedded: dict[int, np.ndarray] = field(default_factory=dict)
+    # By position, the slot of each result whose memory a caller may take over.
+    own_slots: dict[int, int] = field(default_factory=dict)
 
 
 class Module:
     def __init__(self, job: Job, constants: Sequence[Constant], target: Target) -> None:
         self._target, self._numbers = target, {merge_key(x): at for at, x in enumerate(constants)}
         self._translation = Translation(optimize(job, lowering_rules(job.density)), prepares=True)
-        program, frame = self._translation.program, Frame()
+        program, frame = self._translation.program, Frame(timers={} if job.profile else None)
         self.functions: list[Function] = []
         self.interface = Interface(
             frame,
             [x.ndim for x in program.inputs],
             [(x.dtype, x.ndim) for x in program.outputs],
-            {},
         )
         # Where each buffer that crosses between functions is described, and its static shape.
         self._described: dict[Buffer, tuple[int, Sequence[int | None]]] = {
@@ -92,6 +97,10 @@ class Module:
         self._finish(space, memory.load())
 
     def _constant_at(self, space: Workspace, x: Constant) -> Array:
+        if merge_key(x) not in self._numbers:
+            word = space.frame.words(1)
+            self.interface.embedded[word] = x.data
+            return space.described(word, x.dtype, x.type.shape)
         words, number = self.interface.constants, self._numbers[merge_key(x)]
         if number not in words:
             words[number] = space.frame.words(1)
@@ -128,8 +137,12 @@ class Module:
                 array, place = region.array(buffer), space.frame.words(1 + len(buffer.shape))
                 self._publish(space, array, place)
                 self._described[buffer] = place, [n.constant for n in array.shape]
-        for buffer, place in zip(outputs if is_last else (), self._results, strict=False):
+        for position, (buffer, place) in enumerate(
+            zip(outputs, self._results, strict=True) if is_last else ()
+        ):
             array = region.array(buffer)
+            if array.slot is not None and outputs.count(buffer) == 1:
+                self.interface.own_slots[position] = array.slot
             if array.shape and buffer in self._translation.constants:  # It may be on the stack.
                 array, source = space.allocate(array.dtype, array.shape, lasting=True), array
                 copy_into(array.pointer, source)

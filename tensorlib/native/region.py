@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from tensorlib.graph.basic import Apply, Constant
+from tensorlib.graph.basic import Apply, Constant, describe_work
 from tensorlib.graph.op import Primitive
 from tensorlib.graph.subgraph import is_literal
 from tensorlib.native.ir import Builder, Pointer, Type
@@ -15,6 +16,8 @@ from tensorlib.native.memory import Array, Workspace, product
 from tensorlib.native.schedule import Loop, schedule
 from tensorlib.native.statements import Assign, Buffer, Routine, Statement
 from tensorlib.native.translate import Translation
+from tensorlib.ops.control import Check
+from tensorlib.ops.shape import Dim
 from tensorlib.rewrite.engine import Require
 from tensorlib.rewrite.program import Program
 
@@ -136,27 +139,21 @@ class Region:
         }
         here, own = set(statements), set[Buffer]()
         for at, (item, some) in enumerate(zip(items, members, strict=True)):
-            for statement in some:
-                written = (
-                    statement.outputs
-                    if isinstance(statement, Routine)
-                    else [statement.target.buffer]
-                )  # type: ignore[attr-defined]
-                fresh = [b for b in written if b not in own and b.writers[0] in here]
-                own.update(fresh)
-                if isinstance(statement, Routine):
-                    self._routine(statement, [lasting and buffer in kept for buffer in written])
-                elif fresh:
-                    self._make_room(statement, lasting and fresh[0] in kept)  # type: ignore[arg-type]
-            if isinstance(item, Loop) or (isinstance(item, Assign) and not _is_scalar(item)):
-                self._loops.write(item)
-            for buffer in (buffer for s in some for buffer in s.uses):
-                if (
-                    last_use[buffer] == at
-                    and buffer in own
-                    and buffer not in kept
-                    and buffer in self.arrays
-                ):
+            is_timed = lasting and self.space.frame.timers is not None and _is_heavy(item)
+            with self.space.timed(_label(item, some)) if is_timed else nullcontext():
+                for statement in some:
+                    fresh = [b for b in statement.writes if b not in own and b.writers[0] in here]
+                    own.update(fresh)
+                    lasts = [lasting and buffer in kept for buffer in fresh]
+                    if isinstance(statement, Routine):
+                        self._routine(statement, lasts)
+                    elif isinstance(statement, Assign) and fresh:
+                        self._make_room(statement, *lasts)
+                if isinstance(item, Loop) or (isinstance(item, Assign) and not _is_scalar(item)):
+                    self._loops.write(item)
+            finished = (buffer for s in some for buffer in s.uses if last_use[buffer] == at)
+            for buffer in finished:
+                if buffer in own and buffer not in kept and buffer in self.arrays:
                     self.space.release(self.arrays[buffer])
 
     def _make_room(self, statement: Assign, lasting: bool) -> None:
@@ -171,10 +168,10 @@ class Region:
         writer = ROUTINES[type(site.op) if isinstance(site.op, Primitive) else object]
         results = writer(site, *map(self.array, statement.inputs))
         results = [results] if isinstance(results, Array) else results or []
-        for buffer, array, lasts in zip(statement.outputs, results, lasting, strict=True):
+        for buffer, array, lasts in zip(statement.writes, results, lasting, strict=True):
             if not array.shape:
                 array = Array([], array.item)
-            elif lasts:
+            elif lasts and (array.slot is None or array not in site.allocated):
                 array, source = self.space.allocate(array.dtype, array.shape, lasting=True), array
                 copy_into(array.pointer, source)
             elif array not in site.allocated:
@@ -190,6 +187,19 @@ def _is_scalar(statement: Assign) -> bool:
     """Whether it just names a value, which then needs no memory."""
     buffer = statement.target.buffer
     return not statement.axes and not buffer.shape
+
+
+def _is_heavy(item: Loop | Statement) -> bool:
+    return isinstance(item, Loop) or (
+        isinstance(item, Routine) and not isinstance(item.node.op, Dim | Check | Require)
+    )
+
+
+def _label(item: Loop | Statement, statements: Sequence[Statement]) -> str:
+    work = describe_work([statement.node for statement in statements if statement.node])
+    if isinstance(item, Loop):
+        work = f"loop of {item.axis.extent if isinstance(item.axis.extent, int) else 'n'}: {work}"
+    return f"(data only) {work}" if statements[0].is_prepared else work
 
 
 def _segments(statements: Sequence[Statement]) -> list[list[Statement]]:

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from tensorlib.graph.basic import Apply
-
 # A static axis up to this long is looped over inside the SIMD loop, or unrolled there.
 SMALL = 32
 # The most elements that such axes may span together, as each is a SIMD value on the stack.
@@ -115,8 +113,11 @@ class Statement:
 
     axes: list[Axis]
     is_prepared: bool
+    # The node that it computes, or a part of.
+    node: Any
     needs: dict[Statement, list[Access | None]] = field(default_factory=dict, init=False)
     uses: list[Buffer] = field(default_factory=list, init=False)
+    writes: list[Buffer] = field(default_factory=list, init=False)
     # The loops around it, outermost first, once it is scheduled.
     loops: list[Any] = field(default_factory=list, init=False)
 
@@ -140,6 +141,4 @@ class Assign(Statement):
 class Routine(Statement):
     """A node that has code of its own, on whole row-major buffers."""
 
-    node: Apply
     inputs: list[Buffer]
-    outputs: list[Buffer]

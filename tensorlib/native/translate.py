@@ -51,6 +51,7 @@ class Translation:
         self._copies: dict[Any, Buffer] = {}
         self._checks: dict[Variable, Statement] = {}
         self._passed: list[Statement] = []
+        self._node: Apply | None = None
         self._prepared = set(program.nodes[: program.n_prepared] if prepares else ())
         self._data = set(program.data if prepares else ())
         self._prepares, self._preparing = prepares, False
@@ -61,7 +62,7 @@ class Translation:
 
         self.inputs = [self._given(x) for x in program.inputs]
         for node in program.nodes:
-            self._preparing = node in self._prepared
+            self._node, self._preparing = node, node in self._prepared
             self._translate(node)
         self._preparing = False
         self.outputs = [self._whole(x) for x in program.outputs]
@@ -264,7 +265,7 @@ class Translation:
 
     def _routine(self, node: Apply, inputs: list[Buffer], outputs: Sequence[Variable]) -> Routine:
         buffers = [self._given(x) for x in outputs]
-        statement = Routine([], self._preparing, node, inputs, buffers)
+        statement = Routine([], self._preparing, node, inputs)
         self._add(statement, [(buffer, None) for buffer in inputs], buffers)
         return statement
 
@@ -305,7 +306,9 @@ class Translation:
                     Number(neutral(combiner, buffer.dtype), buffer.dtype),
                 )
                 self._passed = passed
-        statement = Assign(axes, self._preparing, target, value, combiner, updates, local_from)
+        statement = Assign(
+            axes, self._preparing, self._node, target, value, combiner, updates, local_from
+        )
         extents = [
             n for n in (*buffer.shape, *(axis.extent for axis in axes)) if isinstance(n, Buffer)
         ]
@@ -345,6 +348,7 @@ class Translation:
         for buffer, access in needs:
             for writer in buffer.writers:
                 statement.needs.setdefault(writer, []).append(access)
+        statement.writes = written
         statement.uses = list(dict.fromkeys([*(buffer for buffer, _ in needs), *written]))
         for buffer in statement.uses:
             (buffer.writers if buffer in written else buffer.readers).append(statement)

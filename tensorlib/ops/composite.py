@@ -19,7 +19,8 @@ class Composite(Primitive):
     """Subclasses define `expand(*inputs)`, which builds the outputs from other ops.
 
     Without a `vjp`, the expansion is what gets differentiated and batched. With one, the op must
-    accept leading batch axes, as `core` describes them.
+    accept leading batch axes, as `core` describes them. `expand` may look at its inputs' types and
+    `known` values, but not at the elements of constant arrays: compiled code is reused for others.
     """
 
     expand: Callable[..., Any]

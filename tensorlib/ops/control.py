@@ -25,6 +25,8 @@ class Check(Primitive):
     error: type[Exception]
     message: str = field(default="", compare=False)
 
+    explains_itself = True
+
     def dtypes(self, x: Variable, *others: Variable) -> Any:
         return dtype_of(x)
 

@@ -38,6 +38,7 @@ class Job:
     graph: Graph
     n_data: int = 0
     density: bool = False
+    profile: bool = False
 
     @property
     def varying(self) -> Sequence[Variable]:
