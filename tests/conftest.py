@@ -13,9 +13,7 @@ if "TENSORLIB_CACHE_DIR" not in os.environ:
     os.environ["TENSORLIB_CACHE_DIR"] = _cache.name
 
 # XLA spends most of a small test on optimising machine code that runs once.
-os.environ.setdefault(
-    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
-)
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 
 def pytest_addoption(parser):

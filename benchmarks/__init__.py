@@ -1,0 +1,1 @@
+"""tensorlib beside PyMC, PyTensor and nutpie. See docs/performance.md."""
