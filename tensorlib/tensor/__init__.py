@@ -23,14 +23,14 @@ from tensorlib.tensor.products import *  # noqa: F403
 from tensorlib.tensor.rearrange import *  # noqa: F403
 from tensorlib.tensor.reductions import *  # noqa: F403
 from tensorlib.tensor.shape import *  # noqa: F403
-from tensorlib.tensor.sorting import *  # noqa: F403
+from tensorlib.tensor.sort import *  # noqa: F403
 from tensorlib.tensor.special import *  # noqa: F403
 from tensorlib.tensor.type import *  # noqa: F403
 from tensorlib.tensor.variable import *  # noqa: F403
 
 _PARTS = (
     "creation", "einsum", "elementwise", "functional", "indexing", "interpolate", "introspection",
-    "matrices", "pad", "products", "rearrange", "reductions", "shape", "sorting", "special", "type",
+    "matrices", "pad", "products", "rearrange", "reductions", "shape", "sort", "special", "type",
     "variable",
 )  # fmt: skip
 # These are loaded on first use, since most of them are built on this package.

@@ -95,7 +95,11 @@ def _count(start: Variable, stop: Variable, step: Variable) -> Any:
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Variable:
     """Values from `start` in steps of `step`, up to but without `stop`."""
-    start, stop, step = map(as_variable, (0, start, step) if stop is None else (start, stop, step))
+    # A Python float keeps its precision whatever `floatX` is, since the length depends on it.
+    start, stop, step = (
+        cast(x, "float64") if type(x) is float else as_variable(x)
+        for x in ((0, start, step) if stop is None else (start, stop, step))
+    )
     if start.ndim or stop.ndim or step.ndim:
         raise TypeError(f"arange needs scalars, but got {start}, {stop} and {step}.")
     is_exact = all(x.dtype not in dtypes.FLOATS for x in (start, stop, step))

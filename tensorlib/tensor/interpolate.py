@@ -11,7 +11,7 @@ from tensorlib.ops.scalar import abs, eq, isnan, maximum, minimum, switch
 from tensorlib.ops.shape import length
 from tensorlib.tensor.elementwise import isfinite
 from tensorlib.tensor.shape import concatenate, specify_shape
-from tensorlib.tensor.sorting import argsort, searchsorted
+from tensorlib.tensor.sort import argsort, searchsorted
 
 __all__ = ["interp", "interpolate1d"]
 

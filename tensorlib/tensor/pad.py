@@ -13,7 +13,7 @@ from tensorlib.tensor import reductions
 from tensorlib.tensor.elementwise import round
 from tensorlib.tensor.indexing import along
 from tensorlib.tensor.shape import as_length
-from tensorlib.tensor.sorting import median
+from tensorlib.tensor.sort import median
 
 __all__ = ["pad"]
 

@@ -179,7 +179,7 @@ def float32_case(row):
     arrays = [x.astype("float32") if x.dtype == "float64" else x for x in row.sample()]
     if not any(x.dtype == "float32" for x in arrays):
         return None
-    inputs = row.inputs(arrays)
+    inputs = row.inputs(arrays, static=True)
     return Case(row, inputs, row.outputs(inputs), [(arrays, row.expected(arrays))], 2e-5, 2e-6)
 
 
@@ -213,7 +213,7 @@ def unknown_case(row):
     return Case(row, inputs, row.outputs(inputs), calls)
 
 
-def batched_case(row):
+def batched_case(row, static):
     """The inputs get different leading axes, which broadcast to a batch of 2 by 2."""
     data = [name for name in row.names if name not in SIZES]
     if row.ragged or not data:
@@ -233,7 +233,7 @@ def batched_case(row):
 
     members = zip(*(row.expected(member(at)) for at in np.ndindex(2, 2)), strict=True)
     expected = [np.reshape(each, (2, 2, *each[0].shape)) for each in members]
-    cores, inputs = row.inputs(row.sample()), row.inputs(arrays)
+    cores, inputs = row.inputs(row.sample(), static), row.inputs(arrays, static)
     batched = vectorize_graph(row.outputs(cores), dict(zip(cores, inputs, strict=True)))
     outputs = [
         pt.broadcast_to(y, (2, 2, *y.shape[y.ndim - wanted.ndim + 2 :]))
@@ -279,12 +279,12 @@ class Derivatives:
         return first + [central_differences(slope, self.arrays, at, 1e-4) for at in self.varied]
 
 
-def derivative_case(row):
+def derivative_case(row, static):
     """The gradient, and the Hessian times a direction."""
     check = row.derivatives
     if not (check.varied and check.weights):
         return None
-    inputs = row.inputs(check.arrays)
+    inputs = row.inputs(check.arrays, static)
     weights, directions = ([*map(declare, x)] for x in (check.weights.values(), check.directions))
     wrt = [inputs[at] for at in check.varied]
     first = tl.grad(check.cost(row.outputs(inputs), weights), wrt, disconnected_inputs="ignore")
@@ -303,8 +303,23 @@ CHECKS = {
 }
 
 
+def cases_of(group, check, mode):
+    if check not in ("batched", "derivatives"):
+        cases = map(CHECKS[check], group)
+    elif mode == "FAST_COMPILE":
+        cases = (CHECKS[check](row, static) for row in group for static in (False, True))
+    else:
+        # Compiling both forms of every row would take minutes. C and NUMBA share their lowering,
+        # so each takes the form that the other leaves out.
+        turn = mode == "C"
+        cases = (CHECKS[check](row, at % 2 == turn) for at, row in enumerate(group))
+    return [case for case in cases if case]
+
+
 def check_rows(group, check, mode):
-    run([case for case in map(CHECKS[check], group) if case], mode)
+    cases = cases_of(group, check, mode)
+    assert cases
+    run(cases, mode)
 
 
 def names_used(group, module, attribute=None):

@@ -8,12 +8,14 @@ import pytest
 import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib.errors import ShapeError
+from tests.support import MODES
 from tests.tensor.harness import Case, declare, run
 from tests.tensor.reference import numpy
 
 X = np.arange(60.0).reshape(3, 4, 5)
 ROWS, GRID = np.array([2, -3, 2]), np.array([[1], [-1]], "int8")
 MASK = np.array([True, False, True])
+STYLES = ["static", "unknown", "symbolic"]
 s = np.s_
 
 KEYS = {
@@ -59,7 +61,8 @@ def symbolic(key, inputs, values):
     return inputs[-1]
 
 
-def case(key, style):
+def case(key, style, count=None):
+    """The first `count` of: reading, setting, two increments and three gradients."""
     part = X[key]
     y, weights = 100.0 + np.arange(part.size).reshape(part.shape), np.cos(X)
     values = [X, np.asarray(y)]
@@ -73,13 +76,21 @@ def case(key, style):
         *(part, numpy.set(X, key, y), numpy.inc(X, key, y), numpy.inc(X, key, 0.5)),
         *(numpy.inc(0 * X, key, y), numpy.set(weights, key, 0), weights[key] * stays),
     ]
-    return Case(f"{style} x[{key}]", inputs, outputs, [(values, [*map(np.asarray, expected)])])
+    calls = [(values, [*map(np.asarray, expected[:count])])]
+    return Case(f"{style} x[{key}]", inputs, outputs[:count], calls)
 
 
-@pytest.mark.parametrize("style", ["static", "unknown", "symbolic"])
+@pytest.mark.parametrize("style", STYLES)
 @pytest.mark.parametrize("kind", KEYS)
-def test_read_set_and_increment(kind, style, mode):
-    run([case(key, style) for key in KEYS[kind]], mode)
+def test_graphs_and_gradients(kind, style):
+    run([case(key, style) for key in KEYS[kind]], "FAST_COMPILE")
+
+
+@pytest.mark.parametrize("kind", KEYS)
+def test_read_set_and_increment(kind, mode):
+    """The modes take turns, so that between them every key is compiled in every style."""
+    turns = enumerate(KEYS[kind], MODES.index(mode))
+    run([case(key, STYLES[turn % len(STYLES)], count=3) for turn, key in turns], mode)
 
 
 def test_every_pair_of_entries():

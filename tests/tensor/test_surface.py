@@ -56,7 +56,7 @@ def test_numpy_ufuncs_build_graphs():
         *("basic.as_tensor_variable", "basic.switch", "basic.get_scalar_constant_value"),
         *("math.erf", "math.pow", "math.dot", "math.sum", "extra_ops.broadcast_shape"),
         *("extra_ops.cumsum", "extra_ops.unique", "subtensor.set_subtensor", "type.TensorType"),
-        *("shape.specify_shape", "variable.TensorVariable", "einsum.einsum", "pad.pad"),
+        *("shape.specify_shape", "variable.TensorVariable", "einsum.einsum", "sort.argsort"),
     ],
 )
 def test_module_paths_give_the_same_objects(path):

@@ -8,8 +8,8 @@ from tensorlib.tensor import type as constructors
 from tests.tensor.harness import CHECKS, check_rows, names_used
 from tests.tensor.table import GROUPS
 
-# Integers have no derivatives, and results of varying shape form no batch.
-EMPTY = {("logic", "derivatives"), ("ragged", "batched")}
+# Booleans and integers have no derivatives, and results of varying shape form no batch.
+EMPTY = {("logic", "derivatives"), ("integers", "derivatives"), ("ragged", "batched")}
 
 
 @pytest.mark.parametrize(
