@@ -1,0 +1,59 @@
+# Every target sets up its own environment. PYTHON=... picks the interpreter for a new one, and
+# ARGS="..." goes to the demo, pytest or the benchmarks.
+
+BIN := .venv/bin
+PYTEST := -m pytest -n auto
+
+.PHONY: demo test test-bridge lint format docs fuzz limits sanitize benchmark lower-bounds clean
+
+demo: .venv/has-demo
+	$(BIN)/python examples/media_mix.py $(ARGS)
+
+test: .venv/has-dev
+	$(BIN)/python $(PYTEST) --ignore tests/bridge $(ARGS)
+
+test-bridge: .venv-bridge/ready
+	.venv-bridge/bin/python $(PYTEST) tests/bridge tests/test_docs.py::test_examples_with_pymc $(ARGS)
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+format: .venv/has-dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+docs: .venv/has-docs
+	$(BIN)/mkdocs build --strict
+
+fuzz: .venv/has-dev
+	$(BIN)/python -m tests.fuzz.run 0 18000 FAST_COMPILE NUMBA
+	$(BIN)/python -m tests.fuzz.run 18000 2000
+
+limits: .venv/has-dev
+	$(BIN)/python -m pytest -m long --ignore tests/bridge $(ARGS)
+
+benchmark: .venv-benchmark/ready
+	.venv-benchmark/bin/python -m benchmarks.compare $(ARGS)
+
+clean:
+	rm -rf .venv .venv-* build dist site *.egg-info
+
+# Environments
+
+.venv/bin/python:
+	python=$$(.ci/find-python 11) && "$$python" -m venv .venv
+
+.venv/has-%: pyproject.toml | .venv/bin/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+# PyMC needs Python 3.12, and holds back the versions of other packages.
+.venv-bridge/ready: PACKAGES := ".[bridge,jax]" pytest pytest-xdist pymc-marketing bambi
+.venv-benchmark/ready: PACKAGES := ".[jax]" pymc nutpie matplotlib
+.venv-%/ready: pyproject.toml
+	python=$$(.ci/find-python 12) && "$$python" -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable $(PACKAGES)
+	touch $@
