@@ -6,6 +6,7 @@ from typing import Any
 from tensorlib.graph.basic import Variable
 from tensorlib.graph.op import NullType
 from tensorlib.ops import scalar as s
+from tensorlib.ops.elemwise import Elemwise
 from tensorlib.ops.special.formula import (
     Formula,
     alternating,
@@ -84,4 +85,4 @@ kve = scipy_row("kve", 2, _kve_partials)
 jv = scipy_row("jv", 2, _jv_partials)
 # Orders 0 and 1 have much quicker algorithms, which the von Mises and Rice densities want.
 i0e = scipy_row("i0e", 1, lambda out, x: [i1e(x) - s.sign(x) * out])
-i1e = scipy_row("i1e", 1, lambda out, x: [(i0e(x) + ive(2, x)) / 2 - s.sign(x) * out])
+i1e: Elemwise = scipy_row("i1e", 1, lambda out, x: [(i0e(x) + ive(2, x)) / 2 - s.sign(x) * out])

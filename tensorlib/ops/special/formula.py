@@ -117,10 +117,10 @@ class _Series(Composite):
 
         def advance(carries: list[Variable], _: list[Variable]) -> Any:
             n, busy, *rest = carries
-            sums, state, _ = self.split(rest)
+            totals, state, _ = self.split(rest)
             terms, state, unfinished = self.step(n, *state, *parameters)
             # Each element stops by itself, so that its result does not depend on the others.
-            sums = [s.switch(busy, x + term, x) for x, term in zip(sums, terms, strict=True)]
+            sums = [s.switch(busy, x + term, x) for x, term in zip(totals, terms, strict=True)]
             for total, term in zip(sums, terms, strict=True):
                 unfinished = (abs(term) > _NEGLIGIBLE * abs(total)) | unfinished
             busy = busy & unfinished
@@ -146,8 +146,8 @@ class _Series(Composite):
             copies = [x * 1 for x in given]
             seeds = dict(zip(state, d_state, strict=True))
             seeds.update(zip((copies[i] for i in reversed(moving)), d_given, strict=False))
-            terms, state, unfinished = self.step(n, *state, *copies)
-            new, slopes = (self.split(part) for part in _push_forward([*terms, *state], seeds))
+            terms, after, unfinished = self.step(n, *state, *copies)
+            new, slopes = (self.split(part) for part in _push_forward([*terms, *after], seeds))
             return [*new[0], *slopes[0]], [*new[1], *slopes[1]], unfinished
 
         return series(

@@ -6,7 +6,7 @@ from typing import Any
 from tensorlib.graph.basic import Variable
 from tensorlib.graph.op import NullType
 from tensorlib.ops import scalar as s
-from tensorlib.ops.elemwise import row, scipy_special
+from tensorlib.ops.elemwise import Elemwise, row, scipy_special
 from tensorlib.ops.reduce import reduce
 from tensorlib.ops.shape import expand, iota
 from tensorlib.ops.special.formula import Formula, alternating, polynomial, scipy_row
@@ -52,7 +52,8 @@ def _hurwitz_zeta(power: Variable, x: Variable) -> Variable:
     count = 16
     head = reduce("add", (expand(x, [-1]) + iota(count)) ** expand(-power, [-1]), [-1])
     far = x + count
-    factor, tail = power / far, 0.5
+    factor = power / far
+    tail: Any = 0.5
     for k, bernoulli in enumerate(_BERNOULLI, 1):
         tail += bernoulli / factorial(2 * k) * factor
         factor *= (power + (2 * k - 1)) * (power + 2 * k) / (far * far)
@@ -90,8 +91,8 @@ def _poch_partials(out: Variable, z: Variable, m: Variable) -> list[Any]:
 
 gamma = scipy_row("gamma", 1, lambda out, x: [out * digamma(x)])
 gammaln = scipy_row("gammaln", 1, lambda out, x: [digamma(x)])
-digamma = row("digamma", 1, "float", scipy_special("psi"), lambda out, x: [trigamma(x)])
+digamma: Elemwise = row("digamma", 1, "float", scipy_special("psi"), lambda out, x: [trigamma(x)])
 betaln = scipy_row("betaln", 2, _betaln_partials)
 poch = scipy_row("poch", 2, _poch_partials)
-trigamma = Formula("trigamma", _trigamma, _trigamma_partials)
+trigamma: Formula = Formula("trigamma", _trigamma, _trigamma_partials)
 polygamma = Formula("polygamma", _polygamma, _polygamma_partials)
