@@ -117,7 +117,7 @@ class _Series(Composite):
 
         def advance(carries: list[Variable], _: list[Variable]) -> Any:
             n, busy, *rest = carries
-            totals, state, _ = self.split(rest)
+            totals, state = self.split(rest)[:2]
             terms, state, unfinished = self.step(n, *state, *parameters)
             # Each element stops by itself, so that its result does not depend on the others.
             sums = [s.switch(busy, x + term, x) for x, term in zip(totals, terms, strict=True)]
