@@ -131,6 +131,8 @@ class Distribution:
 
     def draw(self, srng: RandomStream, size: Any = None) -> Variable:
         """A graph of draws from the `RandomStream` `srng`, with the batch shape `size`."""
+        if not isinstance(srng, RandomStream):
+            raise TypeError(f"{self.family}: draw needs a RandomStream(seed), but got {srng!r}.")
         size = self._size(size)
         if self.sample:
             draws = self.sample(srng, size, *map(self.checked, self.arguments))

@@ -39,7 +39,8 @@ class Uniform(Distribution):
 
     @property
     def support(self) -> Range:
-        return Range(*self.arguments)
+        lower, upper = self.arguments
+        return Range(lower, upper)
 
     def check_relations(self, lower: V, upper: V) -> None:
         self.require(
@@ -48,7 +49,7 @@ class Uniform(Distribution):
 
     @staticmethod
     def log_density(x: V, lower: V, upper: V) -> V:
-        return -log(upper - lower)
+        return 0 * x - log(upper - lower)  # NaN stays NaN.
 
     @staticmethod
     def log_cdf(x: V, lower: V, upper: V) -> V:
@@ -70,7 +71,8 @@ class Triangular(Distribution):
 
     @property
     def support(self) -> Range:
-        return Range(*self.arguments[:2])
+        lower, upper, _ = self.arguments
+        return Range(lower, upper)
 
     def check_relations(self, lower: V, upper: V, c: V) -> None:
         self.require(
@@ -228,7 +230,7 @@ class VonMises(Distribution):
     default_transform = transforms.circular
 
     @staticmethod
-    def log_density(x: V, mu: V, kappa: V) -> V:
+    def log_density(x: V, mu: V | float, kappa: V) -> V:
         return -2 * kappa * pt.sin((x - mu) / 2) ** 2 - log(2 * math.pi * i0e(kappa))
 
     def log_cdf(self, x: V, mu: V, kappa: V) -> V:

@@ -286,7 +286,8 @@ class DiscreteUniform(Distribution):
 
     @property
     def support(self) -> Range:
-        return Range(*self.arguments, integer=True)
+        lower, upper = self.arguments
+        return Range(lower, upper, integer=True)
 
     def check_relations(self, lower: V, upper: V) -> None:
         self.require(
@@ -324,7 +325,7 @@ class DiracDelta(Distribution):
 
     @staticmethod
     def log_density(x: V, c: V) -> V:
-        return pt.zeros_like(x)
+        return x - c  # Zero, unless x is NaN.
 
     log_cdf = log_density
 

@@ -24,9 +24,6 @@ from tensorlib.ops.shape import broadcast, iota, length, lengths
 from tensorlib.random import RandomStream
 from tensorlib.tensor import sqrt
 
-# The scale of the first values, where no distribution is given for them.
-_VAGUE = 100
-
 
 class _Series(OpenEnded):
     length_argument = "steps"
@@ -90,18 +87,18 @@ class GaussianRandomWalk(RandomWalk):
     def __init__(
         self, mu: Any = 0, sigma: Any = 1, init_dist: Any = None, steps: Any = None
     ) -> None:
-        start = Normal(0, _VAGUE) if init_dist is None else init_dist
+        start = Normal(0, 100) if init_dist is None else init_dist
         super().__init__(start, Normal(mu, sigma), steps)
 
 
 def _start_for(innovation: Distribution, init_dist: Any) -> Distribution:
-    return (
-        MvNormal(chol=_VAGUE * pt.eye(*innovation.event_shape)) if init_dist is None else init_dist
-    )
+    if init_dist is not None:
+        return init_dist
+    return MvNormal(chol=10 * pt.eye(*innovation.event_shape))
 
 
 class MvGaussianRandomWalk(RandomWalk):
-    """A random walk with `MvNormal` steps, by default from `Normal(0, 100)` values."""
+    """A random walk with `MvNormal` steps, by default from `Normal(0, 10)` values."""
 
     def __init__(
         self,
@@ -119,7 +116,7 @@ class MvGaussianRandomWalk(RandomWalk):
 
 
 class MvStudentTRandomWalk(RandomWalk):
-    """A random walk with `MvStudentT` steps, by default from `Normal(0, 100)` values."""
+    """A random walk with `MvStudentT` steps, by default from `Normal(0, 10)` values."""
 
     def __init__(
         self,
@@ -169,7 +166,7 @@ class AR(_Series):
             )
         super().__init__(pt.specify_shape(rho, [*[None] * (rho.ndim - 1), terms]), sigma, tau)
         self.constant, self.ar_order = bool(constant), terms - constant
-        start = self.include(Normal(0, _VAGUE) if init_dist is None else init_dist, "init_dist")
+        start = self.include(Normal(0, 100) if init_dist is None else init_dist, "init_dist")
         if start.event_ndim > 1:
             raise ShapeError(f"AR: init_dist must give scalars or vectors, but is {start}.")
         self.init_dist = start.with_shape([self.ar_order])

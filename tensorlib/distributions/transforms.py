@@ -182,14 +182,17 @@ class Simplex(Transform):
         return pt.log(last_length(logits)) + LogSoftmax((-1,))(logits).sum(axis=-1)
 
 
+@dataclass
 class ZeroSumTransform(Transform):
     """For values that sum to zero along each of `zerosum_axes`.
 
     A reflection takes them to values whose last element is zero, so lengths are preserved.
     """
 
-    def __init__(self, zerosum_axes: Sequence[int] = (-1,)) -> None:
-        self.zerosum_axes = tuple(zerosum_axes)
+    zerosum_axes: Sequence[int] = (-1,)
+
+    def __post_init__(self) -> None:
+        self.zerosum_axes = tuple(self.zerosum_axes)
 
     def forward(self, x: Any) -> Variable:
         x = _vector(x, "zero-sum")

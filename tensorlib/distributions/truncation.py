@@ -48,8 +48,8 @@ class _Confined(Distribution):
                 )
         # What lies below `lower` is what lies at or below this.
         self.short_of_lower = lower - 1 if own.integer else lower
-        ends = (pt.clip(as_float(end), lower, upper) for end in (own.lower, own.upper))
-        self.support = Range(*ends, integer=own.integer)
+        first, last = (pt.clip(as_float(end), lower, upper) for end in (own.lower, own.upper))
+        self.support = Range(first, last, integer=own.integer)
 
 
 class Truncated(_Confined):

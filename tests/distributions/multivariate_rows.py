@@ -127,7 +127,7 @@ def walk(law, mu, sigma, first):
 
 
 def vector_walk(innovation):
-    (first, first_uniforms), (later, later_uniforms) = normal(0, 1e4 * np.eye(3)), innovation
+    (first, first_uniforms), (later, later_uniforms) = normal(0, 100 * np.eye(3)), innovation
     return (
         lambda x: first(x[0]) + later(np.diff(x, axis=0)).sum(),
         lambda x: np.c_[first_uniforms(x[:, 0]), later_uniforms(x[:, 2] - x[:, 1])],

@@ -59,14 +59,12 @@ class Compiled:
         if d.support.integer:
             self.wrt = [name for name in self.wrt if name not in points]
         slopes = tl.grad(cost, [self.inputs[n] for n in self.wrt], disconnected_inputs="ignore")
-        start = d.starting_point()
         outputs = {
             **smooth,
             **others,
             **{f"d_{name}": slope for name, slope in zip(self.wrt, slopes, strict=True)},
             "cost": cost,
-            "start": start,
-            "start_logp": dist.logp(d, start),
+            "start": d.starting_point(),
         }
         self.names, self.mode = list(outputs), mode
         self.function = tl.function(
@@ -116,7 +114,7 @@ class Compiled:
         start, draws = self.results["start"], self.draws
         assert start.shape == draws.shape[1:]
         assert start.dtype == draws.dtype == self.dist.dtype
-        assert np.isfinite(self.results["start_logp"]).all()
+        assert np.isfinite(self(x=start + 0 * self.defaults["x"])["logp"]).all()
 
 
 def assert_uniform(values):

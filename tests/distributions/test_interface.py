@@ -71,6 +71,7 @@ REFUSALS = [
     (lambda: dist.Normal(scale=1), TypeError, "Normal: .*'scale'"),
     (lambda: dist.Normal("a"), TypeError, "mu must be numeric"),
     (lambda: dist.Normal(dist.Normal()), TypeError, "Model.param"),
+    (lambda: dist.Normal().draw(5), TypeError, "needs a RandomStream"),
     (lambda: dist.logp(pt.dscalar(), 1), TypeError, "must be a distribution"),
     (lambda: dist.Normal(0, tau=[1, -4]), ParameterError, r"tau must be .* -4.0 \(at index 1\)"),
     (lambda: dist.Normal(np.nan), ParameterError, "mu must be a number, but is nan"),

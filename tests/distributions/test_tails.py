@@ -75,7 +75,7 @@ CASES = [
     (lambda v: logcdf(dist.ExGaussian(nu=2), v), -40,
      lambda v: mp.ncdf(v) - mp.exp(0.125 - v / 2) * mp.ncdf(v - 0.5)),
     (lambda v: logccdf(dist.Wald(1, 400), v), 9,
-     lambda v: mp.ncdf(20 * (1 - v) / mp.sqrt(v)) - mp.exp(800) * mp.ncdf(-20 * (1 + v) / mp.sqrt(v))),
+     lambda v: mp.ncdf(20 * (1 - v) / v**0.5) - mp.exp(800) * mp.ncdf(-20 * (1 + v) / v**0.5)),
     (lambda v: logcdf(dist.SkewNormal(1), v), -30, lambda v: mp.ncdf(v) ** 2),
     (lambda v: logccdf(dist.Rice(2), v), 45, lambda v: falling_integral(rice, v, 1.5)),
 ]

@@ -1,5 +1,7 @@
 """Each univariate family in each mode, against SciPy."""
 
+import functools
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -12,21 +14,22 @@ from tests.support import assert_close
 LEVELS = np.array([0.013, 0.21, 0.47, 0.78, 0.96])[:, None] * np.ones(2)
 
 
-def results(d, x, level):
-    smooth = {
-        "logp": dist.logp(d, x),
-        "logcdf": dist.logcdf(d, x),
-        "icdf": dist.icdf(d, level),
-    }
-    log_above = dist.logccdf(d, x)
-    return {**smooth, "finite_logccdf": log_above.clip(-100, 0)}, {"logccdf": log_above}
+def results(d, x, level, mode):
+    """The results whose gradients are checked, and the others."""
+    density, log_above = {"logp": dist.logp(d, x)}, dist.logccdf(d, x)
+    tails = {"logcdf": dist.logcdf(d, x), "icdf": dist.icdf(d, level)}
+    if mode != "FAST_COMPILE":
+        # The tails' gradients take seconds to compile: test_tails.py has a sample in every mode.
+        return density, {**tails, "logccdf": log_above}
+    return {**density, **tails, "finite_logccdf": log_above.clip(-100, 0)}, {"logccdf": log_above}
 
 
 @pytest.mark.parametrize("row", ROWS, ids=str)
 def test_family(row, mode):
     """One test runs all checks, so that parallel workers compile each function once."""
     reference = row.reference(**row.values)
-    compiled = Compiled(row, mode, {"x": reference.ppf(LEVELS), "level": LEVELS}, results)
+    points = {"x": reference.ppf(LEVELS), "level": LEVELS}
+    compiled = Compiled(row, mode, points, functools.partial(results, mode=mode))
     check_values(compiled, reference)
     check_outside_the_support(compiled, reference)
     check_draws(compiled, reference)
