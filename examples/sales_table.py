@@ -96,7 +96,9 @@ def _read_text(path: Path, encoding: str | None) -> str:
         path.read_bytes(), given, user_encodings=["utf-8", "cp1252"]
     ).unicode_markup
     if text is None or "\0" in text:
-        raise TableError(f"{path} is not a text file: save it from the spreadsheet as CSV.")
+        raise TableError(
+            f"{path} is not a text file, or has NUL bytes: save it again as CSV UTF-8."
+        )
     return text
 
 
