@@ -30,7 +30,7 @@ def load(name: str) -> Data:
 
 
 def reference(name: str) -> Data:
-    """The mean, sd and Monte Carlo error of each element of a reference posterior, if there is one."""
+    """The mean, sd and Monte Carlo error by element of the reference posterior, if any."""
     path = (folder := _folder()) and folder / f"{name}.reference.json"
     return json.loads(path.read_text()) if path and path.exists() else {}
 

@@ -19,7 +19,9 @@ class _Interpreter:
     def __init__(self, program: Program, profile: bool = False) -> None:
         self.program = program
         self.seconds = dict.fromkeys(program.nodes if profile else (), 0.0)
-        self.constants = {x: x.data for x in program.shapes if isinstance(x, Constant)}
+        self.constants: dict[Variable, Any] = {
+            x: x.data for x in program.shapes if isinstance(x, Constant)
+        }
         self.inner = {node: [*map(_Interpreter, inner)] for node, inner in program.inner.items()}
         last_use = {x: node for node in program.nodes for x in node.inputs}
         for x in program.outputs:
@@ -29,7 +31,7 @@ class _Interpreter:
         ]
 
     def __call__(self, arguments: Sequence[Any]) -> list[np.ndarray]:
-        values: dict[Variable, Any] = dict(self.constants)
+        values = dict(self.constants)
         values.update(zip(self.program.inputs, arguments, strict=True))
         for node, finished in self.steps:
             op, inputs = node.op, [values[x] for x in node.inputs]

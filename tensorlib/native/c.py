@@ -1,6 +1,6 @@
 """The loop IR, printed as C with the vector extensions of GCC and Clang.
 
-Compilers handle vectors wider than a register badly, so each is printed as its register-sized parts.
+Compilers handle vectors wider than a register badly, so each is printed in parts.
 """
 
 import math
@@ -158,7 +158,8 @@ class _Printer:
                 pairs = (
                     f"(w[{at}]{sign}w[{at + self._lanes // 2}])" for at in range(self._lanes // 2)
                 )
-                return f"({{ {_spell(args[0].type)} w = {whole}; {sign.join(pairs)}; }}){' != 0' * (op == 'any')}"
+                total = f"({{ {_spell(args[0].type)} w = {whole}; {sign.join(pairs)}; }})"
+                return total if op == "sum" else f"{total} != 0"
         return self._scalar(value, names) if type.lanes == 1 else self._simd(value, names, part)
 
     def _scalar(self, value: Value, names: list[str]) -> str:
@@ -171,7 +172,8 @@ class _Printer:
             case "select":
                 return "{} ? {} : {}".format(*names)
             case "bitcast":
-                return f"((union {{ {_spell(value.args[0].type)} a; {_spell(type)} b; }}){{{names[0]}}}).b"
+                union = f"union {{ {_spell(value.args[0].type)} a; {_spell(type)} b; }}"
+                return f"(({union}){{{names[0]}}}).b"
             case "load":
                 return f"*({_spell(type)} *){names[0]}{' != 0' * (type.dtype == 'bool')}"
         assert op == "convert", op

@@ -30,7 +30,8 @@ def take_error() -> BaseException | None:
 def view(start: int, dtype: str, shape: Sequence[int]) -> np.ndarray:
     """The array at an address, without a copy."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(start) if size else None)
+    memory: Any = (ctypes.c_char * size).from_address(start) if size else None
+    return np.ndarray(shape, dtype, memory)
 
 
 def _places(variables: Sequence[Variable]) -> list[tuple[Variable, slice]]:

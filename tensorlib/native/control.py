@@ -85,7 +85,7 @@ def _scan(site: Site, steps: Array, *inputs: Array) -> list[Array]:
             _require_shape(site, row, whole.shape[1:])
             copy_into(whole.pointer + at * product(row.shape), row)
         stop = results[-1].item if op.stops else None
-        # One carry may be handed on as another, as taps are, so none is overwritten before all are read.
+        # A carry may be handed on as another, as taps are: all are read before any is written.
         changed = [
             (carry, site.copy_of(new) if new in carries else new)
             for carry, new in zip(carries, results, strict=False)

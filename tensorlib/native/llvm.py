@@ -118,11 +118,10 @@ class _Printer:
                 return f"extractelement {_typed(args[0])}, i32 {value.detail}"
             case "pack":
                 vector = "poison"
-                for at, arg in enumerate(args[:-1]):
-                    vector = self._temporary(
-                        f"insertelement {_spell(type)} {vector}, {_typed(arg)}, i32 {at}"
-                    )
-                return f"insertelement {_spell(type)} {vector}, {_typed(args[-1])}, i32 {len(args) - 1}"
+                for at, arg in enumerate(args):
+                    text = f"insertelement {_spell(type)} {vector}, {_typed(arg)}, i32 {at}"
+                    vector = self._temporary(text) if at < len(args) - 1 else text
+                return vector
             case "sum":
                 name, start = f"vector.reduce.fadd.{_suffix(args[0].type)}", (_spell(type), "-0.0")
                 return self._intrinsic(name, type, start, *pairs, flags="reassoc ")
@@ -149,7 +148,8 @@ class _Printer:
 
     def _splat(self, type: Type, scalar: str) -> str:
         first = self._temporary(f"insertelement {_spell(type)} poison, {scalar}, i32 0")
-        return f"shufflevector {_spell(type)} {first}, {_spell(type)} poison, <{type.lanes} x i32> zeroinitializer"
+        operands = f"{_spell(type)} {first}, {_spell(type)} poison"
+        return f"shufflevector {operands}, <{type.lanes} x i32> zeroinitializer"
 
     def _mask(self, lanes: int, count: Value) -> tuple[str, str]:
         if count.op == "const":
@@ -194,7 +194,8 @@ class _Printer:
         if element.lanes == 1:
             return self._store(new[0], address, ()) if new else self._load(element, address, ())
         access = f"store {_typed(new[0])}" if new else f"load {stored}"
-        return f"{access}, ptr {address}, align {1 if element.dtype == 'bool' else min(32, element.lanes * element.itemsize)}"
+        alignment = 1 if element.dtype == "bool" else min(32, element.lanes * element.itemsize)
+        return f"{access}, ptr {address}, align {alignment}"
 
     def _control(self, value: Value) -> None:
         body, end = f"body{value.number}", f"end{value.number}"
@@ -209,9 +210,8 @@ class _Printer:
                     f"%next{value.number}",
                 )
                 self._start(body)
-                self.lines.append(
-                    f"  {_name(counter)} = phi i64 [{_name(start)}, %{entered}], [{following}, %{latch}]"
-                )
+                sources = f"[{_name(start)}, %{entered}], [{following}, %{latch}]"
+                self.lines.append(f"  {_name(counter)} = phi i64 {sources}")
                 self._loop_ends.append(end)
                 self._block(block)
                 self._loop_ends.pop()

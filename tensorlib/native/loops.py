@@ -50,7 +50,7 @@ class _Tile:
     strides: dict[Any, int]
 
 
-def _strides(extents: dict[Any, int]) -> tuple[dict[Any, int], int]:
+def _strides(extents: dict[Any, Any]) -> tuple[dict[Any, int], int]:
     strides, size = {}, 1
     for key, extent in reversed(extents.items()):
         strides[key], size = size, size * extent
@@ -102,7 +102,7 @@ class LoopWriter:
             self._registers[buffer] = None
             return None
         if simd := next((loop for loop in gone.values() if loop.axis.kind == "simd"), None):
-            strides, size = _strides(rest)  # type: ignore[arg-type]
+            strides, size = _strides(rest)
             self._tiles[buffer] = _Tile(
                 self.b.local(Type(buffer.dtype, self._width(simd)), size), strides
             )
@@ -278,7 +278,7 @@ class LoopWriter:
         def combined(old: Callable[[], Value], new: Value) -> Value:
             return (
                 elementwise.compute(statement.combiner, [old(), new]) if statement.updates else new
-            )  # type: ignore[arg-type]
+            )
 
         if buffer in self._registers:
             self._registers[buffer] = value
@@ -295,11 +295,11 @@ class LoopWriter:
         else:
             lanes = list(enumerate(self._each_lane(simd)))
             if statement.updates:
-                value = self._masked(value, elementwise.neutral(statement.combiner, buffer.dtype))  # type: ignore[arg-type]
+                value = self._masked(value, elementwise.neutral(statement.combiner, buffer.dtype))
             # Backwards, so that the last lane in use overwrites those beyond it.
-            for at, lane in reversed(lanes):
+            for number, lane in reversed(lanes):
                 pointer = self._address(target, lane)
-                pointer.store(combined(pointer.load, value.lane(at)))
+                pointer.store(combined(pointer.load, value.lane(number)))
 
     def _assign(self, statement: Assign) -> None:
         simd, combiner = _simd_axis(statement), statement.combiner
@@ -349,12 +349,12 @@ class LoopWriter:
         dtype, inside = statement.target.buffer.dtype, statement.axes[statement.local_from :]
         strides, size = _strides(
             {axis: axis.extent for axis in inside if statement.target.involves(axis)}
-        )  # type: ignore[misc]
+        )
         width = next((self._width(loop) for loop in statement.loops if loop.axis.kind == "simd"), 1)
         self._tiles[statement] = _Tile(self.b.local(Type(dtype, width), size), strides)
         for _ in self._kept_points(statement):
             cells, at = self._total_cell(statement)
-            cells[at] = elementwise.neutral(statement.combiner, dtype)  # type: ignore[arg-type]
+            cells[at] = elementwise.neutral(statement.combiner, dtype)
 
     def _finish_total(self, statement: Assign) -> None:
         for _ in self._kept_points(statement):

@@ -3,7 +3,7 @@
 A caller owns one *frame*, an array of 64-bit words. It holds the arguments, the results, the
 addresses of outside functions, whatever is kept between calls, and the arena's *slots*: a pointer
 and a capacity each. A slot grows when a call needs more than any before it, so lengths may depend
-on values, and in the steady state nothing is allocated. Buffers whose lives do not overlap share one.
+on values, and in the steady state nothing is allocated. Buffers share one in turn.
 """
 
 from __future__ import annotations
@@ -135,7 +135,7 @@ class Workspace:
         return Pointer(address, dtype)
 
     def allocate(self, dtype: str, shape: Sequence[Any], lasting: bool = False) -> Array:
-        """An uninitialised array. A `lasting` one is not on the stack, and so outlives the function."""
+        """An uninitialised array. A `lasting` one is never on the stack."""
         extents = [self.b.coerce(n, INDEX) for n in shape]
         count = math.prod(math.inf if n.constant is None else n.constant for n in extents)
         size = count * Type(dtype).itemsize
@@ -181,7 +181,7 @@ class Workspace:
 
     @contextmanager
     def batches(self, *parts: tuple[Array, int]) -> Iterator[list[Pointer]]:
-        """Loop over leading axes, which broadcast. Each part is an array and its count of core axes.
+        """Loop over leading axes, which broadcast, for arrays with their counts of core axes.
 
         The first array's leading axes are the full batch. Inside, there is a pointer to each core.
         """

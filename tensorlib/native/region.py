@@ -33,7 +33,7 @@ def routine(op_class: type) -> Callable[[RoutineWriter], RoutineWriter]:
 
 @dataclass
 class Site:
-    """What a routine is written with. Memory from `new` that it does not return is freed after it."""
+    """What a routine is written with. What it allocates and does not return is freed."""
 
     region: Region
     node: Apply
@@ -131,7 +131,7 @@ class Region:
     def write(
         self, statements: Sequence[Statement], kept: Collection[Buffer], lasting: bool = False
     ) -> None:
-        """Write `statements`. Buffers that are `kept` stay after them or, if `lasting`, for good."""
+        """Write `statements`. The `kept` buffers outlive them or, if `lasting`, the function."""
         items = [item for segment in _segments(statements) for item in schedule(segment)]
         members = [item.members if isinstance(item, Loop) else [item] for item in items]
         last_use = {

@@ -1,4 +1,4 @@
-"""Rewrites into the forms that fuse: products become reductions, and index checks become explicit."""
+"""Rewrites into the forms that fuse: products as reductions, and index checks as nodes."""
 
 import math
 from dataclasses import dataclass
@@ -131,7 +131,7 @@ def _short_convolution(out: Variable, exact: bool) -> Variable | None:
 def lowering_rules(density: bool) -> RuleSet:
     @rule(Convolve)
     def short_convolution(out: Variable, *inputs: Variable) -> Variable | None:
-        """A reduction over a few lags unrolls, and shares the loop over time with its neighbours."""
+        """A reduction over a few lags unrolls, and shares its neighbours' loop over time."""
         return _short_convolution(out, exact=not density)
 
     return RuleSet(check_indices, interleave_totals, narrow_product, short_convolution)

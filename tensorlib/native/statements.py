@@ -132,7 +132,7 @@ class Assign(Statement):
 
     target: Access
     value: Expression
-    combiner: str | None = None
+    combiner: Any = None
     updates: bool = False
     local_from: int | None = None
 

@@ -196,7 +196,7 @@ def pow(x: Value, y: Value) -> Value:
 
 
 def _unless_negative(x: Value, usual: Value, rare: Callable[[], Value]) -> Value:
-    """`usual`, with `rare()` in the lanes where `x` is negative: worked out only if there is one."""
+    """`usual`, with `rare()` where `x` is negative: computed only if some lane is."""
     b = x.builder
     result = b.local(usual.type, initial=usual)
     with b.when(b.across("any", x < 0)):

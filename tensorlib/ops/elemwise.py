@@ -167,7 +167,8 @@ class Cast(Primitive):
     def extents(self, shapes: StaticShapes, x: Variable) -> Shape:
         return shapes.of(x)
 
-    def known(self, x: Variable) -> int | None:
+    def known(self, *inputs: Variable) -> int | None:
+        (x,) = inputs
         if x.known is None or self.dtype in dtypes.FLOATS:
             return None
         return int(self.evaluate(np.asarray(x.known, x.dtype)))

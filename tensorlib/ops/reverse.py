@@ -9,7 +9,7 @@ choice is *shielded*: from then on its zeros absorb whatever they multiply.
 import functools
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensorlib import dtypes
 from tensorlib.errors import NullTypeGradError, ShapeError
@@ -122,7 +122,7 @@ def _shared_guards(terms: list[_Term]) -> tuple[_Guard, ...]:
 
 def _total(x: Variable, terms: list[_Term], depth: int) -> _Term:
     """The sum of the cotangents of `x`, with all but their first `depth` guards applied."""
-    groups: dict[_Guard | None, list[_Term]] = defaultdict(list)
+    groups: dict[Any, list[_Term]] = defaultdict(list)
     for term in terms:
         groups[term.guards[depth] if len(term.guards) > depth else None].append(term)
     values = [term.value for term in groups.pop(None, [])]

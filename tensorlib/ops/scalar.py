@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorlib.graph.basic import Constant, Variable
-from tensorlib.ops.elemwise import row, scipy_special
+from tensorlib.ops.elemwise import Elemwise, row, scipy_special
 
 
 def _absorbing_mul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -50,7 +50,7 @@ pow = row("pow", 2, "number", np.power, _pow_partials)
 int_div = row("int_div", 2, "number", np.floor_divide, None)
 mod = row("mod", 2, "number", np.mod, lambda out, a, b: [1, -(a // b)])
 abs = row("abs", 1, "number", np.abs, lambda out, x: [sign(x)])
-sign = row("sign", 1, "number", np.sign, None)
+sign: Elemwise = row("sign", 1, "number", np.sign, None)
 maximum = row("maximum", 2, "number", np.maximum, lambda out, a, b: [~(a < b), a < b])
 minimum = row("minimum", 2, "number", np.minimum, lambda out, a, b: [~(a > b), a > b])
 switch = row("switch", 3, "select", np.where, lambda out, c, a, b: [None, c, ~c])
@@ -86,13 +86,15 @@ log = row("log", 1, "float", np.log, lambda out, x: [1 / x])
 log2 = row("log2", 1, "float", np.log2, lambda out, x: [1 / math.log(2) / x])
 log10 = row("log10", 1, "float", np.log10, lambda out, x: [1 / math.log(10) / x])
 log1p = row("log1p", 1, "float", np.log1p, lambda out, x: [1 / (1 + x)])
-sigmoid = row("sigmoid", 1, "float", scipy_special("expit"), lambda out, x: [out * sigmoid(-x)])
+sigmoid: Elemwise = row(
+    "sigmoid", 1, "float", scipy_special("expit"), lambda out, x: [out * sigmoid(-x)]
+)
 softplus = row("softplus", 1, "float", lambda x: np.logaddexp(0, x), lambda out, x: [sigmoid(x)])
 log1mexp = row("log1mexp", 1, "float", _log1mexp, lambda out, x: [-1 / expm1(0 - x)])
 logaddexp = row("logaddexp", 2, "float", np.logaddexp, _logaddexp_partials)
 
 sin = row("sin", 1, "float", np.sin, lambda out, x: [cos(x)])
-cos = row("cos", 1, "float", np.cos, lambda out, x: [-sin(x)])
+cos: Elemwise = row("cos", 1, "float", np.cos, lambda out, x: [-sin(x)])
 tan = row("tan", 1, "float", np.tan, lambda out, x: [1 + out * out])
 arcsin = row("arcsin", 1, "float", np.arcsin, lambda out, x: [1 / sqrt((1 - x) * (1 + x))])
 arccos = row("arccos", 1, "float", np.arccos, lambda out, x: [-1 / sqrt((1 - x) * (1 + x))])
@@ -100,7 +102,7 @@ arctan = row("arctan", 1, "float", np.arctan, lambda out, x: [1 / (1 + x * x)])
 arctan2 = row("arctan2", 2, "float", np.arctan2, _arctan2_partials)
 hypot = row("hypot", 2, "float", np.hypot, lambda out, a, b: [a / out, b / out])
 sinh = row("sinh", 1, "float", np.sinh, lambda out, x: [cosh(x)])
-cosh = row("cosh", 1, "float", np.cosh, lambda out, x: [sinh(x)])
+cosh: Elemwise = row("cosh", 1, "float", np.cosh, lambda out, x: [sinh(x)])
 tanh = row("tanh", 1, "float", np.tanh, lambda out, x: [1 - out * out])
 arcsinh = row("arcsinh", 1, "float", np.arcsinh, lambda out, x: [1 / hypot(x, 1)])
 arccosh = row("arccosh", 1, "float", np.arccosh, lambda out, x: [1 / (sqrt(x - 1) * sqrt(x + 1))])

@@ -44,7 +44,7 @@ class Scan(Primitive):
     The body maps `(*carries, *slices, *constants)` to `(*carries, *emitted)`. Carries keep their
     shapes, and each sequence is `steps` long. With `reverse`, the steps run from last to first and
     the stacks fill likewise. With `stops`, the last emitted value is a flag that ends the loop, and
-    the stacks are as long as the steps taken. A length that only a step could tell is 0 without one.
+    the stacks are as long as the steps taken. Without a step, an unknown row length is 0.
     """
 
     body: Graph
@@ -231,8 +231,8 @@ def loop(
 ) -> tuple[list[Variable], list[Variable]]:
     """Build a `Scan` from `step(carries, slices) -> (carries, emitted)`; return finals and stacks.
 
-    `step` may use any outer variable. The carries' `histories` are emitted too, for the gradient; the
-    compiler drops the stacks that nothing reads.
+    `step` may use any outer variable. The carries' `histories` are emitted too, for the
+    gradient; the compiler drops the stacks that nothing reads.
     """
     carries = [x.type(x.name) for x in starts]
     slices = [TensorType(x.dtype, x.type.shape[1:])(x.name and f"{x.name}[t]") for x in sequences]

@@ -28,8 +28,8 @@ class Dim(Primitive):
     def extents(self, shapes: StaticShapes, x: Variable) -> Shape:
         return ()
 
-    def known(self, x: Variable) -> int | None:
-        return x.type.shape[self.axis]
+    def known(self, *inputs: Variable) -> int | None:
+        return inputs[0].type.shape[self.axis]
 
     def evaluate(self, x: np.ndarray) -> int:
         return x.shape[self.axis]

@@ -5,6 +5,7 @@ from typing import Any
 
 from tensorlib import dtypes
 from tensorlib.graph.basic import Call, Constant, Variable
+from tensorlib.graph.subgraph import is_literal
 from tensorlib.ops import scalar as s
 from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import Cast, Elemwise, cast
@@ -178,7 +179,7 @@ def reduce_without_repeats(out: Variable, x: Variable) -> Variable | None:
 @rule(Check)
 def bare_check(out: Variable, x: Variable, ok: Variable, *shown: Variable) -> Variable | None:
     """Compiled code needs only one flag: the message comes from running the original graph."""
-    if isinstance(ok, Constant) and ok.data.all():
+    if isinstance(ok, Constant) and is_literal(ok) and ok.data.all():
         return x
     return out.op(x, reduce("and_", ok)) if shown or ok.ndim else None
 

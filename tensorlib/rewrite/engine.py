@@ -171,7 +171,7 @@ class Simplifier(StaticShapes):
             self._require("ge", extent, least)
         return extent
 
-    def _combine(self, op: Elemwise, extents: Sequence[Extent], start: int) -> Extent:
+    def _combine(self, op: Any, extents: Sequence[Extent], start: int) -> Extent:
         return self.value(self._one(functools.reduce(op, extents, constant(start))))
 
     def total(self, extents: Sequence[Extent]) -> Extent:

@@ -80,7 +80,7 @@ def after_gradient(is_data: Callable[[Variable], bool]) -> RuleSet:
 
     @rule(Reduce)
     def sum_terms_apart(out: Variable, x: Variable) -> Variable | None:
-        """A scalar in every term is just multiplied. Beside data it stays, as the two may cancel."""
+        """A scalar in every term is just multiplied; but not beside data, which it may cancel."""
         if out.op.combiner != "add" or x.op not in (s.add, s.sub):
             return None
         if all(term.ndim for term in x.args) or any(term.ndim and is_data(term) for term in x.args):

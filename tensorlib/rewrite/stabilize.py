@@ -23,6 +23,7 @@ from tensorlib.ops.reduce import Reduce
 from tensorlib.ops.reverse import backpropagate
 from tensorlib.ops.scan import Scan
 from tensorlib.ops.shape import Broadcast, DimShuffle, Reshape, Retype
+from tensorlib.ops.special import normal
 from tensorlib.rewrite.rules import RuleSet, is_scalar, rule
 
 # Each picks or repeats elements of its first input, so it commutes with any elementwise function.
@@ -47,7 +48,7 @@ def _beside_one(x: Variable) -> Variable | None:
 def _exact_log(x: Variable, depth: int = 6, summed: bool = False) -> Variable | None:
     """The logarithm of `x`, if it can be had without computing `x`, which may underflow.
 
-    A term that is `summed` must be provably non-negative; elsewhere a negative gives NaN either way.
+    A term that is `summed` must be surely non-negative. Elsewhere that gives NaN either way.
     """
     if depth <= 0:
         return None
@@ -63,6 +64,8 @@ def _exact_log(x: Variable, depth: int = 6, summed: bool = False) -> Variable | 
             return y
         case Call(s.sigmoid, (y,)):
             return -s.softplus(-y)
+        case Call(normal.erfc, (y,)):
+            return s.switch(y < 1, s.log1p(-normal.erf(y)), s.log(normal.erfcx(y)) - y * y)
         case Call(Softmax(axes), (y,)):
             return LogSoftmax(axes)(y)
         case Call(Reduce("add", axes), (y,)) if (log := _exact_log(y, depth - 1, True)) is not None:
@@ -196,7 +199,9 @@ class Stabilizer:
 
     def __init__(self, rules: RuleSet = STABILIZE, barriers: Collection[Variable] = ()) -> None:
         self.rules, self.barriers = rules, barriers
-        self.copies = {x: Identity()(x) for x in barriers if isinstance(x, Constant)}
+        self.copies: dict[Variable, Variable] = {
+            x: Identity()(x) for x in barriers if isinstance(x, Constant)
+        }
 
     def __call__(self, outputs: Sequence[Variable]) -> list[Variable]:
         return transform(outputs, self.copies, self._build)

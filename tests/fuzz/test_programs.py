@@ -1,0 +1,79 @@
+"""Random programs agree in every mode with their graph as written. `make fuzz` runs many more."""
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+
+from tensorlib.native import schedule
+from tensorlib.ops import scalar
+from tensorlib.rewrite import program
+from tensorlib.rewrite.rules import RuleSet, rule
+from tests.fuzz.checks import check_batching, check_gradient, check_values
+from tests.fuzz.programs import programs
+from tests.fuzz.run import run_seed
+from tests.support import MODES
+
+seeded = settings(
+    max_examples=25,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=HealthCheck,
+)
+
+
+@seeded
+@given(programs(smooth=False))
+def test_values_dtypes_and_errors(program):
+    check_values(program, MODES)
+
+
+@seeded
+@given(programs(smooth=True))
+def test_gradients(program):
+    check_gradient(program, MODES)
+
+
+@seeded
+@given(programs(smooth=True))
+def test_batching(program):
+    check_batching(program, MODES)
+
+
+def test_a_generic_processor(monkeypatch):
+    monkeypatch.setenv("TENSORLIB_CPU", "generic")
+    for seed in range(30):
+        run_seed(seed, ["NUMBA", "C"])
+
+
+@pytest.fixture
+def own_cache(monkeypatch, tmp_path):
+    """Planted faults must not be cached where other tests would find them."""
+    monkeypatch.setenv("TENSORLIB_CACHE_DIR", str(tmp_path))
+
+
+def assert_caught(mode):
+    with pytest.raises(AssertionError, match=r"not equal|Not equal"):
+        for seed in range(400):
+            run_seed(seed, [mode])
+
+
+def test_a_wrong_rewrite_is_caught(monkeypatch, own_cache):
+    @rule(scalar.sub)
+    def difference_from_itself(out, a, b):
+        return a.zeros_like() if a is b else None  # Wrong for NaN and infinity.
+
+    monkeypatch.setattr(program, "SIMPLIFY", RuleSet(difference_from_itself) + program.SIMPLIFY)
+    assert_caught("FAST_COMPILE")
+
+
+def test_a_wrong_fusion_is_caught(monkeypatch, own_cache):
+    can_share = schedule._can_share
+
+    def ignoring_direction(writer, reader, depth):
+        """Wrong where the reader visits the elements in another order. It stays within bounds."""
+        alike = schedule._signature(writer, depth) == schedule._signature(reader, depth)
+        floats = getattr(writer, "target", None) and writer.target.buffer.dtype == "float64"
+        return can_share(writer, reader, depth) or (alike and floats and writer.local_from is None)
+
+    monkeypatch.setattr(schedule, "_can_share", ignoring_direction)
+    assert_caught("NUMBA")

@@ -1,0 +1,110 @@
+"""Fusion, SIMD tails, the arena and the profile, in the two native modes."""
+
+import io
+
+import numpy as np
+import pytest
+
+import tensorlib as tl
+import tensorlib.tensor as pt
+from tests.support import assert_close
+
+native = pytest.mark.parametrize("mode", ["NUMBA", "C"])
+
+
+@native
+def test_every_remainder_of_a_simd_loop(mode):
+    x, at, table = pt.dmatrix("x"), pt.lvector("at"), pt.tensor("table", shape=(3,))
+    column = x[:, 0]
+    outputs = [
+        pt.exp(column),
+        x.sum(0),
+        x.T.max(1),
+        table[at],
+        table[at].inc(column),
+        (column > -9).all(),
+    ]
+    function = tl.function([x, at, table], outputs, mode=mode)
+    rng = np.random.default_rng(0)
+    for n in [40, *range(1, 20)]:
+        values, index, start = (
+            rng.normal(size=(n, n)) - 3,
+            rng.integers(0, 3, n),
+            rng.normal(size=3),
+        )
+        totals = start + np.bincount(index, values[:, 0], 3)
+        expected = [np.exp(values[:, 0]), values.sum(0), values.max(0), start[index], totals, True]
+        for got, want in zip(function(values, index, start), expected, strict=True):
+            assert_close(got, want)
+
+
+@native
+def test_a_regression_and_its_gradient_make_one_pass_over_the_rows(mode):
+    design, y = pt.tensor("design", shape=(None, 3)), pt.dvector("y")
+    beta = pt.tensor("beta", shape=(3,))
+    loss = pt.softplus(y * (design @ beta)).sum()
+    function = tl.function([design, y, beta], [loss, tl.grad(loss, beta)], mode=mode, profile=True)
+    function(np.ones((1000, 3)), np.ones(1000), np.ones(3))
+    ((label, seconds),) = [row for row in function.profile.rows() if row[0].startswith("loop of n")]
+    assert "test_loops.py" in label
+    assert seconds > 0
+
+
+@pytest.mark.parametrize("mode", ["FAST_COMPILE", "NUMBA", "C"])
+def test_the_profile_names_operations_and_lines(mode):
+    x, text = pt.dvector("x"), io.StringIO()
+    function = tl.function([x], pt.argsort(x), mode=mode, profile=True)
+    function(np.arange(9.0))
+    function.profile.summary(text)
+    assert "argsort at test_loops.py" in text.getvalue()
+
+
+@native
+def test_an_infinite_weight_reaches_only_the_outputs_that_it_touches(mode):
+    x, kernel = pt.dvector("x"), pt.tensor("kernel", shape=(3,))
+    function = tl.function([x, kernel], pt.signal.convolve1d(x, kernel), mode=mode)
+    values, weights = np.arange(1.0, 12.0), np.array([1.0, 2.0, np.inf])
+    assert_close(function(values, weights), np.convolve(values, weights))
+
+
+@native
+def test_large_results_belong_to_the_caller(mode):
+    x = pt.dvector("x")
+    doubled = 2 * x
+    function = tl.function([x], [doubled, doubled, pt.cumsum(x)], mode=mode)
+    first, second = function(np.ones(10**5)), function(np.full(10**5, 3.0))
+    first[0][:] = 0
+    del function
+    assert_close([y[-1] for y in first + second], [0, 2, 10**5, 6, 6, 3 * 10**5])
+
+
+@native
+def test_work_on_shared_data_is_redone_when_they_change(mode):
+    values = np.ones(50)
+    data, x = tl.shared(values), pt.dscalar("x")
+    function = tl.function([x], (x * pt.exp(data)).sum(), mode=mode)
+    assert_close(function(1.0), 50 * np.e)
+    data.set_value(np.zeros(70))
+    assert_close(function(2.0), 140)
+    data.get_value(borrow=True)[:] = 1
+    assert_close(function(1.0), 70 * np.e)
+
+
+@native
+def test_a_program_split_over_several_functions(mode):
+    x = pt.dvector("x")
+    y, expected = x, np.linspace(0, 1, 11)
+    for _ in range(230):
+        y, expected = y[::-1] - y.mean(), expected[::-1] - expected.mean()
+    function = tl.function([x], y + x, mode=mode)
+    assert_close(function(np.linspace(0, 1, 11)), expected + np.linspace(0, 1, 11), atol=1e-12)
+    assert function.source.count(" part") + function.source.count("@part") > 2
+
+
+def test_integer_edges(mode):
+    a, b = pt.lvectors("a", "b")
+    lowest = np.iinfo("int64").min
+    x, y = (grid.ravel() for grid in np.meshgrid([lowest, -7, 0, 7], [-3, -1, 0, 2, 64]))
+    results = tl.function([a, b], [a // b, a % b, a << b, a >> b], mode=mode)(x, y)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(results, [x // y, x % y, x << y, x >> y])
