@@ -14,6 +14,7 @@ from tensorlib.native.ir import INDEX, Local, Pointer, Type, Value
 from tensorlib.native.memory import Array, Workspace
 from tensorlib.native.schedule import Loop, contracted_dimensions
 from tensorlib.native.statements import (
+    MAX_INNER,
     Access,
     Assign,
     Axis,
@@ -96,13 +97,15 @@ class LoopWriter:
 
     def make_room(self, buffer: Buffer, lasting: bool) -> Array | None:
         """Storage for a buffer about to be written; `None` if it never leaves its loop."""
-        gone = {} if lasting else contracted_dimensions(buffer)
+        max_tile = min(MAX_INNER, max(self.space.tile_room, 1))
+        gone = {} if lasting else contracted_dimensions(buffer, max_tile)
         rest = {at: n for at, n in enumerate(buffer.shape) if at not in gone}
         if gone and all(n == 1 for n in rest.values()) and len(buffer.writers) == 1:
             self._registers[buffer] = None
             return None
         if simd := next((loop for loop in gone.values() if loop.axis.kind == "simd"), None):
             strides, size = _strides(rest)
+            self.space.tile_room -= size
             self._tiles[buffer] = _Tile(
                 self.b.local(Type(buffer.dtype, self._width(simd)), size), strides
             )

@@ -22,6 +22,7 @@ from tensorlib.native.symbols import libc
 
 _MAX_STACK_ARRAY_BYTES = 2048
 _MAX_STACK_BYTES = 64 * 1024
+_MAX_STACK_VECTORS = 4096
 
 
 @dataclass
@@ -96,6 +97,7 @@ class Workspace:
         self._address = address
         self._free: list[int] = []
         self._stack_bytes = 0
+        self.tile_room = _MAX_STACK_VECTORS
         builder.address_of = functools.cache(self._address_of)
 
     def word(self, position: int, dtype: str = "int64") -> Pointer:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorlib.native.statements import MAX_INNER, Assign, Buffer, Statement, accesses
+from tensorlib.native.statements import Assign, Buffer, Statement, accesses
 
 
 @dataclass(eq=False, repr=False)
@@ -106,8 +106,11 @@ def _stages(statements: Sequence[Statement], depth: int) -> dict[Statement, int]
     return stage
 
 
-def contracted_dimensions(buffer: Buffer) -> dict[int, Loop]:
-    """The dimensions along which only the current element of a shared loop is ever needed."""
+def contracted_dimensions(buffer: Buffer, max_tile: int) -> dict[int, Loop]:
+    """The dimensions along which only the current element of a shared loop is ever needed.
+
+    Within a SIMD loop the other dimensions go on the stack, so they may span `max_tile` at most.
+    """
     result: dict[int, Loop] = {}
     users = buffer.writers + buffer.readers
     if buffer.is_pinned:
@@ -128,7 +131,7 @@ def contracted_dimensions(buffer: Buffer) -> dict[int, Loop]:
             break
         rest = [n for at, n in enumerate(buffer.shape) if at != dimension and at not in result]
         span = math.prod(n if isinstance(n, int) else math.inf for n in rest)
-        if loop.axis.kind == "simd" and not span <= MAX_INNER:
+        if loop.axis.kind == "simd" and not span <= max_tile:
             break
         result[dimension] = loop
     return result

@@ -13,6 +13,7 @@ from tensorlib.graph.op import insert_axes
 from tensorlib.graph.replace import stand_in, transform
 from tensorlib.graph.subgraph import Graph
 from tensorlib.graph.traversal import ancestors
+from tensorlib.linalg.solvers import Det, SLogDet
 from tensorlib.ops import scalar as s
 from tensorlib.ops.composite import Composite, Identity, LogSoftmax, LogSumExp, Softmax
 from tensorlib.ops.control import Check
@@ -112,6 +113,18 @@ def log_of_difference_of_exponentials(out: Variable, x: Variable) -> Variable | 
     return None
 
 
+@rule(s.log)
+def log_of_determinant(out: Variable, x: Variable) -> Variable | None:
+    """A product of many pivots overflows or underflows."""
+    match x:
+        case Call(Det(), (matrix,)):
+            sign, log_size = SLogDet()(matrix)
+            return log_size + s.log(sign)
+        case Call(s.abs, (Call(Det(), (matrix,)),)):
+            return SLogDet()(matrix)[1]
+    return None
+
+
 @rule(s.log1p)
 def log1p_of_exponential(out: Variable, x: Variable) -> Variable | None:
     """The exponential overflows, or rounds to 1, long before the result stops being useful."""
@@ -186,6 +199,7 @@ STABILIZE = RuleSet(
     log_without_underflow,
     log_near_one,
     log_of_difference_of_exponentials,
+    log_of_determinant,
     log1p_of_exponential,
     difference_from_one,
     logistic_written_out,

@@ -43,6 +43,7 @@ CASES = [
     (lambda x: pt.log(pt.exp(x * ROW).sum()), lambda x: x * ROW[2] - log_softmax(x), [-800, 800]),
     (lambda x: pt.log(pt.softmax(x * ROW, axis=0)[2]), log_softmax, [800, 300]),
     (lambda x: pt.log(pt.exp(y := x * ROW) / pt.exp(y).sum())[2], log_softmax, [800, 300]),
+    (lambda x: pt.log(tl.linalg.det(x * np.eye(3))), lambda x: 3 * mp.log(x), [1e-120, 1e120]),
     (lambda x: pt.log(pt.erfc(x)), lambda x: mp.log(mp.erfc(x)), [30, 100]),
 ]
 
