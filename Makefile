@@ -13,7 +13,8 @@ test: .venv/has-dev
 	$(BIN)/python $(PYTEST) --ignore tests/bridge $(ARGS)
 
 test-bridge: .venv-bridge/ready
-	.venv-bridge/bin/python $(PYTEST) tests/bridge tests/test_docs.py::test_examples_with_pymc $(ARGS)
+	.venv-bridge/bin/python $(PYTEST) tests/bridge tests/test_api.py \
+		tests/test_docs.py::test_examples_with_pymc $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -37,6 +38,14 @@ limits: .venv/has-dev
 
 benchmark: .venv-benchmark/ready
 	.venv-benchmark/bin/python -m benchmarks.compare $(ARGS)
+
+# The oldest release of each dependency that pyproject.toml allows, which needs Python 3.11.
+lower-bounds: .venv/has-dev
+	$(BIN)/uv venv --clear --python 3.11 .venv-oldest
+	$(BIN)/uv pip install --python .venv-oldest --resolution lowest-direct \
+		--editable ".[jax,dask,store,demo]" "pytest>=8.3" "pytest-xdist>=3.6"
+	.venv-oldest/bin/python $(PYTEST) tests/acceptance tests/compile tests/examples tests/linalg \
+		tests/model tests/random tests/sampling $(ARGS)
 
 clean:
 	rm -rf .venv .venv-* build dist site *.egg-info

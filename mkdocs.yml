@@ -1,0 +1,51 @@
+site_name: tensorlib
+site_description: A symbolic tensor compiler and sampler for probabilistic models
+use_directory_urls: false # So that the built site can be read straight from the disk.
+
+theme:
+  name: readthedocs
+  navigation_depth: 2
+
+nav:
+  - index.md
+  - Start:
+      - getting-started.md
+      - marketing-mix.md
+      - pymc.md
+      - from-pytensor.md
+  - Modelling:
+      - models.md
+      - distributions.md
+      - sampling.md
+      - debugging.md
+  - The compiler:
+      - tensors.md
+      - linalg.md
+      - functions.md
+      - random.md
+      - modes.md
+      - jax.md
+  - The project:
+      - performance.md
+      - guarantees.md
+      - architecture.md
+      - contributing.md
+      - reference.md
+
+validation:
+  omitted_files: warn
+  anchors: warn
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            # Many signatures and lists of names exist only once the package is imported.
+            force_inspection: true
+            heading_level: 2
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+            merge_init_into_class: true
