@@ -9,7 +9,7 @@ from tensorlib.graph.basic import Variable, as_variable, constant
 from tensorlib.ops import shape as ops
 from tensorlib.ops.composite import Identity
 from tensorlib.ops.control import Check
-from tensorlib.ops.elemwise import cast
+from tensorlib.ops.elemwise import cast, common_dtype
 from tensorlib.ops.scalar import ceil, eq, log, maximum, neq, switch
 from tensorlib.settings import config
 from tensorlib.tensor.introspection import get_underlying_scalar_constant_value
@@ -61,19 +61,20 @@ def ones(shape: Any, dtype: Any = None) -> Variable:
 
 
 def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Variable:
-    """A tensor with the shape of `a`, and by default its dtype, filled with a value."""
+    """The shape of `a` filled with a value, by default in a dtype that holds both."""
     a = as_variable(a)
-    return full(ops.dims(a), fill_value, dtype or a.dtype)
+    value = fill_value if type(fill_value) in (int, float) else as_variable(fill_value)
+    return full(ops.dims(a), value, dtype or common_dtype([a, value]))
 
 
 def zeros_like(model: Any, dtype: Any = None) -> Variable:
     """Zeros with the shape of `model`, and by default its dtype."""
-    return full_like(model, 0, dtype)
+    return full_like(model, False, dtype)
 
 
 def ones_like(model: Any, dtype: Any = None) -> Variable:
     """Ones with the shape of `model`, and by default its dtype."""
-    return full_like(model, 1, dtype)
+    return full_like(model, True, dtype)
 
 
 def _count(start: Variable, stop: Variable, step: Variable) -> Any:

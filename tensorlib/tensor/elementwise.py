@@ -70,7 +70,7 @@ from tensorlib.tensor.indexing import nonzero
 __all__ = [
     "abs", "add", "and_", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",
     "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "cast", "ceil", "ceil_intdiv",
-    "clip", "cos", "cosh", "deg2rad", "divmod", "eq", "equal", "exp", "exp2", "expit", "expm1",
+    "clip", "cos", "cosh", "deg2rad", "divmod", "eq", "equal", "exp", "exp2", "expm1",
     "floor", "floor_div", "ge", "greater", "greater_equal", "gt", "hypot", "int_div", "invert",
     "iround", "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "largest", "le",
     "left_shift", "less", "less_equal", "log", "log1mexp", "log1p", "log1pexp", "log2", "log10",
@@ -270,4 +270,4 @@ def iround(a: Any, mode: str | None = None) -> Variable:
 
 bitwise_and, bitwise_or, bitwise_xor, bitwise_not = and_, or_, xor, invert
 equal, not_equal, less, less_equal, greater, greater_equal = eq, neq, lt, le, gt, ge
-expit, floor_div, log1pexp, power, sgn, sqr = sigmoid, int_div, softplus, pow, sign, square
+floor_div, log1pexp, power, sgn, sqr = int_div, softplus, pow, sign, square

@@ -66,7 +66,7 @@ def _bounds(key: slice, n: Any, step: Any) -> tuple[Length, Length]:
     """The first position and the count, clipped to an axis of length `n` as Python does."""
     start, stop = (None if x is None else as_length(x) for x in (key.start, key.stop))
     if not any(isinstance(x, Variable) for x in (start, stop, step, n)):
-        positions = range(n)[start:stop:step]  # type: ignore[misc]
+        positions = range(n)[start:stop:step]  # type: ignore[index, misc]
         return positions.start if positions else 0, len(positions)
 
     def choose(flag: Any, a: Any, b: Any) -> Any:
@@ -155,7 +155,7 @@ def _plan(x: Variable, key: Any) -> list[_Step]:
     x = expand(x, added)
     indices = {axis: entry for axis, entry in enumerate(keys) if isinstance(entry, Variable)}
     depth = max((index.ndim for index in indices.values()), default=0)
-    fixed = {axis: at for axis, i in indices.items() if (at := _position(x, axis, i)) is not None}
+    fixed = {axis: p for axis, i in indices.items() if (p := _position(x, axis, i)) is not None}
     for axis, entry in enumerate(keys):
         if isinstance(entry, slice):
             steps += _slice_steps(x, axis, entry)

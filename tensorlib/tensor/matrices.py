@@ -31,6 +31,11 @@ def _matrix_lengths(x: Variable) -> list[Length]:
     return lengths(x)[-2:]
 
 
+def _offsets_in(m: Variable) -> Variable:
+    """As in NumPy, a vector stands for the square matrix with that in every row."""
+    return _offsets(length(m, 0), None) if m.ndim == 1 else _offsets(*_matrix_lengths(m))
+
+
 def eye(n: Any, m: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
     """An `n` by `m` matrix with ones on diagonal `k`."""
     return cast(eq(_offsets(n, m), as_length(k)), dtype)
@@ -39,7 +44,8 @@ def eye(n: Any, m: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
 def identity_like(x: Any, dtype: Any = None) -> Variable:
     """`eye` with the shape of the matrix `x`, and by default its dtype."""
     x = as_variable(x)
-    return eye(*_matrix_lengths(x), dtype=dtype or x.dtype)
+    n, m = _matrix_lengths(x)
+    return eye(n, m, dtype=dtype or x.dtype)
 
 
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
@@ -50,13 +56,13 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
 def tril(m: Any, k: Any = 0) -> Variable:
     """Matrices with zeros above diagonal `k`."""
     m = as_variable(m)
-    return switch(_offsets(*_matrix_lengths(m)) <= as_length(k), m, cast(0, m.dtype))
+    return switch(_offsets_in(m) <= as_length(k), m, cast(0, m.dtype))
 
 
 def triu(m: Any, k: Any = 0) -> Variable:
     """Matrices with zeros below diagonal `k`."""
     m = as_variable(m)
-    return switch(_offsets(*_matrix_lengths(m)) >= as_length(k), m, cast(0, m.dtype))
+    return switch(_offsets_in(m) >= as_length(k), m, cast(0, m.dtype))
 
 
 def _triangle_indices(n: Any, k: Any, m: Any, lower: bool) -> tuple[Variable, Variable]:

@@ -12,7 +12,7 @@ from tensorlib.ops.shape import Length, broadcast, concat, iota, length, lengths
 from tensorlib.tensor import reductions
 from tensorlib.tensor.elementwise import round
 from tensorlib.tensor.indexing import along
-from tensorlib.tensor.shape import as_length
+from tensorlib.tensor.shape import as_length, is_several
 from tensorlib.tensor.sort import median
 
 __all__ = ["pad"]
@@ -39,8 +39,7 @@ def _pairs(x: Variable, given: Any) -> list[list[Any]]:
     """For each axis, a value for before and one for after; `given` broadcasts to that."""
 
     def items(value: Any, count: int) -> list[Any]:
-        several = isinstance(value, list | tuple) or getattr(value, "ndim", 0)
-        values = list(value) if several else [value]
+        values = list(value) if is_several(value) else [value]
         if len(values) not in (1, count):
             raise ShapeError(f"{given} does not give a pair for each of the {x.ndim} axes of {x}.")
         return values * (count // len(values))

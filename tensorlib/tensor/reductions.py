@@ -20,8 +20,13 @@ __all__ = [
 ]  # fmt: skip
 
 
+def _axes(x: Variable, axis: Any) -> tuple[int, ...]:
+    """As in NumPy, reducing a scalar over its "first" or "last" axis leaves it as it is."""
+    return () if not x.ndim and type(axis) is int and axis in (0, -1) else normalize_axes(x, axis)
+
+
 def _reduce(combiner: Combiner, x: Variable, axis: Any, keepdims: bool) -> Variable:
-    axes = normalize_axes(x, axis)
+    axes = _axes(x, axis)
     result = reduce(combiner, x, axes)
     return expand(result, axes) if keepdims else result
 
@@ -66,7 +71,7 @@ def mean(
 
 
 def _count(x: Variable, axis: Any) -> Any:
-    return math.prod(length(x, each) for each in normalize_axes(x, axis))  # type: ignore[misc]
+    return math.prod(length(x, each) for each in _axes(x, axis))  # type: ignore[misc]
 
 
 def dtype_of_mean(x: Variable) -> str:
@@ -107,7 +112,7 @@ def _extreme(combiner: Combiner, x: Any, axis: Any, keepdims: bool, initial: Any
         combiner = "or_" if combiner == "maximum" else "and_"
     if initial is None:
         return _reduce(combiner, x, axis, keepdims)
-    axes = normalize_axes(x, axis)
+    axes = _axes(x, axis)
     lines = as_lines(x, axes)
     first = broadcast(cast(initial, x.dtype), [*lengths(lines)[:-1], 1])
     result = reduce(combiner, concat([first, lines], -1), [-1])
@@ -137,7 +142,7 @@ def any(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
 def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
     """`log(sum(exp(x)))` over axes, without overflow."""
     x = as_variable(x)
-    axes = normalize_axes(x, axis)
+    axes = _axes(x, axis)
     op = LogSumExp(tuple(sorted(each - x.ndim for each in axes)))
     result = op(cast(x, dtypes.floating(x.dtype)))
     return expand(result, axes) if keepdims else result
@@ -150,7 +155,7 @@ def ptp(a: Any, axis: Any = None) -> Variable:
 
 def _arg_extreme(op: ArgReduce, x: Any, axis: Any, keepdims: bool) -> Variable:
     x = as_variable(x)
-    axes = normalize_axes(x, axis)
+    axes = _axes(x, axis)
     result = op(as_lines(cast(x, "int8") if x.dtype == "bool" else x, axes))
     return expand(result, axes) if keepdims else result
 

@@ -37,12 +37,16 @@ def normalize_axis(x: Variable, axis: Any, ndim: int | None = None) -> int:
     return position % ndim
 
 
+def is_several(value: Any) -> bool:
+    """Whether an argument is a collection of numbers, as opposed to one."""
+    return isinstance(value, Sequence) or bool(getattr(value, "ndim", None))
+
+
 def normalize_axes(x: Variable, axes: Any, ndim: int | None = None) -> tuple[int, ...]:
     """One axis, several or `None` (all of them) as distinct non-negative positions."""
     if axes is None:
         return tuple(range(x.ndim))
-    several = isinstance(axes, Sequence) or getattr(axes, "ndim", 0)
-    result = tuple(normalize_axis(x, axis, ndim) for axis in (axes if several else [axes]))
+    result = tuple(normalize_axis(x, axis, ndim) for axis in (axes if is_several(axes) else [axes]))
     if len(set(result)) < len(result):
         raise ValueError(f"The axes {axes} of {x} name one axis twice.")
     return result
@@ -60,8 +64,7 @@ def as_lengths(shape: Any) -> list[Length]:
     """A shape given as an integer, a sequence or a vector of static length."""
     if isinstance(shape, Variable) and shape.ndim:
         return [as_length(x) for x in stacked_scalars(shape) or shape]
-    several = isinstance(shape, Sequence) or getattr(shape, "ndim", 0)
-    return [as_length(x) for x in (shape if several else [shape])]
+    return [as_length(x) for x in (shape if is_several(shape) else [shape])]
 
 
 def stacked_scalars(x: Variable) -> list[Variable] | None:
@@ -174,11 +177,17 @@ def squeeze(x: Any, axis: Any = None) -> Variable:
 
 
 def specify_shape(x: Any, shape: Any) -> Variable:
-    """`x`, checked to have these lengths; `None` leaves one open. Static ones join its type."""
+    """`x`, checked to have these lengths; static ones join its type.
+
+    `None` leaves one length open, and `...` any number of them.
+    """
     x = as_variable(x)
     given = (
         shape if isinstance(shape, list | tuple) else [None] if shape is None else as_lengths(shape)
     )
+    if ... in given:
+        at = given.index(...)
+        given = [*given[:at], *[None] * (x.ndim + 1 - len(given)), *given[at + 1 :]]
     if len(given) != x.ndim:
         raise ShapeError(f"{x} has {x.ndim} axes, so its shape cannot be {shape}.")
     static = list(x.type.shape)

@@ -96,7 +96,7 @@ REDUCTIONS = [
     *rows(
         lambda m, X: m.ptp(X, 1),
         lambda m, X: m.max_and_argmax(X, 0),
-        lambda m, s: (m.sum(s), m.max(s), m.mean(s), m.argmax(s), m.cumsum(s)),
+        lambda m, s: (m.sum(s), m.max(s, -1), m.mean(s), m.argmax(s), m.cumsum(s)),
         lambda m, X: (X.sum(()), X.std(), X.mean(0), X.min(1), X.prod(0), X.cumsum(1)),
     ),
     Row(lambda m, X: m.var(X, 0, corrected=True), lambda m, X: X.var(0)),
@@ -183,6 +183,7 @@ CREATION = [
         lambda m, u, v: (*m.meshgrid(u, v), *m.meshgrid(u, v, indexing="ij", sparse=True)),
         lambda m, n: (*m.mgrid[0:n, 1:5:2], *m.ogrid[0:2, 0:n]),
     ),
+    Row(lambda m, K: m.full_like(K, -np.inf), lambda m, K: m.full(K.shape, -np.inf)),
     *rows(
         lambda m, v, s: m.linspace(v, s, 3, axis=1, dtype=v.dtype),
         lambda m, s, t: m.linspace(s, t, 4, endpoint=False, retstep=True, dtype=s.dtype),
@@ -210,7 +211,7 @@ SHAPES = [
     ),
     Row(lambda m, v: m.atleast_Nd(v, n=3, left=False), lambda m, v: v[:, None, None]),
     Row(lambda m, row: row.dimshuffle(1, "x", "x"), lambda m, row: row.T[..., None]),
-    Row(lambda m, X: m.specify_shape(X, (None, X.shape[1])), lambda m, X: X),
+    Row(lambda m, X: m.specify_shape(X, (..., X.shape[1])), lambda m, X: X),
     Row(lambda m, row: m.specify_broadcastable(row, 0), lambda m, row: row),
     Row(lambda m, T: m.join_dims(T, 0, 2), lambda m, T: m.concatenate(T)),
     Row(lambda m, X: m.split_dims(X, (2, -1), 1), lambda m, X: X.reshape(len(X), 2, -1)),
@@ -260,7 +261,7 @@ PADDING = [
 
 MATRICES = [
     *each("eye tri", lambda f, n, k: (f(n), f(2, n, k), f(n, 2, -1, "int8"))),
-    *each("tril triu", lambda f, T, X, k: (f(T), f(X, k), f(X, -1))),
+    *each("tril triu", lambda f, T, X, v, k: (f(T), f(v), f(X, k), f(X, -1))),
     *each("tril_indices triu_indices", lambda f: (*f(3), *f(3, -1, 4))),
     *each("diagonal trace", lambda f, X, T: (f(X), f(X, -1), f(X, 5), f(T, 1, 2, 0))),
     *rows(

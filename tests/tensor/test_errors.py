@@ -42,7 +42,7 @@ WHILE_BUILDING = [
     (lambda x: pt.take_along_axis(x, [0]), ShapeError, "must have 2 axes"),
     (lambda x: pt.arange(0, 3, 0), ValueError, "cannot be zero"),
     (lambda x: pt.zeros((2.5,)), TypeError, "integer scalar"),
-    (lambda x: pt.tril(x[0]), ShapeError, "two axes"),
+    (lambda x: pt.tril(x[0, 0]), ShapeError, "two axes"),
     (lambda x: pt.diag(x[None]), ShapeError, "vector or a matrix"),
     (lambda x: pt.searchsorted(x, 0), ShapeError, "in a vector"),
     (lambda x: pt.tensordot(x, x.T, 2), ShapeError, "4 and 3"),
