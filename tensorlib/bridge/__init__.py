@@ -1,0 +1,17 @@
+"""PyTensor's graphs and PyMC's models in tensorlib. This is the `bridge` extra."""
+
+import importlib.util
+
+if importlib.util.find_spec("pytensor") is None:
+    raise ImportError(
+        "tensorlib.bridge needs PyMC 6.3 or later, and so Python 3.12 or later: "
+        "pip install 'tensorlib[bridge]'."
+    )
+
+# Importing these fills the table of rules.
+from tensorlib.bridge import foreign, inner, linalg, random, scalars, tensors  # noqa: F401
+from tensorlib.bridge.linker import register
+from tensorlib.bridge.model import from_pymc
+from tensorlib.bridge.translate import from_pytensor
+
+__all__ = ["from_pymc", "from_pytensor", "register"]

@@ -1,0 +1,75 @@
+"""PyTensor's types, and the variables that no op computes."""
+
+import weakref
+from typing import Any
+
+import numpy as np
+from pytensor.compile import SharedVariable as TheirShared
+from pytensor.graph.basic import Constant as TheirConstant
+from pytensor.scalar import ScalarType
+from pytensor.tensor import TensorType as TheirTensorType
+from pytensor.tensor.random.type import RandomType
+from pytensor.xtensor.type import XTensorType
+
+from tensorlib.graph.basic import SharedVariable, Variable, constant
+from tensorlib.graph.types import RandomGeneratorType, TensorType
+
+# One of ours stands for one of PyTensor's inputs for as long as some graph uses it.
+_TWINS: weakref.WeakValueDictionary[Any, Variable] = weakref.WeakValueDictionary()
+
+
+def has_type(x: Any) -> bool:
+    """Whether `x` is a value that a graph can hold, unlike `None` or a slice."""
+    kinds = TheirTensorType | XTensorType | ScalarType | RandomType
+    return isinstance(x.type, kinds) and not hasattr(x.type, "format")
+
+
+def type_of(x: Any) -> TensorType:
+    """Our type for PyTensor's variable `x`."""
+    if isinstance(x.type, RandomType):
+        return RandomGeneratorType()
+    if not has_type(x) or x.type.dtype.startswith("complex"):
+        raise NotImplementedError(
+            f"{x} is of type {x.type}, but tensorlib has only dense tensors of real numbers. "
+            "Make sparse matrices dense, and hold complex numbers as two tensors."
+        )
+    return TensorType("float32" if x.type.dtype == "float16" else x.type.dtype, x.type.shape)
+
+
+class Mirror(SharedVariable):
+    """A shared variable whose value is that of one of PyTensor's. Setting either sets both."""
+
+    def __init__(self, source: Any) -> None:
+        Variable.__init__(self, type_of(source), name=source.name)
+        self._source, self._seen = source, None
+        self._strict, self._allow_downcast, self._borrowed = False, None, False
+
+    def snapshot(self) -> np.ndarray:
+        value = self._source.get_value(borrow=True)
+        # Arrays are replaced when they are set, but a generator also advances in place.
+        if value is not self._seen or isinstance(value, np.random.Generator):
+            self._array, self._seen = self.type.filter(value).copy(), value
+        return self._array
+
+    def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Any:
+        return self.type.export(self.snapshot().copy())
+
+    def store(self, array: np.ndarray, borrowed: bool = False) -> None:
+        self._source.set_value(self.type.export(array))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has the present value and no tie to PyTensor, which its reader may not have."""
+        state = {"default_update": self.default_update}
+        return SharedVariable, (self.type, self.get_value(), self.name), state
+
+
+def root(x: Any) -> Any:
+    """What stands for a constant, a shared variable or an input."""
+    if isinstance(x, TheirConstant):
+        if x.data is None or isinstance(x.data, slice):
+            return x.data
+        return constant(x.data, x.name, dtype=type_of(x).dtype)
+    twin = _TWINS.get(x)
+    if twin is None:
+        twin = _TWINS[x] = Mirror(x) if isinstance(x, TheirShared) else type_of(x)(x.name)
+    return twin

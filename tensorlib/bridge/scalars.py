@@ -1,0 +1,119 @@
+"""Rules for PyTensor's scalar ops, alone and applied to each element."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tensorlib import dtypes
+from tensorlib import tensor as pt
+from tensorlib.bridge.inner import batched
+from tensorlib.bridge.tensors import extents
+from tensorlib.bridge.translate import RULES, Site, inline, look_up, rule
+from tensorlib.graph.basic import Constant, Variable, constant
+from tensorlib.ops.elemwise import Cast, cast
+from tensorlib.ops.scan import loop
+from tensorlib.ops.shape import DimShuffle, broadcast, expand, shuffle
+
+
+def _rounding(function: Callable[[Variable], Variable]) -> Callable[[Variable], Variable]:
+    return lambda x: function(x) if x.dtype in dtypes.FLOATS else x
+
+
+def _chained(function: Callable[..., Variable]) -> Callable[..., Variable]:
+    return lambda *xs: functools.reduce(function, xs)
+
+
+# tensorlib's functions for these have their names, in lower case.
+_SAME_NAME = """
+    Abs Add ArcCos ArcCosh ArcSin ArcSinh ArcTan ArcTan2 ArcTanh BetaInc BetaIncInv Cos Cosh EQ Erf
+    Erfc Erfcinv Erfcx Erfinv Exp Exp2 Expm1 Gamma GammaInc GammaIncC GammaIncCInv GammaIncInv
+    GammaLn GE GT Hyp2F1 I0 I0e I1 I1e Invert IsInf IsNan Ive J0 J1 Jv Kve LE Log Log10 Log1mexp
+    Log1p Log2 LT Mod Mul Neg NEQ Owens_t PolyGamma Pow Psi Reciprocal Sigmoid Sign Sin Sinh Softplus
+    Sqr Sqrt Sub Switch Tan Tanh
+"""
+
+FUNCTIONS: dict[str, Callable[..., Variable]] = {
+    **{name: getattr(pt, name.lower()) for name in _SAME_NAME.split()},
+    **dict.fromkeys(["Cast", "Identity", "Real", "Conj"], lambda x: x),
+    "AND": _chained(pt.and_),
+    "OR": _chained(pt.or_),
+    "XOR": _chained(pt.xor),
+    "Maximum": _chained(pt.maximum),
+    "Minimum": _chained(pt.minimum),
+    "Ceil": _rounding(pt.ceil),
+    "Floor": _rounding(pt.floor),
+    "Trunc": _rounding(pt.trunc),
+    "RoundHalfToEven": _rounding(pt.round_half_to_even),
+    "RoundHalfAwayFromZero": _rounding(pt.round_half_away_from_zero),
+    "Clip": lambda x, low, high: pt.switch(x < low, low, pt.switch(x > high, high, x)),
+    "Imag": pt.zeros_like,
+    "IntDiv": pt.int_div,
+    "MulWithoutZeros": lambda a, b: pt.switch(pt.eq(a, 0), b, pt.switch(pt.eq(b, 0), a, a * b)),
+    "NdtriExp": pt.ndtri_exp,
+    "TriGamma": pt.tri_gamma,
+    "TrueDiv": pt.true_div,
+}
+
+
+def unpadded(x: Variable) -> Variable:
+    """`x` without the leading axes that PyTensor adds for broadcasting, and we do not need."""
+    if isinstance(x, Constant) and x.data.size == 1:
+        return constant(x.data.reshape(()))
+    if not isinstance(x.op, DimShuffle):
+        return x
+    order = list(x.op.sources(x.args[0].ndim))
+    while order and order[0] is None:
+        del order[0]
+    return shuffle(x.args[0], order) if len(order) < x.ndim else x
+
+
+def _as(x: Variable, dtype: str) -> Variable:
+    """Rewrites recognise a number more surely than its cast."""
+    if isinstance(x, Constant) and not x.ndim:
+        return constant(Cast(dtype).evaluate(x.data))
+    return cast(x, dtype)
+
+
+def _second(model: Variable, x: Variable) -> Variable:
+    """The model's lengths are all that is read of it."""
+    pairs = zip(extents(model), extents(x), strict=True)
+    return broadcast(unpadded(x), [own if n == 1 else n for n, own in pairs])
+
+
+@rule("ScalarOp", "Elemwise")
+def elementwise(site: Site, *inputs: Variable) -> Any:
+    op = getattr(site.op, "scalar_op", site.op)
+    if type(op).__name__ == "Second":
+        return _second(*inputs)
+    if hasattr(op, "fgraph"):
+        run = _scalar_loop if hasattr(op, "is_while") else lambda op, xs: inline(op.fgraph, xs)
+        return batched(functools.partial(run, op), inputs, [0] * len(inputs))
+    if (function := look_up(FUNCTIONS, op)) is None:
+        return NotImplemented
+    # PyTensor computes in the dtype of the result, but for conditions and comparisons.
+    kept = len(inputs) if site.dtype == "bool" else function is pt.switch
+    operands = list(map(unpadded, inputs))
+    result = function(*operands[:kept], *(_as(x, site.dtype) for x in operands[kept:]))
+    return expand(result, range(inputs[0].ndim - result.ndim))
+
+
+RULES.update(dict.fromkeys([*FUNCTIONS, "Second", "Composite", "ScalarLoop"], elementwise))
+
+
+def _scalar_loop(op: Any, inputs: list[Variable]) -> list[Variable]:
+    """A loop that may stop early carries its flag too, which is its last output."""
+    steps, *operands = inputs
+    count = len(op.fgraph.outputs) - op.is_while
+
+    def step(carries: list[Variable], _: list[Variable]) -> Any:
+        results = inline(op.fgraph, [*carries[:count], *operands[count:]])
+        return results, results[count:]
+
+    starts = [*operands[:count], *[constant(False)] * op.is_while]
+    return loop(step, cast(steps, "int64"), starts, stops=op.is_while)[0]
+
+
+@rule("LogAddExp", "XLogY", "XLog1PY")
+def _stable_formula(site: Site, *inputs: Variable) -> Variable:
+    function = getattr(pt, type(site.op).__name__.lower())
+    return function(*(_as(x, site.dtype) for x in inputs))
