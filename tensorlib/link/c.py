@@ -2,6 +2,7 @@
 
 import _ctypes
 import ctypes
+import itertools
 import os
 import shlex
 import shutil
@@ -19,22 +20,25 @@ from tensorlib.native.symbols import address
 from tensorlib.settings import config
 
 # The IR is vectorised and fused already, and says where products and sums may be contracted.
+# Below -O2, GCC omits the vzeroupper that keeps calls to scalar functions quick after SIMD code.
 _FLAGS = (
-    *("-O1", "-shared", "-fPIC", "-pipe", "-w", "-std=gnu11", "-fwrapv", "-fno-strict-aliasing"),
-    *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
+    *("-O2", "-fno-tree-vectorize", "-shared", "-fPIC", "-pipe", "-w", "-std=gnu11", "-fwrapv"),
+    *("-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
 )
 
 
 class CExecutable(NativeExecutable):
     def _command(self) -> list[str]:
-        program, *options = shlex.split(config.cxx) or [""]
+        program, *words = shlex.split(config.cxx) or [""]
         if not (path := shutil.which(program)):
             raise BackendUnavailableError(
                 f"C mode needs a C compiler, and config.cxx = {config.cxx!r} is not one: install "
                 "gcc or clang, or use the default mode, NUMBA, which needs none."
             )
         tuning = ("-mavx2", "-mfma") if self.target.has_avx2 else ()
-        return [path, *_FLAGS, *tuning, *options]
+        # The user's options come last, so that they win; the "gcc" of "ccache gcc" is not one.
+        wrapped = list(itertools.takewhile(lambda word: not word.startswith("-"), words))
+        return [path, *wrapped, *_FLAGS, *tuning, *words[len(wrapped) :]]
 
     def toolchain(self) -> str:
         command = self._command()
@@ -61,6 +65,12 @@ class CExecutable(NativeExecutable):
         with tempfile.TemporaryDirectory(prefix="tensorlib-") as folder:
             path = Path(folder, "code.so")
             path.write_bytes(code)
-            library = ctypes.CDLL(str(path))
+            try:
+                library = ctypes.CDLL(str(path))
+            except OSError as error:
+                raise BackendUnavailableError(
+                    f"C mode could not load its code: {error}. If that folder allows no programs, "
+                    "set TMPDIR to one that does, or use NUMBA mode, which needs none."
+                ) from None
         weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False  # type: ignore[attr-defined]
         return lambda name: address(library[name])
