@@ -126,6 +126,7 @@ def row(
 ) -> Elemwise:
     """Add a function to the table."""
     FUNCTIONS[name] = Elemwise(name, arity, kind, function, partials)
+    vars(FUNCTIONS[name])["__doc__"] = f"`{name}` of each element."
     return FUNCTIONS[name]
 
 
@@ -191,7 +192,12 @@ def cast(x: Any, dtype: Any) -> Variable:
     """`x` converted to `dtype`."""
     dtype = dtypes.canonical(dtype)
     if type(x) in (int, float):
-        return constant(x, dtype=dtype)
+        try:
+            return constant(np.asarray(x, dtype))
+        except (OverflowError, ValueError):
+            raise OverflowError(
+                f"{x} does not fit in {dtype}: cast to a wider dtype first."
+            ) from None
     x = as_variable(x)
     if x.dtype == dtype:
         return x

@@ -101,6 +101,11 @@ def test_a_program_split_over_several_functions(mode):
     assert function.source.count(" part") + function.source.count("@part") > 2
 
 
+def test_a_python_integer_that_does_not_fit_is_refused_instead_of_wrapped():
+    with pytest.raises(OverflowError, match="1000 does not fit in int8"):
+        pt.bvector() + 1000
+
+
 def test_integer_edges(mode):
     a, b = pt.lvectors("a", "b")
     lowest = np.iinfo("int64").min
