@@ -14,6 +14,10 @@ import warnings
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
+from tensorlib.version import __version__
+
 __all__ = ["clear", "directory"]
 
 MAX_BYTES = 512 * 2**20
@@ -25,9 +29,8 @@ def directory() -> Path | None:
     import platformdirs
 
     try:
-        path = Path(
-            os.environ.get("TENSORLIB_CACHE_DIR") or platformdirs.user_cache_dir("tensorlib")
-        )
+        given = os.environ.get("TENSORLIB_CACHE_DIR") or platformdirs.user_cache_dir("tensorlib")
+        path = Path(given).expanduser()  # For a user without a home, this raises.
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = path.stat()
     except (OSError, RuntimeError):
@@ -49,7 +52,8 @@ def _is_private(status: os.stat_result) -> bool:
 @cache
 def library_digest() -> str:
     """Changes with any of tensorlib's source, so that no entry outlives the code that wrote it."""
-    digest = hashlib.sha256()
+    # The version is that of the code which runs, even if the files have been upgraded under it.
+    digest = hashlib.sha256(f"{__version__} {np.__version__} {sys.version}".encode())
     for path in sorted(Path(__file__).parent.rglob("*.[ph]*")):
         if path.suffix in (".py", ".h"):
             digest.update(path.read_bytes())
@@ -66,9 +70,10 @@ def load(key: str) -> bytes | None:
         return None
     path = folder / f"{key}.entry"
     try:
-        if not _is_private(path.stat()):
-            return None
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            if not _is_private(os.fstat(file.fileno())):
+                return None
+            content = file.read()
     except OSError:
         return None
     with contextlib.suppress(OSError):
@@ -94,8 +99,17 @@ def store(key: str, payload: bytes) -> None:
             _evict(folder)
 
 
+def _entries(folder: Path) -> list[tuple[os.stat_result, Path]]:
+    """They include what a killed writer left, and may vanish at any moment."""
+    entries = []
+    for path in folder.glob("*.entry"):
+        with contextlib.suppress(FileNotFoundError):
+            entries.append((path.stat(), path))
+    return entries
+
+
 def _evict(folder: Path) -> None:
-    entries = [(path.stat(), path) for path in folder.glob("*.entry")]
+    entries = _entries(folder)
     excess = sum(status.st_size for status, _ in entries) - MAX_BYTES
     for status, path in sorted(entries, key=lambda entry: entry[0].st_mtime):
         if excess <= 0:
@@ -114,11 +128,11 @@ def clear() -> None:
 def _main(arguments: list[str]) -> None:
     if arguments not in ([], ["clear"]):
         sys.exit("usage: python -m tensorlib.cache [clear]")
-    if arguments:
-        clear()
     if not (folder := directory()):
         sys.exit("There is no usable cache folder; set TENSORLIB_CACHE_DIR.")
-    sizes = [path.stat().st_size for path in folder.glob("*.entry")]
+    if arguments:
+        clear()
+    sizes = [status.st_size for status, _ in _entries(folder)]
     print(f"{folder}: {len(sizes)} entries, {sum(sizes) / 2**20:.1f} of {MAX_BYTES >> 20} MiB")
 
 

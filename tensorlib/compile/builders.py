@@ -48,14 +48,13 @@ class OpFromGraph(Composite):
         for x in inputs:
             if not isinstance(x, Variable) or isinstance(x, Constant | SharedVariable):
                 raise TypeError(f"OpFromGraph: an input is a variable with no value, unlike {x!r}.")
-        if len(set(inputs)) < len(inputs):
+        if len(given := set(inputs)) < len(inputs):
             raise ValueError(f"OpFromGraph: a variable is given twice among the inputs {inputs}.")
         results = list(map(as_variable, outputs))
-        roots = [x for x in ancestors(results, inputs) if not (x.owner or x in inputs)]
-        self.shared_inputs = [x for x in roots if isinstance(x, SharedVariable) and not strict]
-        if missing := [
-            x for x in roots if not (isinstance(x, Constant) or x in self.shared_inputs)
-        ]:
+        roots = [x for x in ancestors(results, given) if not (x.owner or x in given)]
+        allowed = (Constant,) if strict else (Constant, SharedVariable)
+        self.shared_inputs = [x for x in roots if isinstance(x, SharedVariable)]
+        if missing := [x for x in roots if not isinstance(x, allowed)]:
             raise MissingInputError(f"OpFromGraph: the outputs need {missing} among the inputs.")
         proxies = {x: x.type(x.name) for x in (*inputs, *self.shared_inputs)}
         self.body = Graph(list(proxies.values()), transform(results, dict(proxies)))

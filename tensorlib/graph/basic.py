@@ -6,8 +6,9 @@ import hashlib
 import itertools
 import os
 import sys
+import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
@@ -30,7 +31,7 @@ __all__ = ["Apply", "Constant", "SharedVariable", "Variable", "equal_computation
 Origin = tuple[str, int]
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_TRANSIENT = ("_listed_in", "serial", "entry_point")
+_TRANSIENT = ("serial", "entry_point")
 _serials = itertools.count(1)
 _inherited_origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
 
@@ -58,14 +59,17 @@ class Variable(Operators):
 
     @property
     def dtype(self) -> str:
+        """The name of the elements' type, such as "float64"."""
         return self.type.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self.type.ndim
 
     @property
     def broadcastable(self) -> tuple[bool, ...]:
+        """For each axis, whether it is declared to have length 1."""
         return self.type.broadcastable
 
     @property
@@ -171,12 +175,21 @@ class _Ancestors(list):
     """Nodes in an order that a pickler can save without recursing."""
 
 
+class _Pickling(threading.local):
+    """By a node's id, the list in which this thread's pickler has it."""
+
+    def __init__(self) -> None:
+        self.listed = weakref.WeakValueDictionary[int, _Ancestors]()
+
+
+_pickling = _Pickling()
+
+
 class Apply:
     """One use of an op: its inputs, its outputs and the user's line that built it."""
 
     # Counts up as nodes are built. A node that was unpickled is older than any.
     serial = 0
-    _listed_in: Callable[[], _Ancestors | None] = staticmethod(lambda: None)
 
     def __init__(self, op: Op, inputs: Iterable[Variable], outputs: Iterable[Variable]) -> None:
         self.op, self.inputs, self.outputs = op, list(inputs), list(outputs)
@@ -200,12 +213,11 @@ class Apply:
     def __getstate__(self) -> dict[str, Any]:
         # Saving the ancestors first, oldest first, keeps deep graphs within the recursion limit.
         # The pickler's memo keeps the list alive, which tells its members not to list their own.
-        ancestors = _Ancestors()
-        if self._listed_in() is None:
+        ancestors, listed = _Ancestors(), _pickling.listed
+        if id(self) not in listed:
             order = late("toposort", "graph.traversal")
-            ancestors += order(self.inputs, skip=lambda node: node._listed_in() is not None)
-            for node in (self, *ancestors):
-                node._listed_in = weakref.ref(ancestors)
+            ancestors += order(self.inputs, skip=lambda node: id(node) in listed)
+            listed.update(dict.fromkeys(map(id, (self, *ancestors)), ancestors))
         state = {name: value for name, value in vars(self).items() if name not in _TRANSIENT}
         return {"ancestors": ancestors, **state}
 

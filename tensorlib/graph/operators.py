@@ -97,18 +97,22 @@ class Operators:
 
     @property
     def shape(self) -> Variable:
+        """The lengths, as a symbolic vector. `type.shape` has those known beforehand."""
         return late("shape")(self)
 
     @property
     def size(self) -> Variable:
+        """The number of elements, as a symbolic scalar."""
         return late("size")(self)
 
     @property
     def T(self) -> Variable:
+        """This tensor with its axes reversed."""
         return late("transpose")(self)
 
     @property
     def mT(self) -> Variable:
+        """This tensor with its last two axes swapped."""
         return late("swapaxes")(self, -1, -2)
 
     def reshape(self, *shape: Any, ndim: int | None = None) -> Variable:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import sys
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -145,15 +146,32 @@ def _feed(graph: Graph, digest: Any, data: dict[Any, tuple[int, Constant]]) -> b
     digest.update(repr([x.type for x in graph.inputs]).encode())
     built_in = True
     for number, node in enumerate(graph.nodes):
-        op: Any = node.op
-        if isinstance(op, Primitive) and op.__module__.startswith("tensorlib.") and op.is_closed():
-            fields = [getattr(op, f.name) for f in dataclasses.fields(op) if f.compare]  # type: ignore[arg-type]
-            plain = [value for value in fields if not isinstance(value, Graph)]
-            digest.update(repr((type(op), plain, [labels[x] for x in node.inputs])).encode())
-        else:
-            built_in = False
-        for inner in inner_graphs(op).values():
+        fields = _identifying_fields(node.op)
+        built_in &= fields is not None
+        facts = fields, [labels[x] for x in node.inputs], [(x.type, x.known) for x in node.outputs]
+        digest.update(repr(facts).encode())
+        for inner in inner_graphs(node.op).values():
             built_in &= _feed(inner, digest, data)
         labels.update((x, (number, x.index)) for x in node.outputs)
     digest.update(repr([labels[x] for x in graph.outputs]).encode())
     return built_in
+
+
+def _identifying_fields(op: Any) -> list[Any] | None:
+    """Values whose text, with the op's inner graphs, tells it from any other, if there are such."""
+    if not (
+        isinstance(op, Primitive) and op.__module__.startswith("tensorlib.") and op.is_closed()
+    ):
+        return None
+    fields = [getattr(op, f.name) for f in dataclasses.fields(op) if f.compare]  # type: ignore[arg-type]
+    plain = [type(op), *(value for value in fields if not isinstance(value, Graph))]
+    return plain if all(map(_is_told_by_repr, plain)) else None
+
+
+def _is_told_by_repr(value: Any) -> bool:
+    """A long array is not, nor is a function, nor a class that shares or has lost its name."""
+    if isinstance(value, tuple):
+        return all(map(_is_told_by_repr, value))
+    if isinstance(value, type):
+        return getattr(sys.modules.get(value.__module__), value.__qualname__, None) is value
+    return value is None or isinstance(value, str | int | float | np.generic)

@@ -115,11 +115,8 @@ class NativeExecutable(Executable):
         else:
             self.interface, source = self._generate()
             code = self.compile(source)
-            with contextlib.suppress(
-                pickle.PicklingError, AttributeError
-            ):  # A local exception class.
-                if key and not self.interface.embedded:
-                    cache.store(key, pickle.dumps((self.interface, code)))
+            if key and not self.interface.embedded:
+                cache.store(key, pickle.dumps((self.interface, code)))
         self.address_of = self.load(code)
         self._run = _RUN(self.address_of("run"))
         self.template = _blank_frame(self.interface, self._constants)
