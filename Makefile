@@ -27,7 +27,7 @@ format: .venv/has-dev
 	$(BIN)/ruff format .
 
 docs: .venv/has-docs
-	$(BIN)/mkdocs build --strict
+	$(BIN)/python -m mkdocs build --strict
 
 fuzz: .venv/has-dev
 	$(BIN)/python -m tests.fuzz.run 0 18000 FAST_COMPILE NUMBA
@@ -36,12 +36,21 @@ fuzz: .venv/has-dev
 limits: .venv/has-dev
 	$(BIN)/python -m pytest -m long --ignore tests/bridge $(ARGS)
 
+# This needs GCC on Linux. test_memory.py measures memory, which the sanitizer distorts.
+sanitize: .venv/has-dev
+	CC="env LD_PRELOAD= cc -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so)" \
+	$(BIN)/python -m pytest --modes C --capture=sys --ignore tests/bridge \
+		--ignore tests/robustness/test_memory.py --ignore tests/test_docs.py \
+		--ignore tests/test_install.py $(ARGS)
+
 benchmark: .venv-benchmark/ready
 	.venv-benchmark/bin/python -m benchmarks.compare $(ARGS)
 
-# The oldest release of each dependency that pyproject.toml allows, which needs Python 3.11.
+# The oldest release of each dependency that pyproject.toml allows, which needs Python 3.11 or 3.12.
 lower-bounds: .venv/has-dev
-	$(BIN)/uv venv --clear --python 3.11 .venv-oldest
+	$(BIN)/uv venv --clear --python $(BIN)/python .venv-oldest
 	$(BIN)/uv pip install --python .venv-oldest --resolution lowest-direct \
 		--editable ".[jax,dask,store,demo]" "pytest>=8.3" "pytest-xdist>=3.6"
 	.venv-oldest/bin/python $(PYTEST) tests/acceptance tests/compile tests/examples tests/linalg \

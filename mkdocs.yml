@@ -36,16 +36,8 @@ validation:
   omitted_files: warn
   anchors: warn
 
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          options:
-            # Many signatures and lists of names exist only once the package is imported.
-            force_inspection: true
-            heading_level: 2
-            show_bases: false
-            show_root_heading: true
-            show_source: false
-            merge_init_into_class: true
+hooks:
+  - docs/reference.py
+exclude_docs: |
+  *.py
+  __pycache__/

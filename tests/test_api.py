@@ -3,23 +3,18 @@
 After adding a name or an optional argument, record it with `python -m tests.test_api`.
 """
 
-import ast
 import inspect
 from functools import cached_property
 from importlib import import_module
-from importlib.util import find_spec
-from inspect import Parameter, Signature
+from inspect import Parameter
 from pathlib import Path
 
 import pytest
 
+from tests.public_api import HAS_BRIDGE, public_objects, signature_text
+
 SNAPSHOT = Path(__file__).with_name("api_snapshot.txt")
 
-MODULES = """
-    cache compile distributions distributions.constraints distributions.transforms errors gradient
-    graph graph.basic graph.replace graph.traversal ifelse linalg printing raise_op random sampling
-    scan signal tensor tensor.random.type tensor.special
-""".split()  # noqa: SIM905
 # PyTensor's other paths to the same objects.
 ALIASES = """
     compile.builders compile.mode compile.ops compile.sharedvalue graph.op scan.utils tensor.basic
@@ -27,69 +22,10 @@ ALIASES = """
     tensor.random.basic tensor.random.utils tensor.sharedvar tensor.signal tensor.signal.conv
     tensor.slinalg tensor.subtensor tensor.type tensor.variable
 """.split()  # noqa: SIM905
-# The classes whose members are public, but for those that only tensorlib's other packages use.
-CLASSES = {
-    "Density": {"digest", "work"},
-    "Mode": {"link"},
-    "Model": set(),
-    "compile.Function": set(),
-    "compile.SharedVariable": {"snapshot", "store"},
-    "graph.Op": {
-        "batch_node",
-        "evaluate_node",
-        "extents_node",
-        "n_operands",
-        "rebuild_node",
-        "vjp_node",
-    },
-    "graph.Variable": {"args", "indexed_from", "known", "op"},
-}
-HAS_BRIDGE = find_spec("pymc") is not None
-
-
-def members(cls):
-    """What a class has that its public base class does not."""
-    variable = import_module("tensorlib.graph").Variable
-    inherited = dir(variable) if variable in cls.__bases__ else ()
-    return {
-        name: inspect.getattr_static(cls, name)
-        for name in dir(cls)
-        if name[0] != "_" and name not in inherited
-    }
-
-
-def public_objects():
-    found = {}
-    for path in ["", *MODULES, *["bridge"] * HAS_BRIDGE]:
-        module = import_module(f"tensorlib.{path}".rstrip("."))
-        found |= {f"{path}.{name}".lstrip("."): getattr(module, name) for name in module.__all__}
-    for path, internal in CLASSES.items():
-        found |= {f"{path}.{n}": x for n, x in members(found[path]).items() if n not in internal}
-    return found
-
-
-def literal(value):
-    """`value` if its text reads back as it, and otherwise `...`."""
-    try:
-        return ast.literal_eval(repr(value))
-    except (SyntaxError, ValueError):
-        return ...
-
-
-def signature_text(x):
-    """The arguments without annotations; nothing for what is not called, or only raised."""
-    if not callable(x) or inspect.ismodule(x) or BaseException in getattr(x, "__mro__", ()):
-        return ""
-    parameters = [
-        Parameter(p.name, p.kind, default=p.empty if p.default is p.empty else literal(p.default))
-        for p in inspect.signature(x).parameters.values()
-    ]
-    return str(Signature(parameters))
 
 
 def current():
-    signatures = {path: signature_text(x) for path, x in public_objects().items()}
-    return signatures | {"compile.Function": ""}  # Only `function` makes one.
+    return {path: signature_text(x) for path, x in public_objects().items()}
 
 
 def recorded():
