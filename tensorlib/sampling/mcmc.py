@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
@@ -98,18 +99,17 @@ def sample(
         path = Path(store).expanduser().resolve()
         kept = StoredDraws(job, path, None if seed is None else keys, start)
 
-    with ThreadPoolExecutor(1) as background:
+    if executor is None:
+        kernel = job.kernel()
+        threading.Thread(target=trace.prepare).start()
+    else:
+        trace.prepare()  # An executor may fork, and a child forked in mid-import can hang.
+    with _progress(kept) if progressbar else contextlib.nullcontext(lambda: None) as report:
+        run = Run(job, kept, report)
         if executor is None:
-            kernel = job.kernel()
-            background.submit(trace.prepare)
+            run.on_threads(kernel, min(cores, settings.chains))
         else:
-            trace.prepare()  # An executor may fork, and a child forked in mid-import can hang.
-        with _progress(kept) if progressbar else contextlib.nullcontext(lambda: None) as report:
-            run = Run(job, kept, report)
-            if executor is None:
-                run.on_threads(kernel, min(cores, settings.chains))
-            else:
-                run.on_executor(executor)
+            run.on_executor(executor)
     return _finish(run, kept)
 
 
@@ -188,10 +188,12 @@ def _finish(run: Run, draws: Draws) -> Any:
         f"Chain {index} failed with {error!r}. {holds}"
         for index, error in sorted(run.failures.items())
     ]
+    with contextlib.suppress(KeyboardInterrupt):  # This late, Ctrl-C costs only the advice.
+        trace.prepare()
+        if not run.interrupted:
+            messages.extend(advice(draws, chains, length))
     if run.interrupted:
         messages.append(f"Sampling was interrupted{'' if length else ' in warm-up'}. {holds}")
-    else:
-        messages.extend(advice(draws, chains, length))
     result = trace.as_trace(draws.datasets(chains, length))
     for message in messages:
         warnings.warn(message, SamplingWarning, stacklevel=3)

@@ -119,7 +119,7 @@ def _load() -> Callable[[int], int]:
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(engine.get_function_address("nuts"))
-    run.engine = engine
+    vars(run)["engine"] = engine  # The code lives as long as its engine.
     return run
 
 

@@ -9,11 +9,11 @@ import math
 from typing import Any
 
 import numba
+import numba.extending
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from tensorlib.sampling.kernel import MAX_ENERGY_ERROR, STATS
 from tensorlib.sampling.native import CALL, EDGE_ROWS
@@ -26,7 +26,9 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract"},
     "_nrt": False,
 }
-_jit = numba.njit(**_OPTIONS, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_UNWRAPPED: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_jit: Any = numba.njit(**_OPTIONS, **_UNWRAPPED)
+_intrinsic: Any = numba.extending.intrinsic  # Callers leave out the first argument.
 _dual_average = _jit(dual_average)
 
 # The rows of a trajectory's edge. Velocity and acceleration are the momentum and the gradient
@@ -39,7 +41,7 @@ def _view_of(dtype: Any) -> Any:
     """Makes `view(address, shape)`: like `numba.carray`, which needs Numba's runtime."""
     element = numba.from_dtype(np.dtype(dtype))
 
-    @intrinsic
+    @_intrinsic
     def view(typing_context: Any, address: Any, shape: Any) -> Any:
         array_type = types.Array(element, len(shape), "C")
 
@@ -63,7 +65,7 @@ def _view_of(dtype: Any) -> Any:
 _floats, _calls, _stats = _view_of(np.float64), _view_of(CALL), _view_of(STATS)
 
 
-@intrinsic
+@_intrinsic
 def _call_density(typing_context: Any, address: Any, n: Any, x: Any, g: Any, p: Any, u: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         word = ir.IntType(64)
@@ -73,7 +75,7 @@ def _call_density(typing_context: Any, address: Any, n: Any, x: Any, g: Any, p: 
     return types.int64(address, n, x, g, p, u), generate
 
 
-@intrinsic
+@_intrinsic
 def _is_set(typing_context: Any, address: Any) -> Any:
     """Reads a byte that another thread writes."""
 

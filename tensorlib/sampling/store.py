@@ -140,7 +140,7 @@ class StoredDraws(Draws):
                     raise ValueError(
                         f"sample: {name!r} cannot name a folder in a store; rename it."
                     )
-            drawn = [] if group in DATA_GROUPS else list(dataset.data_vars)
+            drawn = [] if group in DATA_GROUPS else list(map(str, dataset.data_vars))
             encoding = {name: {"chunks": _chunks(dataset[name], length)} for name in drawn}
             if drawn:
                 encoding["draw"] = {"chunks": (min(length, _CHUNK_BYTES),)}

@@ -74,7 +74,8 @@ class Warmup:
         step = self._restart(state.step.log_average, state.iteration)
         if state.iteration >= self._settings.tune:
             return replace(state, step=step)
-        return replace(state, step=step, metric=self._estimate(*history, state.metric))
+        metric = self._estimate(history[0], history[1], state.metric)
+        return replace(state, step=step, metric=metric)
 
     def _estimate(self, positions: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
         metric = diagonal_metric(positions, gradients, previous)
