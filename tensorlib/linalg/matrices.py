@@ -6,7 +6,7 @@ from typing import Any
 from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable, as_variable
-from tensorlib.ops.control import Check
+from tensorlib.ops.control import Check, fill_in, verbatim
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import Gather
 from tensorlib.ops.linalg import offsets, on_diagonal
@@ -20,7 +20,7 @@ def require_equal(x: Variable, first: Length, second: Length, message: str) -> V
     if isinstance(first, Variable) or isinstance(second, Variable):
         return Check(ShapeError, message)(x, eq(first, second), first, second)
     if first != second:
-        raise ShapeError(message.replace("{}", str(first), 1).replace("{}", str(second), 1) + ".")
+        raise ShapeError(fill_in(message, first, second) + ".")
     return x
 
 
@@ -28,7 +28,7 @@ def as_matrix(function: str, a: Any, square: bool = False) -> Variable:
     a = as_variable(a)
     if a.ndim < 2:
         raise ShapeError(f"{function} needs a matrix, but {a} has shape {a.type.shape}.")
-    message = f"{function} needs a square matrix, but {a} is {{}} by {{}}"
+    message = f"{function} needs a square matrix, but {verbatim(a)} is {{}} by {{}}"
     return require_equal(a, length(a, -2), length(a, -1), message) if square else a
 
 

@@ -22,7 +22,7 @@ from tensorlib.linalg.matrices import (
     take_rows,
 )
 from tensorlib.ops.composite import Composite
-from tensorlib.ops.control import Check
+from tensorlib.ops.control import Check, verbatim
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import Argsort
 from tensorlib.ops.linalg import Cholesky, TriangularSolve, offsets
@@ -43,7 +43,9 @@ def _system(
         kind = "a matrix" if b_ndim == 2 else "a vector or a matrix"
         raise ShapeError(f"{function} needs {kind} on the right, but {b} has {b.ndim} axes.")
     holds_matrices = (b_ndim or b.ndim) > 1
-    message = f"{function}: the matrix has {{}} rows, but the right-hand side {b} has {{}}"
+    message = (
+        f"{function}: the matrix has {{}} rows, but the right-hand side {verbatim(b)} has {{}}"
+    )
     rows = length(b, -2 if holds_matrices else -1)
     a, b = as_floats(a, require_equal(b, length(a, -2), rows, message))
     if holds_matrices:

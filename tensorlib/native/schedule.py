@@ -10,6 +10,9 @@ from typing import Any
 
 from tensorlib.native.statements import Assign, Buffer, Statement, accesses
 
+# Allocating registers takes more than linear time in the length of a loop's body.
+_MAX_MEMBERS = 80
+
 
 @dataclass(eq=False, repr=False)
 class Loop:
@@ -62,11 +65,12 @@ def schedule(statements: Sequence[Statement], depth: int = 0) -> list[Loop | Sta
         if signature is None:
             items += members
             continue
-        loop = Loop(depth, members, [])
-        for member in members:
-            member.loops.append(loop)
-        loop.body = schedule(members, depth + 1)
-        items.append(loop)
+        for first in range(0, len(members), _MAX_MEMBERS):
+            loop = Loop(depth, members[first : first + _MAX_MEMBERS], [])
+            for member in loop.members:
+                member.loops.append(loop)
+            loop.body = schedule(loop.members, depth + 1)
+            items.append(loop)
     return items
 
 

@@ -20,6 +20,7 @@ class Check(Primitive):
     """`Check(error, message)(x, ok, *shown)` is `x`, unless some element of `ok` is false.
 
     Then it raises, and each "{}" in the message shows the next of `shown` at that element.
+    A user's text goes into such a message through `verbatim`.
     """
 
     error: type[Exception]
@@ -37,9 +38,7 @@ class Check(Primitive):
         if ok.all():
             return x
         at = tuple(np.argwhere(~ok)[0].tolist())
-        message, *rests = self.message.split("{}", len(shown))
-        for value, rest in zip(shown, rests, strict=False):
-            message += f"{_element(value, ok, at)}{rest}"
+        message = fill_in(self.message, *(_element(value, ok, at) for value in shown))
         raise self.error(f"{message} (at index {', '.join(map(str, at))})" if at else message)
 
     def vjp(self, cotangent: Variable, out: Variable, x: Variable, *others: Variable) -> Cotangents:
@@ -47,6 +46,18 @@ class Check(Primitive):
 
     def batch(self, node: Apply, operands: list[Variable], rank: int) -> Any:
         return [self(*operands)]
+
+
+def verbatim(text: object) -> str:
+    """`text` as a part of a message, in which `fill_in` changes nothing."""
+    return str(text).replace("{}", "{\0}")
+
+
+def fill_in(message: str, *values: object) -> str:
+    """`message` with the next of `values` for each "{}"."""
+    first, *rests = message.split("{}", len(values))
+    filled = (f"{value}{rest}" for value, rest in zip(values, rests, strict=False))
+    return (first + "".join(filled)).replace("{\0}", "{}")
 
 
 def _element(value: np.ndarray, ok: np.ndarray, at: tuple[int, ...]) -> Any:

@@ -88,6 +88,9 @@ class Scan(Primitive):
         """The loop in NumPy, around any implementation of the body."""
         carries, sequences, constants = self.split(inputs)
         rows: list[Sequence[np.ndarray]] = []
+        if not self.stops:  # Stacks that cannot fit are refused now, not after hours of steps.
+            for row in self.row_shapes([x.shape for x in carries]):
+                np.empty((steps, *(n or 1 for n in row)), bool)
         for at in range(int(steps))[:: -1 if self.reverse else 1]:
             results = body([*carries, *(x[at, ...] for x in sequences), *constants])
             before = [*carries, *(rows[0] if rows else ())]

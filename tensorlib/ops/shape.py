@@ -222,6 +222,8 @@ class Iota(Primitive):
         return shapes.sizes([count])
 
     def evaluate(self, count: np.ndarray) -> np.ndarray:
+        if count > 2**62:  # NumPy's count would overflow, and leave an empty array.
+            raise MemoryError(f"An array of {count} integers does not fit in memory.")
         return np.arange(int(count))
 
 

@@ -11,7 +11,7 @@ from tensorlib.errors import ParameterError, ShapeError
 from tensorlib.graph.basic import Apply, Variable, as_variable, constant
 from tensorlib.graph.types import RandomGeneratorType
 from tensorlib.ops.composite import Composite
-from tensorlib.ops.control import Check
+from tensorlib.ops.control import Check, verbatim
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.random import DTYPES, Draw, RandomOp
 from tensorlib.ops.reduce import reduce
@@ -50,7 +50,7 @@ class Drawer:
     def require(self, x: Variable, ok: Variable, rule: str, **shown: Any) -> Variable:
         """`x`, or a `ParameterError` that states the rule and shows the named values."""
         labels = dict(self.op.labels)
-        found = " and ".join(f"{name}{labels.get(name, '')} is {{}}" for name in shown)
+        found = " and ".join(f"{name}{verbatim(labels.get(name, ''))} is {{}}" for name in shown)
         return Check(ParameterError, f"In {self.op}, {rule}, but {found}.")(x, ok, *shown.values())
 
 

@@ -135,8 +135,12 @@ class Simplifier(StaticShapes):
         return extent if isinstance(extent, Variable) else self._copy(constant(extent))
 
     def _find(self, extent: Extent) -> Extent:
+        path = []
         while extent in self._stands_for:
+            path.append(extent)
             extent = self._stands_for[extent]
+        for passed in path[:-1]:  # Or else a long chain of equal lengths takes quadratic time.
+            self._stands_for[passed] = extent
         return extent
 
     def _require(self, relation: Any, a: Extent, b: Extent) -> None:
@@ -175,14 +179,18 @@ class Simplifier(StaticShapes):
         return self.value(self._one(functools.reduce(op, extents, constant(start))))
 
     def total(self, extents: Sequence[Extent]) -> Extent:
+        self._require_no_overflow(add, extents)
         return self._combine(add, extents, 0)
 
     def product(self, extents: Sequence[Extent]) -> Extent:
-        # In floating point too, as a product that wraps around could pass for the right one.
-        if sum(isinstance(extent, Variable) for extent in extents) and len(extents) > 1:
-            rough = functools.reduce(mul, (self.variable(e).astype("float64") for e in extents))
-            self._require("eq", self._one((rough < 2.0**62).astype("int64")), 1)
+        self._require_no_overflow(mul, extents)
         return self._combine(mul, extents, 1)
+
+    def _require_no_overflow(self, op: Elemwise, extents: Sequence[Extent]) -> None:
+        """In floating point, as a result that wraps around could pass for the right one."""
+        if any(isinstance(extent, Variable) for extent in extents) and len(extents) > 1:
+            rough = functools.reduce(op, (self.variable(e).astype("float64") for e in extents))
+            self._require("eq", self._one((rough < 2.0**62).astype("int64")), 1)
 
     def least(self, a: Extent, b: Extent) -> Extent:
         return self.value(self._one(minimum(a, b)))

@@ -11,7 +11,7 @@ from typing import Any
 from tensorlib import dtypes
 from tensorlib.errors import ParameterError
 from tensorlib.graph.basic import Variable, as_variable
-from tensorlib.ops.control import Check
+from tensorlib.ops.control import Check, verbatim
 from tensorlib.ops.elemwise import cast, common_dtype
 from tensorlib.ops.indexing import window
 from tensorlib.ops.scalar import eq, exp, log, switch
@@ -36,7 +36,7 @@ def _prepared(x: Any, l_max: Any, *parameters: Any) -> list[Variable]:
 
 def _checked(value: Variable, ok: Variable, requirement: str) -> Variable:
     """The parameter, with a last axis for the lags."""
-    message = f"Adstock's {requirement}, but {value} is {{}}."
+    message = f"Adstock's {requirement}, but {verbatim(value)} is {{}}."
     return expand(Check(ParameterError, message)(value, ok, value), [-1])
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tensorlib import dtypes
 from tensorlib.graph.basic import Constant, Variable, as_variable
 from tensorlib.ops import scalar
-from tensorlib.ops.control import Check
+from tensorlib.ops.control import Check, verbatim
 from tensorlib.ops.elemwise import Elemwise, cast, common_dtype
 from tensorlib.ops.scalar import (
     abs,
@@ -133,7 +133,7 @@ def pow(x: Any, y: Any, name: str | None = None) -> Variable:
             if (exponent.data < 0).any():
                 raise ValueError(message.format(x=x, y=exponent))
         elif exponent.dtype.startswith("int"):
-            y = Check(ValueError, message.format(x=x, y="{}"))(y, y >= 0, y)
+            y = Check(ValueError, message.format(x=verbatim(x), y="{}"))(y, y >= 0, y)
     return scalar.pow(x, y, name=name)
 
 

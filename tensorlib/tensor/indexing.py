@@ -11,7 +11,7 @@ from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Constant, Variable, as_variable, constant
 from tensorlib.ops import scalar
 from tensorlib.ops.composite import Identity
-from tensorlib.ops.control import Check
+from tensorlib.ops.control import Check, verbatim
 from tensorlib.ops.elemwise import Elemwise, cast
 from tensorlib.ops.indexing import Gather, Nonzero, Scatter, Slice, SliceUpdate, flip
 from tensorlib.ops.shape import Dim, Length, broadcast, dims, drop, expand, iota, length, shuffle
@@ -181,7 +181,7 @@ def _position(x: Variable, axis: int, index: Variable) -> int | None:
 
 
 def _mask_positions(x: Variable, axis: int, mask: Variable) -> list[Variable]:
-    message = f"The mask {mask} has length {{}} where {x} has {{}}."
+    message = f"The mask {verbatim(mask)} has length {{}} where {verbatim(x)} has {{}}."
     positions = list(nonzero(mask))
     for offset in range(mask.ndim):
         own, wanted = length(mask, offset), length(x, axis + offset)
@@ -331,7 +331,7 @@ def compress(condition: Any, x: Any, axis: int | None = None) -> Variable:
 
 
 def _in_range(indices: Variable, count: Length, what: str) -> Variable:
-    message = f"{indices} holds {{}}, which is not among the {{}} {what}."
+    message = f"{verbatim(indices)} holds {{}}, which is not among the {{}} {what}."
     return Check(ValueError, message)(indices, (indices >= 0) & (indices < count), indices, count)
 
 

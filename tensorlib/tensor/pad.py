@@ -5,7 +5,7 @@ from typing import Any
 from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable, as_variable
-from tensorlib.ops.control import Check
+from tensorlib.ops.control import Check, fill_in, verbatim
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.scalar import floor, maximum, minimum
 from tensorlib.ops.shape import Length, broadcast, concat, iota, length, lengths
@@ -111,10 +111,10 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", **options: Any) -> Varia
 
 
 def _width(x: Variable, given: Any) -> Length:
-    width, message = as_length(given), f"Cannot pad {x} by the negative width {{}}."
+    width, message = as_length(given), f"Cannot pad {verbatim(x)} by the negative width {{}}."
     if isinstance(width, Variable) and width.known is None:
         return Check(ValueError, message)(width, width >= 0, width)
     known = as_variable(width).known
     if known is None or known < 0:
-        raise ValueError(message.replace("{}", str(known)))
+        raise ValueError(fill_in(message, known))
     return known

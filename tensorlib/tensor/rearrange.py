@@ -9,7 +9,7 @@ import numpy as np
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Constant, Variable, as_variable
 from tensorlib.ops import indexing as ops
-from tensorlib.ops.control import Check
+from tensorlib.ops.control import Check, verbatim
 from tensorlib.ops.scalar import eq, maximum, neq
 from tensorlib.ops.shape import Reshape, broadcast, expand, iota, length, lengths
 from tensorlib.tensor.indexing import along, as_indices, on_axis
@@ -99,7 +99,7 @@ def split(x: Any, splits_size: Any, n_splits: int | None = None, axis: int = 0) 
     fits = eq(sum(sizes), whole)
     for size in sizes:
         fits &= size >= 0
-    message = f"Cannot split {x}, of length {{}}, into pieces of lengths {{}}."
+    message = f"Cannot split {verbatim(x)}, of length {{}}, into pieces of lengths {{}}."
     if fits.known == 0:
         raise ShapeError(message.format(whole, splits_size))
     # The positions pass through the check, so that nothing is read before it.
@@ -177,7 +177,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Variable:
     if isinstance(repeats, Constant):
         a = specify_shape(a, [repeats.data.size if i == axis else None for i in range(a.ndim)])
         return along(a, axis, np.repeat(np.arange(repeats.data.size), repeats.data))
-    message = f"The repeats {repeats} cannot be negative, but one is {{}}."
+    message = f"The repeats {verbatim(repeats)} cannot be negative, but one is {{}}."
     counts = Check(ValueError, message)(
         specify_shape(repeats, [sizes[axis]]), repeats >= 0, repeats
     )

@@ -12,7 +12,7 @@ from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Call, Constant, Variable, as_variable, constant
 from tensorlib.ops import shape as ops
-from tensorlib.ops.control import Check
+from tensorlib.ops.control import Check, verbatim
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.scalar import eq, maximum, switch
 from tensorlib.ops.shape import Concat, DimShuffle, Length
@@ -195,7 +195,9 @@ def specify_shape(x: Any, shape: Any) -> Variable:
         wanted = None if value is None else as_length(value)
         if isinstance(wanted, Variable):
             actual = ops.dims(x)[axis]
-            message = f"Axis {axis} of {x} has length {{}}, but was specified to have {{}}."
+            message = (
+                f"Axis {axis} of {verbatim(x)} has length {{}}, but was specified to have {{}}."
+            )
             x, wanted = (
                 Check(ShapeError, message)(x, eq(actual, wanted), actual, wanted),
                 wanted.known,
