@@ -216,11 +216,20 @@ class Scan(Primitive):
 
         finals, stacks = loop(step, steps, starts, sequences, self.reverse)
         pairs = zip(stacks, node.outputs[self.n_carries :], strict=True)
-        return [*finals, *(move(new, 0, 1, new.ndim - old.ndim) for new, old in pairs)]
+        return [*finals, *(_batch_first(x, batch) if x.ndim > old.ndim else x for x, old in pairs)]
 
     def _batched_body(self, arguments: Sequence[Variable]) -> list[Variable]:
         pairs = zip(self.body.inputs, arguments, strict=True)
         return vectorize_graph(list(self.body.outputs), {a: b for a, b in pairs if a is not b})
+
+
+def _batch_first(stack: Variable, batch: Sequence[Length]) -> Variable:
+    """A batched stack with the batch axes before the steps. Without a step they need a length."""
+    moved = move(stack, 0, 1, len(batch))
+    if None not in moved.type.shape[: len(batch)]:
+        return moved
+    lead = [n if own is None else own for n, own in zip(batch, moved.type.shape, strict=False)]
+    return Reshape()(moved, *lead, *lengths(moved)[len(batch) :])
 
 
 def loop(

@@ -3,6 +3,9 @@
 import pytest
 from hypothesis import HealthCheck, given, settings
 
+import tensorlib as tl
+import tensorlib.tensor as pt
+from tensorlib.graph import vectorize_graph
 from tensorlib.native import schedule
 from tensorlib.ops import scalar
 from tensorlib.rewrite import program
@@ -37,6 +40,13 @@ def test_gradients(program):
 @given(programs(smooth=True))
 def test_batching(program):
     check_batching(program, MODES)
+
+
+def test_a_batched_scan_of_no_steps_keeps_its_batch(mode):
+    x, rate, rates = pt.dvector("x"), pt.dscalar("rate"), pt.dvector("rates")
+    rows = tl.scan(lambda value: value * rate, x, return_updates=False)
+    function = tl.function([x, rates], vectorize_graph(rows, {rate: rates}), mode=mode)
+    assert function([], [1.0, 2.0, 3.0]).shape == (3, 0)
 
 
 def test_a_generic_processor(monkeypatch):
