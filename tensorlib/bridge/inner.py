@@ -16,10 +16,10 @@ from pytensor.xtensor.basic import XOp
 
 from tensorlib import tensor as pt
 from tensorlib.bridge.foreign import detached, their_pullback
-from tensorlib.bridge.translate import Site, Translator, conform, inline, rule
+from tensorlib.bridge.translate import Site, Translator, inline, rule
 from tensorlib.compile.builders import OpFromGraph
 from tensorlib.conditional import ifelse
-from tensorlib.graph.basic import Constant, Variable, constant
+from tensorlib.graph.basic import Constant, Variable, as_variable, constant
 from tensorlib.graph.replace import vectorize_graph
 from tensorlib.graph.types import TensorType
 from tensorlib.ops.scan import loop
@@ -30,7 +30,6 @@ from tensorlib.ops.shape import (
     common_lengths,
     drop,
     expand,
-    length,
     lengths,
     shuffle,
 )
@@ -139,12 +138,7 @@ def _head(x: Variable, count: Length) -> Variable:
 
 def _joined(*pieces: Any) -> Variable:
     """Stacks, and lists of rows, one after another."""
-    stacks = [pt.stack(x) if isinstance(x, list) else x for x in pieces if not _is_no_rows(x)]
-    return pt.concatenate(stacks)
-
-
-def _is_no_rows(piece: Any) -> bool:
-    return isinstance(piece, list) and not piece
+    return pt.concatenate([as_variable(x) for x in pieces if isinstance(x, Variable) or x])
 
 
 @rule("Scan")

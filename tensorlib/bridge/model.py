@@ -5,8 +5,8 @@ and its start. Nothing is compiled or differentiated by PyTensor.
 """
 
 import weakref
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, MutableMapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 from pytensor.compile.ops import TypeCastingOp
@@ -88,7 +88,7 @@ def _require_supported(model: Any) -> None:
     if not isinstance(model, BaseModel):
         raise TypeError(
             f"from_pymc takes a pymc.Model, not {type(model).__name__}. A pymc-marketing model "
-            "has one as `.model` after `build_model`, and Bambi's as `.backend.model` after `build`."
+            "has one as `.model` after `build_model`, and Bambi's is `.backend.model`."
         )
     if discrete := [rv.name for rv in model.free_RVs if not rv.dtype.startswith("float")]:
         raise TypeError(
@@ -284,7 +284,7 @@ class _Draw(_Local):
     """One draw of a variable, as PyMC defines it, given the values of those before it."""
 
     # The observed and the imputed part of a variable come from one node, and so from one draw.
-    _made: weakref.WeakKeyDictionary[Any, dict[Any, list[Variable]]] = weakref.WeakKeyDictionary()
+    _made: ClassVar[MutableMapping[Any, dict[Any, list[Variable]]]] = weakref.WeakKeyDictionary()
 
     def __init__(self, rv: Any, given: Mapping[Any, Variable]) -> None:
         self._rv, self._given = rv, given

@@ -111,7 +111,7 @@ def _random_variable(site: Site, generator: Variable, size: Any, *parameters: Va
     if values is not NotImplemented:
         return stream.generator, values
     generator, values = foreign(site, generator, size, *parameters)
-    # Said apart from the op, the lengths can be read without calling it, which a flat prior refuses.
+    # Said apart from the op, the lengths can be read without a draw, which a flat prior refuses.
     static = [n if isinstance(n, int) else None for n in batch]
     values = retype(values, (*static, *values.type.shape[rank:]))
     return generator, broadcast(values, [*batch, *lengths(values)[rank:]])

@@ -28,8 +28,8 @@ _SAME_NAME = """
     Abs Add ArcCos ArcCosh ArcSin ArcSinh ArcTan ArcTan2 ArcTanh BetaInc BetaIncInv Cos Cosh EQ Erf
     Erfc Erfcinv Erfcx Erfinv Exp Exp2 Expm1 Gamma GammaInc GammaIncC GammaIncCInv GammaIncInv
     GammaLn GE GT Hyp2F1 I0 I0e I1 I1e Invert IsInf IsNan Ive J0 J1 Jv Kve LE Log Log10 Log1mexp
-    Log1p Log2 LT Mod Mul Neg NEQ Owens_t PolyGamma Pow Psi Reciprocal Sigmoid Sign Sin Sinh Softplus
-    Sqr Sqrt Sub Switch Tan Tanh
+    Log1p Log2 LT Mod Mul Neg NEQ Owens_t PolyGamma Pow Psi Reciprocal Sigmoid Sign Sin Sinh
+    Softplus Sqr Sqrt Sub Switch Tan Tanh
 """
 
 FUNCTIONS: dict[str, Callable[..., Variable]] = {
