@@ -17,7 +17,7 @@ try:
     from blackjax.mcmc import hmc, metrics, nuts
 except ImportError as error:
     raise BackendUnavailableError(
-        "sample: JAX mode needs BlackJAX; install it with `pip install 'tensorlib[jax]'`."
+        "sample: JAX mode needs BlackJAX; install it with `pip install blackjax`."
     ) from error
 
 if TYPE_CHECKING:

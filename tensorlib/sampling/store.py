@@ -30,7 +30,7 @@ try:
     import zarr
 except ImportError as error:
     raise BackendUnavailableError(
-        "sample: `store=` needs Zarr; install it with `pip install 'tensorlib[store]'`."
+        "sample: `store=` needs Zarr; install it with `pip install zarr`."
     ) from error
 
 __all__ = ["StoredDraws"]

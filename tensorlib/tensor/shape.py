@@ -182,7 +182,7 @@ def specify_shape(x: Any, shape: Any) -> Variable:
     `None` leaves one length open, and `...` any number of them.
     """
     x = as_variable(x)
-    given = (
+    given: Any = (
         shape if isinstance(shape, list | tuple) else [None] if shape is None else as_lengths(shape)
     )
     if ... in given:

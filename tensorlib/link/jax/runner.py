@@ -67,10 +67,19 @@ class _Jitted:
         arrays = [values[x] for x in self._traced]
         static = tuple(np.asarray(values[x]).tobytes() for x in self._static)
         part = self._specialised(tuple(x.shape for x in arrays), static)
-        results, status = part(arrays, *more)
+        try:
+            results, status = part(arrays, *more)
+            code = np.asarray(status).item()
+        except jax.errors.JaxRuntimeError as error:
+            if "Out of memory" not in str(error):
+                raise
+            shapes = [x.shape for x in arrays]
+            raise MemoryError(
+                f"An array computed from arguments of shapes {shapes} does not fit in memory."
+            ) from error
         if self not in self._sources:
             self._sources[self] = part.trace(arrays, *more).jaxpr  # type: ignore[attr-defined]
-        if code := np.asarray(status).item():
+        if code:
             raise Failure(self._errors[code - 1])
         return results
 

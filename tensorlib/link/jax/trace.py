@@ -1,5 +1,6 @@
 """A program as JAX operations: lengths in NumPy, control in `lax`, checks as a status."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -24,6 +25,8 @@ from tensorlib.rewrite.engine import Require
 from tensorlib.rewrite.program import Job, optimize
 
 OK = np.int32(0)
+# No machine holds more, and XLA ends the process where a count of bytes overflows.
+_MAX_ELEMENTS = 2**44
 
 
 class Untraceable(TypeError):
@@ -102,6 +105,9 @@ class Trace:
             except Untraceable as error:
                 error.node = node
                 raise
+            for shape in map(np.shape, results):
+                if math.prod(n or 1 for n in shape) > _MAX_ELEMENTS:
+                    raise MemoryError(f"{node}, of shape {shape}, does not fit in memory.")
             values.update(zip(node.outputs, results, strict=True))
 
     def _node(self, node: Apply, inputs: list[Any], values: Values) -> Sequence[Any]:
