@@ -9,7 +9,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -266,9 +266,8 @@ def function(
     )
     _check_inputs(graph, explicit, on_unused_input or config.on_unused_input)
     job = Job(graph, len(read_only), profile=bool(profile))
-    return Function(
-        specs, list(new_values), read_only, job, form, get_mode(mode), name, trust_input
-    )  # type: ignore[arg-type]
+    updated = cast(list[SharedVariable], list(new_values))
+    return Function(specs, updated, read_only, job, form, get_mode(mode), name, trust_input)
 
 
 def _input_spec(x: Any, allow_downcast: bool | None) -> In:
@@ -287,6 +286,7 @@ def _input_spec(x: Any, allow_downcast: bool | None) -> In:
 def _listed(outputs: Any) -> tuple[Any, list[Variable]]:
     """How to present the results, and the outputs as a list."""
     form: Any
+    items: Sequence[Any]
     if outputs is None:
         form, items = None, []
     elif isinstance(outputs, Mapping):
@@ -337,7 +337,7 @@ def _gather_shared(
                 found[y] = None
                 wanted = no_default_updates is not True and y not in exempt and y not in updates
                 if wanted and y.default_update is not None:
-                    updates |= checked_replacements({y: _default_update(y, users)})
+                    updates |= checked_replacements([(y, _default_update(y, users))])
                     pending.append(updates[y])
         stops.update(reached)
     return list(found)

@@ -46,7 +46,13 @@ class Mode:
 
     def link(self, job: Job) -> Executable:
         """Compile `job`. A back end is imported only here, when it is first used."""
-        return late(*_EXECUTABLES[self.name])(job)
+        try:
+            return late(*_EXECUTABLES[self.name])(job)
+        except RecursionError as error:
+            raise RecursionError(
+                "Branches or loops are nested too deeply to compile. Choose among many values "
+                "with switch or an index, or raise the limit with sys.setrecursionlimit."
+            ) from error.with_traceback(None)
 
 
 def get_mode(mode: str | Mode | None = None) -> Mode:

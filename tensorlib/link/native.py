@@ -45,7 +45,7 @@ class Caller:
     """A frame and its arena, for one thread at a time."""
 
     def __init__(self, template: np.ndarray, interface: Interface, n_data: int) -> None:
-        self.words = template.copy()
+        self.words: Any = template.copy()  # Before Python 3.12, no type says that it is a buffer.
         self.address = self.words.ctypes.data
         weakref.finalize(self, _free_slots, self.words, interface.frame.slots).atexit = False
         self._interface, self._first_data = interface, len(interface.input_ranks) - n_data
