@@ -6,7 +6,8 @@ try:
     import jax  # noqa: F401
 except ImportError as error:
     raise BackendUnavailableError(
-        "JAX mode needs JAX: install tensorlib's `jax` extra or `pip install jax`, or use mode='NUMBA'."
+        "JAX mode needs JAX: install the extra (`pip install '.[jax]'` in tensorlib's folder), "
+        "or use mode='NUMBA'."
     ) from error
 
 # Importing these fills the registry.
