@@ -11,7 +11,11 @@ from typing import Any, ClassVar
 import numpy as np
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.basic import Alloc
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.math import Sum
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import SpecifyShape
 
 from tensorlib.bridge.roots import Mirror, root, type_of
 from tensorlib.bridge.tensors import all_of
@@ -172,13 +176,15 @@ def _checked(logp: Any, rv: Any, translator: Translator, model: Any) -> Variable
 
     That is the -inf that PyMC gives, but no loop over the data has to wait for the verdict.
     """
-    checks = []
-    while logp.owner:
-        if getattr(logp.owner.op, "can_be_replaced_by_ninf", False):
-            checks.append(logp.owner)
-        elif not isinstance(logp.owner.op, TypeCastingOp):
+    checks, x = [], logp
+    while x.owner:
+        if getattr(x.owner.op, "can_be_replaced_by_ninf", False):
+            checks.append(x.owner)
+        elif not isinstance(x.owner.op, TypeCastingOp | Alloc | DimShuffle | SpecifyShape | Sum):
             break
-        logp = logp.owner.inputs[0]
+        x = x.owner.inputs[0]
+    for node in reversed(checks):
+        translator.known[node.outputs[0]] = translator.one(node.inputs[0])
     result = translator.one(logp)
     for node in checks if model.check_bounds else ():
         if (ok := all_of(translator(node.inputs[1:]))) is not None:

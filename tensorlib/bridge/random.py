@@ -9,7 +9,7 @@ from tensorlib import distributions as dist
 from tensorlib import random
 from tensorlib import tensor as pt
 from tensorlib.bridge.foreign import foreign
-from tensorlib.bridge.translate import RULES, Site
+from tensorlib.bridge.translate import Site, look_up, rule
 from tensorlib.graph.basic import Variable
 from tensorlib.ops.shape import Length, broadcast, common_lengths, drop, lengths, retype
 from tensorlib.tensor.shape import as_lengths
@@ -90,7 +90,6 @@ _DRAWS: dict[str, Draw] = {
     ),
     "PermutationRV": _permutation,
     "ChoiceWithoutReplacement": _choice,
-    "MinibatchIndexRV": _function("integers"),
     "BetaClippedRV": _open_beta,
     "DiscreteUniformRV": _family(dist.DiscreteUniform, "lower", "upper"),
     "MatrixNormalRV": _matrix_normal,
@@ -102,11 +101,12 @@ _DRAWS: dict[str, Draw] = {
 }
 
 
+@rule("RandomVariable")
 def _random_variable(site: Site, generator: Variable, size: Any, *parameters: Variable) -> Any:
     op, stream = site.op, _Threaded(generator)
     rank = site.node.outputs[1].type.ndim - op.ndim_supp
     batch = common_lengths(parameters, rank) if size is None else as_lengths(size)
-    draw = _DRAWS.get(type(op).__name__) if site.op.__module__.startswith(_OWNERS) else None
+    draw = look_up(_DRAWS, op)
     values = draw(op, stream, batch, *parameters) if draw else NotImplemented
     if values is not NotImplemented:
         return stream.generator, values
@@ -115,7 +115,3 @@ def _random_variable(site: Site, generator: Variable, size: Any, *parameters: Va
     static = [n if isinstance(n, int) else None for n in batch]
     values = retype(values, (*static, *values.type.shape[rank:]))
     return generator, broadcast(values, [*batch, *lengths(values)[rank:]])
-
-
-_OWNERS = ("pytensor.", "pymc.")
-RULES.update(dict.fromkeys([*_DRAWS, "RandomVariable", "FlatRV", "HalfFlatRV"], _random_variable))

@@ -8,7 +8,7 @@ from tensorlib import dtypes
 from tensorlib import tensor as pt
 from tensorlib.bridge.inner import batched
 from tensorlib.bridge.tensors import extents
-from tensorlib.bridge.translate import RULES, Site, inline, look_up, rule
+from tensorlib.bridge.translate import Site, inline, look_up, rule
 from tensorlib.graph.basic import Constant, Variable, constant
 from tensorlib.ops.elemwise import Cast, cast
 from tensorlib.ops.scan import loop
@@ -55,7 +55,7 @@ FUNCTIONS: dict[str, Callable[..., Variable]] = {
 }
 
 
-def unpadded(x: Variable) -> Variable:
+def _unpadded(x: Variable) -> Variable:
     """`x` without the leading axes that PyTensor adds for broadcasting, and we do not need."""
     if isinstance(x, Constant) and x.data.size == 1:
         return constant(x.data.reshape(()))
@@ -77,11 +77,11 @@ def _as(x: Variable, dtype: str) -> Variable:
 def _second(model: Variable, x: Variable) -> Variable:
     """The model's lengths are all that is read of it."""
     pairs = zip(extents(model), extents(x), strict=True)
-    return broadcast(unpadded(x), [own if n == 1 else n for n, own in pairs])
+    return broadcast(_unpadded(x), [own if n == 1 else n for n, own in pairs])
 
 
 @rule("ScalarOp", "Elemwise")
-def elementwise(site: Site, *inputs: Variable) -> Any:
+def _elementwise(site: Site, *inputs: Variable) -> Any:
     op = getattr(site.op, "scalar_op", site.op)
     if type(op).__name__ == "Second":
         return _second(*inputs)
@@ -92,12 +92,9 @@ def elementwise(site: Site, *inputs: Variable) -> Any:
         return NotImplemented
     # PyTensor computes in the dtype of the result, but for conditions and comparisons.
     kept = len(inputs) if site.dtype == "bool" else function is pt.switch
-    operands = list(map(unpadded, inputs))
+    operands = list(map(_unpadded, inputs))
     result = function(*operands[:kept], *(_as(x, site.dtype) for x in operands[kept:]))
     return expand(result, range(inputs[0].ndim - result.ndim))
-
-
-RULES.update(dict.fromkeys([*FUNCTIONS, "Second", "Composite", "ScalarLoop"], elementwise))
 
 
 def _scalar_loop(op: Any, inputs: list[Variable]) -> list[Variable]:

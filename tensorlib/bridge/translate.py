@@ -25,7 +25,9 @@ Rule = Callable[..., Any]
 # By the name of a class of PyTensor's or PyMC's, since their versions differ in which they have.
 RULES: dict[str, Rule] = {}
 
-_DEFINES_RESULT = {"perform", "impl", "rng_fn"}
+# Each has one rule for all its subclasses, whose names may be those of other ops, as `Dot` is.
+_FAMILIES = {"XOp", "RandomVariable", "ScalarOp"}
+_DEFINES_RESULT = {"perform", "impl", "rng_fn", "rng_fn_scipy"}
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
@@ -41,12 +43,20 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
 def look_up(table: Mapping[str, Any], op: Any) -> Any:
     """The entry for the class of `op` or for one that it inherits its result from, if any."""
     for kind in type(op).__mro__:
-        is_theirs = kind.__module__.partition(".")[0] in ("pytensor", "pymc")
-        if is_theirs and kind.__name__ in table:
+        if _is_theirs(kind) and kind.__name__ in table:
             return table[kind.__name__]
         if _DEFINES_RESULT & vars(kind).keys():
             break
     return None
+
+
+def _is_theirs(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in ("pytensor", "pymc")
+
+
+def _rule_for(op: Any) -> Rule | None:
+    family = _FAMILIES.intersection(kind.__name__ for kind in filter(_is_theirs, type(op).__mro__))
+    return RULES[family.pop()] if family else look_up(RULES, op)
 
 
 class Site(NamedTuple):
@@ -89,7 +99,7 @@ class Translator:
     def apply(self, node: Any) -> list[Any]:
         """The outputs of `node`, even if some of them were given."""
         site, inputs = Site(node.op, node, self), self(node.inputs)
-        function = look_up(RULES, node.op)
+        function = _rule_for(node.op)
         try:
             results = function(site, *inputs) if function else NotImplemented
             is_foreign = results is NotImplemented

@@ -238,7 +238,7 @@ def xtensors():
     outputs = [
         *(
             a * b,
-            a.dot(b),
+            b.dot(a),
             b.mean("j"),
             b.cumsum("k"),
             b.transpose("k", "b", "j"),
