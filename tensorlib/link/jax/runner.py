@@ -69,7 +69,8 @@ class _Jitted:
         part = self._specialised(tuple(x.shape for x in arrays), static)
         try:
             results, status = part(arrays, *more)
-            code = np.asarray(status).item()
+            # Converting the result of a failed allocation would wait for ever, where this raises.
+            code = np.asarray(status.block_until_ready()).item()
         except jax.errors.JaxRuntimeError as error:
             if "Out of memory" not in str(error):
                 raise
