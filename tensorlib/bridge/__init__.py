@@ -4,8 +4,7 @@ import importlib.util
 
 if importlib.util.find_spec("pytensor") is None:
     raise ImportError(
-        "tensorlib.bridge needs PyMC 6.3 or later, and so Python 3.12 or later: "
-        "pip install 'tensorlib[bridge]'."
+        "tensorlib.bridge needs PyMC 6.3 or later, and so Python 3.12 or later: pip install pymc."
     )
 
 # Importing these fills the table of rules.

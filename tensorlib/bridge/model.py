@@ -71,7 +71,18 @@ def from_pymc(model: Any) -> Model:
         )
     warn_of_callbacks([joint.logp(), *joint.recorded.values()])
     link()
+    _unname_misfits(joint)
     return _Bridged(model, joint)
+
+
+def _unname_misfits(joint: Joint) -> None:
+    """PyMC lets a deterministic have a dim of another length, and Bambi's ordinal models do."""
+    for name in joint.tracked.keys() & joint.dims.keys():
+        pairs = zip(joint.dims[name], joint.tracked[name].type.shape, strict=False)
+        joint.dims[name] = tuple(
+            None if dim in joint.coords and n not in (None, len(joint.coords[dim])) else dim
+            for dim, n in pairs
+        )
 
 
 class _Bridged(Model):
@@ -215,7 +226,7 @@ class _Link(_Local):
         )
         translator = Translator()
         self.starts = dict(zip(model.free_RVs, translator(starts), strict=True))
-        dims = [dim for rv in model.free_RVs for dim in joint.dims.get(rv.name, ())]
+        dims = [dim for rv in model.free_RVs for dim in joint.dims.get(rv.name, ()) if dim]
         self._dims = {
             dim: translator.one(model.dim_lengths[dim]) for dim in dims if dim in model.dim_lengths
         }
@@ -234,7 +245,7 @@ class _Link(_Local):
     def static_lengths(self) -> dict[Any, Variable]:
         """The dims of parameters as constants, and the data along them with static lengths."""
         model, fixed = self._model, self._lengths
-        known = {
+        known: dict[Any, Variable] = {
             x: constant(n, dtype=x.dtype)
             for dim, n in fixed.items()
             if (x := model.dim_lengths[dim]).owner is None

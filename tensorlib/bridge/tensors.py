@@ -119,7 +119,7 @@ def _reduce(site: Site, x: Variable) -> Any:
         case "MulWithoutZeros":
             return pt.prod(pt.switch(pt.eq(x, 0), 1, x), axes, site.dtype) * pt.any(x, axes)
         case "AND" | "OR" if site.dtype == "bool":
-            return reduce(f"{name.lower()}_", cast(x, "bool"), axes)
+            return reduce("and_" if name == "AND" else "or_", cast(x, "bool"), axes)
         case "Maximum" | "Minimum":
             extreme, start = (pt.max, -math.inf) if name == "Maximum" else (pt.min, math.inf)
             return extreme(x, axes, initial=start if getattr(site.op, "initial", False) else None)

@@ -189,6 +189,14 @@ def test_prior_draws_have_the_shapes_and_dims_of_pymcs(name):
             assert ours[group][key].coords.equals(x.coords)
 
 
+def test_a_deterministic_loses_a_dim_that_does_not_fit_it():
+    with pm.Model(coords={"grade": list("abc"), "cut": [0, 1]}) as model:
+        pm.Deterministic("p", 2 * pm.Normal("x", dims="cut"), dims="grade")
+    density = bridge.from_pymc(model).compile()
+    assert density.dims["p"] == (None,)
+    assert_close(density.constrain([1, 2])["p"], [2, 4])
+
+
 def test_a_pickled_density_needs_no_pymc():
     density = bridge.from_pymc(groups()).compile()
     script = (
