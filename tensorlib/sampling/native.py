@@ -103,23 +103,18 @@ class NativeKernel:
 @functools.cache
 def _load() -> Callable[[int], int]:
     """Loading machine code takes milliseconds, where Numba's own cache takes over a second."""
-    import llvmlite
-    import llvmlite.binding as llvm
+    from tensorlib.link import machine_code
+    from tensorlib.native.target import current_target
 
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    machine = llvm.Target.from_default_triple().create_target_machine(cpu, features, 3, jit=True)
+    target = current_target()
     sources = [Path(__file__).with_name(name).read_text("utf-8") for name in _SOURCES]
-    key = hashlib.sha256(repr((sources, cpu, features, llvmlite.__version__)).encode()).hexdigest()
+    key = hashlib.sha256(repr((sources, machine_code.toolchain(target))).encode()).hexdigest()
     if (code := cache.load(key)) is None:
-        code = _compile(machine)
+        code = _compile(machine_code.generator(target, effort=3))
         cache.store(key, code)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(engine.get_function_address("nuts"))
-    vars(run)["engine"] = engine  # The code lives as long as its engine.
+    address_of = machine_code.load(code, target)
+    run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(address_of("nuts"))
+    vars(run)["address_of"] = address_of  # The code lives as long as this does.
     return run
 
 
