@@ -38,7 +38,8 @@ from tensorlib.model.joint import (
 from tensorlib.model.model import Model
 from tensorlib.ops.composite import Identity
 from tensorlib.ops.control import Check
-from tensorlib.ops.shape import retype
+from tensorlib.ops.elemwise import Cast
+from tensorlib.ops.shape import Retype, retype
 
 
 def from_pymc(model: Any) -> Model:
@@ -58,8 +59,7 @@ def from_pymc(model: Any) -> Model:
             if rv in link.starts:
                 variable: Any = _parameter(model, rv, translator, link, draw)
             else:
-                data = translator.one(_like(model.rvs_to_values[rv], rv))
-                variable = Observation(data, Identity()(conform(data, rv), name=rv.name), draw)
+                variable = _observation(model, rv, translator, draw)
         joint.variables[rv.name] = variable
         given[rv] = translator.known[rv] = variable.value
     joint.terms = _terms(model, translator)
@@ -152,6 +152,15 @@ def _parameter(
     inverse = translator.one(_like(mapping.forward(rv, *rv.owner.inputs), theirs))
     (start,) = transform([value], {free: start})
     return Parameter(free, value, inverse.astype(free.dtype), start, draw, is_guess)
+
+
+def _observation(model: Any, rv: Any, translator: Translator, draw: "_Draw") -> Observation:
+    source = data = translator.one(_like(model.rvs_to_values[rv], rv))
+    # Traces know a `pymc.Data` for an observation only without the cast that PyMC puts on it.
+    while isinstance(source.op, Cast | Retype):
+        source = source.args[0]
+    value = Identity()(conform(data, rv), name=rv.name)
+    return Observation(source if isinstance(source, Mirror) else data, value, draw)
 
 
 def _terms(model: Any, translator: Translator) -> dict[str, Term]:
