@@ -165,11 +165,14 @@ def _trace(joint: Joint, groups: dict[str, dict[str, np.ndarray]], labels: dict[
     lengths = dim_lengths(joint)
 
     def is_current(name: str, x: np.ndarray) -> bool:
-        """Observations that `set_data` has left behind do not belong beside the predictions."""
+        """Data that `set_data` has left behind do not belong beside the predictions."""
         pairs = zip(joint.dims.get(name, ()), x.shape, strict=False)
         fits_dims = all(lengths.get(dim or "", n) == n for dim, n in pairs)
         return fits_dims and (name not in drawn or drawn[name].shape[2:] == x.shape)
 
-    observed = {name: x for name, x in joint.observed_data().items() if is_current(name, x)}
-    data = {"observed_data": observed, "constant_data": joint.constant_data()}
+    given = {"observed_data": joint.observed_data(), "constant_data": joint.constant_data()}
+    data = {
+        group: {name: x for name, x in arrays.items() if is_current(name, x)}
+        for group, arrays in given.items()
+    }
     return build_trace(groups | data, joint.dims, joint.coords | labels)

@@ -118,3 +118,15 @@ def test_a_trace_that_does_not_fit_is_refused(line, trace):
     ]:
         with pytest.raises(ValueError, match=message):
             tl.sample_posterior_predictive(line, given, **PYTHON)
+
+
+def test_data_left_at_their_old_length_are_not_put_beside_predictions():
+    m = tl.Model(coords={"week": range(3)})
+    x, sales = (m.data(name, np.ones(3), dims="week") for name in ("x", "sales"))
+    mu = m.param("mu", dist.Normal(0, 1)) * x
+    m.observe("y", dist.Normal(mu, 1), sales / 2, dims="week")
+    m.set_data({"x": np.ones(5)}, coords={"week": range(5)})
+    posterior = build_trace({"posterior": {"mu": np.zeros((1, 4))}}, {}, {})
+    predicted = tl.sample_posterior_predictive(m, posterior, seed=0)
+    assert predicted["posterior_predictive"]["y"].shape == (1, 4, 5)
+    assert list(predicted["constant_data"].data_vars) == ["x"]
