@@ -33,7 +33,9 @@ def generator(target: Target, effort: int = 1) -> Any:
 
 def load(code: bytes, target: Target) -> Callable[[str], int]:
     """A function from exported names to addresses. The code stays loaded while it lives."""
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), generator(target))
+    # Code reaches its constants by 32-bit offsets. llvmlite's memory manager maps both in one
+    # piece; LLVM's own may put them too far apart, and then aborts the process.
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), generator(target), use_lmm=True)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine.get_function_address
