@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from importlib.metadata import distributions
 
 import pytest
 
@@ -12,8 +13,12 @@ if "TENSORLIB_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="tensorlib-tests-")
     os.environ["TENSORLIB_CACHE_DIR"] = _cache.name
 
-# XLA spends most of a small test on optimising machine code that runs once.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# XLA spends most of a small test on optimising machine code that runs once. Its older emitters are
+# three times quicker again, but it aborts on a flag that its version does not know.
+_xla_flags = "--xla_backend_optimization_level=0"
+if any(package.version.startswith("0.10.") for package in distributions(name="jaxlib")):
+    _xla_flags += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _xla_flags)
 
 
 def pytest_addoption(parser):
