@@ -25,17 +25,22 @@ def toolchain(target: Target) -> str:
 
 
 def generator(target: Target, effort: int = 1) -> Any:
-    cpu, features = _processor(target)
+    # The loader may map code and constants gigabytes apart, and aborts if an offset does not reach.
+    # The JIT's default code model uses whole addresses.
+    (cpu, features), is_x86 = _processor(target), target.machine == "x86_64"
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        cpu=cpu, features=features, opt=effort, reloc="pic", codemodel="small", jit=True
+        cpu=cpu,
+        features=features,
+        opt=effort,
+        reloc="static" if is_x86 else "default",
+        codemodel="jitdefault",
+        jit=True,
     )
 
 
 def load(code: bytes, target: Target) -> Callable[[str], int]:
     """A function from exported names to addresses. The code stays loaded while it lives."""
-    # Code reaches its constants by 32-bit offsets. llvmlite's memory manager maps both in one
-    # piece; LLVM's own may put them too far apart, and then aborts the process.
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), generator(target), use_lmm=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), generator(target))
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine.get_function_address

@@ -15,7 +15,8 @@ stride, count = 2**32, 200
 start = libc.mmap(None, ctypes.c_size_t(stride * count), 0, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1, 0)
 for at in range(count):
     assert not libc.munmap(ctypes.c_void_p(start + at * stride), mmap.PAGESIZE)
-for function in [tl.function([x], pt.exp(x)) for _ in range(150)]:
+y = pt.exp(x).reshape((3, -1))  # It needs both constants and a call to the C library.
+for function in [tl.function([x], y) for _ in range(150)]:
     np.testing.assert_allclose(function(np.ones(9)), np.e)
 """
 
