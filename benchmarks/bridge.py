@@ -86,6 +86,7 @@ def run(side: str, name: str, cache: Path, options: argparse.Namespace) -> Row:
         "PYTENSOR_FLAGS": f"base_compiledir={cache}",
         "BENCHMARK_RETAIL": str(options.retail.resolve()) if options.retail else "",
         "OPENBLAS_NUM_THREADS": "1",
+        "PYTHONHASHSEED": "0",  # Bambi's order of variables depends on it.
     }
     arguments = ["--side", side, "--mode", options.mode, "--draws", str(options.draws), name]
     output = subprocess.check_output(
