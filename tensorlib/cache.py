@@ -26,10 +26,8 @@ _CHECKSUM_BYTES = 32
 
 def directory() -> Path | None:
     """The cache folder, created private to the user; `None` if there is no safe one."""
-    import platformdirs
-
     try:
-        given = os.environ.get("TENSORLIB_CACHE_DIR") or platformdirs.user_cache_dir("tensorlib")
+        given = os.environ.get("TENSORLIB_CACHE_DIR") or _default_directory()
         path = Path(given).expanduser()  # For a user without a home, this raises.
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = path.stat()
@@ -45,6 +43,12 @@ def directory() -> Path | None:
     return path
 
 
+def _default_directory() -> str:
+    import platformdirs
+
+    return platformdirs.user_cache_dir("tensorlib")
+
+
 def _is_private(status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
@@ -54,9 +58,11 @@ def library_digest() -> str:
     """Changes with any of tensorlib's source, so that no entry outlives the code that wrote it."""
     # The version is that of the code which runs, even if the files have been upgraded under it.
     digest = hashlib.sha256(f"{__version__} {np.__version__} {sys.version}".encode())
-    for path in sorted(Path(__file__).parent.rglob("*.[ph]*")):
-        if path.suffix in (".py", ".h"):
-            digest.update(path.read_bytes())
+    # Every process pays for this before its first cache hit, and pathlib takes five times as long.
+    for folder, _, names in sorted(os.walk(os.path.dirname(__file__))):
+        for name in sorted(name for name in names if name.endswith((".py", ".h"))):
+            with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                digest.update(file.read())
     return digest.hexdigest()
 
 

@@ -17,6 +17,7 @@ from tensorlib import cache, random
 from tensorlib.graph import explicit_graph_inputs
 from tensorlib.graph.subgraph import Graph, fingerprint
 from tensorlib.link import native
+from tensorlib.native import module
 from tensorlib.ops.elemwise import FUNCTIONS
 from tensorlib.raise_op import Assert, CheckAndRaise
 from tests.support import assert_close
@@ -33,8 +34,8 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def compiles(monkeypatch):
     """Builds and checks a function, and tells whether that needed a compilation."""
-    made, module = [], native.Module
-    monkeypatch.setattr(native, "Module", lambda *args: made.append(1) or module(*args))
+    made, generate = [], module.Module
+    monkeypatch.setattr(module, "Module", lambda *args: made.append(1) or generate(*args))
 
     def attempt(mode="NUMBA", name="x"):
         made.clear()
@@ -53,6 +54,15 @@ def python(*arguments):
 def test_an_equal_graph_is_not_compiled_again(compiles, mode):
     assert compiles(mode)
     assert not compiles(mode, name="another name")
+
+
+@native_modes
+def test_a_hit_does_not_import_the_generator(mode):
+    script = (
+        "import sys, tensorlib as tl; x = tl.tensor.vector();"
+        f"print(tl.function([x], x.sum(), {mode!r})([1, 2]), 'tensorlib.native.ir' in sys.modules)"
+    )
+    assert [python("-c", script).stdout for _ in range(2)] == ["3.0 True\n", "3.0 False\n"]
 
 
 DAMAGE = {

@@ -11,13 +11,15 @@ import tempfile
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tensorlib.errors import BackendUnavailableError
 from tensorlib.link.native import NativeExecutable
-from tensorlib.native.c import to_c
-from tensorlib.native.ir import Function
 from tensorlib.native.symbols import address
 from tensorlib.settings import config
+
+if TYPE_CHECKING:
+    from tensorlib.native.ir import Function
 
 # The IR is vectorised and fused already, and says where products and sums may be contracted.
 # Below -O2, GCC omits the vzeroupper that keeps calls to scalar functions quick after SIMD code.
@@ -44,7 +46,9 @@ class CExecutable(NativeExecutable):
         command = self._command()
         return f"{command} {os.stat(command[0]).st_mtime_ns}"
 
-    def print(self, functions: Sequence[Function]) -> str:
+    def print(self, functions: Sequence["Function"]) -> str:
+        from tensorlib.native.c import to_c
+
         return to_c(functions, self.target.lanes)
 
     def compile(self, source: str) -> bytes:

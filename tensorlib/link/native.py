@@ -1,4 +1,8 @@
-"""Running native code: what C and Numba modes share at run time."""
+"""Running native code: what C and Numba modes share at run time.
+
+The generator and the printers take longer to import than a cached function takes to load, so they
+are imported only on a miss.
+"""
 
 import contextlib
 import ctypes
@@ -10,7 +14,7 @@ import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,11 +24,13 @@ from tensorlib.graph.operators import late
 from tensorlib.graph.subgraph import fingerprint
 from tensorlib.link.base import CCallable, Executable, Failure
 from tensorlib.native.callbacks import CallbackFailed, take_error, view
-from tensorlib.native.ir import Function
-from tensorlib.native.module import Interface, Module
+from tensorlib.native.interface import Interface
 from tensorlib.native.target import current_target
 from tensorlib.rewrite.program import Job
 from tensorlib.settings import config
+
+if TYPE_CHECKING:
+    from tensorlib.native.ir import Function
 
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
@@ -96,7 +102,7 @@ class NativeExecutable(Executable):
         """All that the machine code depends on, besides the job, the processor and tensorlib."""
 
     @abstractmethod
-    def print(self, functions: Sequence[Function]) -> str: ...
+    def print(self, functions: Sequence["Function"]) -> str: ...
 
     @abstractmethod
     def compile(self, source: str) -> bytes: ...
@@ -128,6 +134,8 @@ class NativeExecutable(Executable):
         return hashlib.sha256(repr((parts, cache.library_digest())).encode()).hexdigest()
 
     def _generate(self) -> tuple[Interface, str]:
+        from tensorlib.native.module import Module
+
         module = Module(self.job, self._constants, self.target)
         return module.interface, self.print(module.functions)
 

@@ -1,20 +1,24 @@
 """Numba mode: the loop IR as LLVM IR, compiled by llvmlite, which is Numba's JIT layer."""
 
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import llvmlite.binding as llvm
 
 from tensorlib.link import machine_code
 from tensorlib.link.native import NativeExecutable
-from tensorlib.native.ir import Function
-from tensorlib.native.llvm import to_llvm
+
+if TYPE_CHECKING:
+    from tensorlib.native.ir import Function
 
 
 class NumbaExecutable(NativeExecutable):
     def toolchain(self) -> str:
         return machine_code.toolchain(self.target)
 
-    def print(self, functions: Sequence[Function]) -> str:
+    def print(self, functions: Sequence["Function"]) -> str:
+        from tensorlib.native.llvm import to_llvm
+
         return to_llvm(functions)
 
     def compile(self, source: str) -> bytes:

@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 
 from tensorlib.graph.basic import Apply, Variable
 from tensorlib.link.native import NativeExecutable
+from tensorlib.native.interface import descriptions
 
 _malloc = types.ExternalFunction("malloc", types.intp(types.intp))
 _free = types.ExternalFunction("free", types.void(types.intp))
@@ -30,8 +31,8 @@ def _pointer(context: Any, address: Any) -> Any:
 
 def _places(variables: Sequence[Variable], first: int) -> list[tuple[int, Variable, int]]:
     """Each variable's position, itself, and the word at which it is described."""
-    starts = np.cumsum([first, *(1 + x.ndim for x in variables)]).tolist()
-    return list(zip(range(len(variables)), variables, starts, strict=False))
+    words = descriptions((x.ndim for x in variables), first)
+    return [(at, x, words[at].start) for at, x in enumerate(variables)]
 
 
 def _dtype(x: Variable) -> str:

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorlib.graph.basic import Apply, Variable
+from tensorlib.graph.basic import Apply
 from tensorlib.graph.operators import late
+from tensorlib.native.interface import descriptions
 from tensorlib.native.symbols import address
 
 _malloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", ctypes.CDLL(None)))
@@ -34,11 +35,6 @@ def view(start: int, dtype: str, shape: Sequence[int]) -> np.ndarray:
     return np.ndarray(shape, dtype, memory)
 
 
-def _places(variables: Sequence[Variable]) -> list[tuple[Variable, slice]]:
-    ends = np.cumsum([1 + x.ndim for x in variables]).tolist()
-    return [(x, slice(end - 1 - x.ndim, end)) for x, end in zip(variables, ends, strict=True)]
-
-
 def entry_point(node: Apply) -> int:
     """The address of the function that runs `node`. It lives as long as the node does."""
     function = node.op.numba_function(node)
@@ -46,16 +42,17 @@ def entry_point(node: Apply) -> int:
         compiled = late("native_entry_point", "link.numba_interop")(node, function)
         vars(node)["entry_point"] = compiled
         return compiled.address
-    places = _places(node.inputs + node.outputs)
+    places = descriptions(x.ndim for x in node.inputs + node.outputs)
 
     @ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
     def call(words: Any) -> int:
         try:
             inputs = [
-                view(words[at][0], x.dtype, words[at][1:]) for x, at in places[: len(node.inputs)]
+                view(words[at][0], x.dtype, words[at][1:])
+                for x, at in zip(node.inputs, places, strict=False)
             ]
             results = node.op.evaluate_node(node, inputs)
-            for (_, at), result in zip(places[len(node.inputs) :], results, strict=True):
+            for at, result in zip(places[len(node.inputs) :], results, strict=True):
                 if not (memory := _malloc(result.nbytes + 1)):
                     raise MemoryError(f"There is no room for the result of {node.op}.")
                 ctypes.memmove(memory, result.ctypes.data, result.nbytes)

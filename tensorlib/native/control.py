@@ -5,10 +5,10 @@ from typing import Any
 
 from tensorlib.errors import ShapeError
 from tensorlib.native.callbacks import CallbackFailed, entry_point
-from tensorlib.native.ir import INDEX, Pointer, Symbol, Value
+from tensorlib.native.ir import INDEX, Pointer, Value
 from tensorlib.native.memory import Array, product
 from tensorlib.native.region import Site, copy_into, routine
-from tensorlib.native.symbols import libc
+from tensorlib.native.symbols import Symbol, libc
 from tensorlib.ops.control import Cond
 from tensorlib.ops.scan import Scan
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlib import dtypes
+from tensorlib.native.symbols import Symbol
 
 _ITEMSIZES = {name: np.dtype(name).itemsize for name in dtypes.ALL} | {"ptr": 8}
 
@@ -178,13 +179,6 @@ class Local:
     @property
     def pointer(self) -> Pointer:
         return Pointer(self.address, self.type.dtype)
-
-
-class Symbol(NamedTuple):
-    """An outside function. `resolve(name)` finds its address each time that the code is loaded."""
-
-    resolve: Callable[[Any], int]
-    name: Any
 
 
 @dataclass

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorlib.native import symbols
-from tensorlib.native.ir import INDEX, Builder, Pointer, Symbol, Type, Value
+from tensorlib.native.ir import INDEX, Builder, Pointer, Type, Value
 from tensorlib.native.memory import Array
 from tensorlib.native.region import Site, routine
 from tensorlib.ops.linalg import LU, QR, SVD, Cholesky, Eigh, TriangularSolve
@@ -54,7 +54,7 @@ def _prefixed(name: str, a: Pointer) -> str:
     return ("d" if a.dtype == "float64" else "s") + name
 
 
-def _fortran(site: Site, symbol: Symbol, *arguments: Pointer | Value | int | str) -> None:
+def _fortran(site: Site, symbol: symbols.Symbol, *arguments: Pointer | Value | int | str) -> None:
     """Call with letters and lengths passed by reference."""
 
     def reference(x: Any) -> Pointer:

@@ -1,9 +1,8 @@
 """Where values live: in registers, on the stack, or in the caller's arena.
 
-A caller owns one *frame*, an array of 64-bit words. It holds the arguments, the results, the
-addresses of outside functions, whatever is kept between calls, and the arena's *slots*: a pointer
-and a capacity each. A slot grows when a call needs more than any before it, so lengths may depend
-on values, and in the steady state nothing is allocated. Buffers share one in turn.
+The arena consists of *slots* in the caller's frame: a pointer and a capacity each. A slot grows
+when a call needs more than any before it, so lengths may depend on values, and in the steady state
+nothing is allocated. Buffers share one in turn.
 """
 
 from __future__ import annotations
@@ -14,38 +13,16 @@ import operator
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from tensorlib.native.ir import DOUBLE, INDEX, POINTER, Builder, Pointer, Symbol, Type, Value
-from tensorlib.native.symbols import libc
+from tensorlib.native.interface import Frame
+from tensorlib.native.ir import DOUBLE, INDEX, POINTER, Builder, Pointer, Type, Value
+from tensorlib.native.symbols import Symbol, libc
 
 _MAX_STACK_ARRAY_BYTES = 2048
 _MAX_STACK_BYTES = 64 * 1024
 _MAX_STACK_VECTORS = 4096
-
-
-@dataclass
-class Frame:
-    """The layout of the frame. Its first word says whether the work on data is up to date."""
-
-    size: int = 1
-    slots: list[int] = field(default_factory=list)
-    symbols: dict[Symbol, int] = field(default_factory=dict)
-    # A call's status is 0, or one more than the position of its error here.
-    errors: list[type[Exception]] = field(default_factory=lambda: [MemoryError])
-
-    # In a profiled program, the word in which each loop's nanoseconds add up, and its label.
-    timers: dict[int, str] | None = None
-
-    def words(self, count: int) -> int:
-        self.size += count
-        return self.size - count
-
-    def status(self, error: type[Exception]) -> int:
-        if error not in self.errors:
-            self.errors.append(error)
-        return self.errors.index(error) + 1
 
 
 @dataclass(eq=False)

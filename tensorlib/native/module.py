@@ -7,16 +7,14 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-
-import numpy as np
 
 from tensorlib.errors import ParameterError
 from tensorlib.graph.basic import Constant
 from tensorlib.graph.subgraph import merge_key
 from tensorlib.native import control, linalg, random, routines  # noqa: F401  (They register routines.)
+from tensorlib.native.interface import Frame, Interface
 from tensorlib.native.ir import DOUBLE, INDEX, POINTER, Builder, Function, Pointer, Type, prune
-from tensorlib.native.memory import Array, Frame, Workspace
+from tensorlib.native.memory import Array, Workspace
 from tensorlib.native.region import Region, copy_into
 from tensorlib.native.rules import lowering_rules
 from tensorlib.native.statements import Buffer, Statement
@@ -28,24 +26,6 @@ from tensorlib.rewrite.program import Job, optimize
 # Compilers take more than linear time in the size of a function, so large programs get several.
 _STATEMENTS_PER_FUNCTION = 400
 _ALIGNMENT = 64
-
-
-@dataclass
-class Interface:
-    """What a caller needs to know. Arguments and results are each an address and then lengths.
-
-    The arguments start at the frame's second word, and the results follow them.
-    """
-
-    frame: Frame
-    input_ranks: list[int]
-    outputs: list[tuple[str, int]]
-    # For each constant in use, its position among the job's, and the word for its address.
-    constants: dict[int, int] = field(default_factory=dict)
-    # By their words, the constants that appeared only in compiling.
-    embedded: dict[int, np.ndarray] = field(default_factory=dict)
-    # By position, the slot of each result whose memory a caller may take over.
-    own_slots: dict[int, int] = field(default_factory=dict)
 
 
 class Module:

@@ -14,7 +14,7 @@ import numpy as np
 from tensorlib.errors import BackendUnavailableError
 from tensorlib.graph.types import RandomGeneratorType
 from tensorlib.native import symbols
-from tensorlib.native.ir import POINTER, Builder, Pointer, Symbol, Type, Value
+from tensorlib.native.ir import POINTER, Builder, Pointer, Type, Value
 from tensorlib.native.memory import Array, product
 from tensorlib.native.region import Site, routine
 from tensorlib.ops.random import DTYPES, Draw
@@ -63,7 +63,7 @@ class _Generator:
         self._bitgen = b.local(POINTER, 5).pointer
         self._bitgen[0] = header.address
         for at, name in enumerate(("next_uint64", "next_uint32", "next_double", "next_uint64"), 1):
-            self._bitgen[at] = b.address_of(Symbol(_pcg64_address, name))
+            self._bitgen[at] = b.address_of(symbols.Symbol(_pcg64_address, name))
         self.binomial = b.local("int64", _BINOMIAL_WORDS, initial=0).pointer
 
     def words(self) -> Array:
@@ -76,7 +76,7 @@ class _Generator:
         b = self.site.b
         values = (b.const(x) if isinstance(x, int) else x for x in arguments)
         result = None if dtype is None else Type(dtype)
-        return b.call(Symbol(_sampler_address, name), result, self._bitgen, *values)
+        return b.call(symbols.Symbol(_sampler_address, name), result, self._bitgen, *values)
 
     def between(self, low: Value | int, top: Value) -> Value:
         """An integer from `low` to `top` inclusive, as `Generator.integers` draws it."""

@@ -2,10 +2,10 @@
 
 import ctypes
 import re
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-
-from tensorlib.native.ir import Symbol
+from typing import Any, NamedTuple
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -13,6 +13,13 @@ _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+
+
+class Symbol(NamedTuple):
+    """An outside function. `resolve(name)` finds its address each time that the code is loaded."""
+
+    resolve: Callable[[Any], int]
+    name: Any
 
 
 def address(function: object) -> int:
