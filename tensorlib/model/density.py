@@ -204,8 +204,8 @@ class Density:
     def digest(self) -> str:
         """A hexadecimal string that tells this model with these data from any other.
 
-        It is made of names, labels, numbers and each term's values at a few points. How the graph
-        is put together does not enter, as that may change between versions of tensorlib.
+        It is made of names, labels, the numbers in the graph and each term's values at a few
+        points. A version of tensorlib that writes a formula differently may give another.
         """
         joint, start = self._joint, self.initial_point()
         graphs = {name: term.logp for name, term in joint.terms.items()} | joint.tracked

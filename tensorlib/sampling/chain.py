@@ -13,9 +13,12 @@ from tensorlib.sampling.kernel import STATS, Kernel, State, Transitions
 from tensorlib.sampling.metric import initial_metric
 from tensorlib.sampling.native import NativeKernel
 from tensorlib.sampling.settings import Settings
+from tensorlib.sampling.trace import build_dataset
 from tensorlib.sampling.warmup import Warmup
 
 if TYPE_CHECKING:
+    import xarray
+
     from tensorlib.model.density import Density
 
 __all__ = ["Chain", "Groups", "Job", "Segment"]
@@ -92,6 +95,19 @@ class Job:
         if self.settings.log_likelihood:
             groups["log_likelihood"] = self.density.log_likelihood(positions)
         return groups
+
+    def label(self, groups: Groups, chains: list[int]) -> dict[str, xarray.Dataset]:
+        """Recorded draws of `chains`, and the model's data, as the groups of a trace."""
+        density, settings = self.density, self.settings
+        data = {"observed_data": density.observed_data, "constant_data": density.constant_data}
+        copies = {group: {k: np.array(v) for k, v in data[group].items()} for group in data}
+        coords = {**density.coords, "chain": chains}
+        attrs = {"tuning_steps": settings.tune, "thin": settings.thin}
+        return {
+            group: build_dataset(group, arrays, density.dims, coords, attrs)
+            for group, arrays in (groups | copies).items()
+            if arrays
+        }
 
     def advance(
         self, kernel: Kernel, chain: Chain, seconds: float, draw_bytes: int, stop: np.ndarray

@@ -10,7 +10,6 @@ import numpy as np
 
 from tensorlib.sampling.chain import Chain, Groups, Job, Segment
 from tensorlib.sampling.kernel import STATS
-from tensorlib.sampling.trace import build_dataset
 
 if TYPE_CHECKING:
     import xarray
@@ -49,18 +48,6 @@ class Draws(ABC):
     def datasets(self, chains: list[int], length: int) -> dict[str, xarray.Dataset]:
         """Each group of the trace, cut to `length` draws of `chains`."""
 
-    def _label(self, groups: Groups, chains: list[int]) -> dict[str, xarray.Dataset]:
-        density, settings = self.job.density, self.job.settings
-        data = {"observed_data": density.observed_data, "constant_data": density.constant_data}
-        copies = {group: {k: np.array(v) for k, v in data[group].items()} for group in data}
-        coords = {**density.coords, "chain": chains}
-        attrs = {"tuning_steps": settings.tune, "thin": settings.thin}
-        return {
-            group: build_dataset(group, arrays, density.dims, coords, attrs)
-            for group, arrays in (groups | copies).items()
-            if arrays
-        }
-
     def _total_bytes(self) -> int:
         return self.draw_bytes * self._extent[0] * self._extent[1]
 
@@ -95,4 +82,4 @@ class MemoryDraws(Draws):
             group: {name: array[rows, :length] for name, array in arrays.items()}
             for group, arrays in self.arrays.items()
         }
-        return self._label(groups, chains)
+        return self.job.label(groups, chains)

@@ -91,26 +91,31 @@ def sample(
     def start() -> list[Chain]:
         return [job.start(index, keys[index], starts[index]) for index in range(len(keys))]
 
-    if store is None:
-        kept: Draws = MemoryDraws(job, start())
-    else:
-        from tensorlib.sampling.store import StoredDraws
+    with contextlib.ExitStack() as held:
+        if store is None:
+            kept: Draws = MemoryDraws(job, start())
+        else:
+            from tensorlib.sampling.store import StoredDraws
 
-        path = Path(store).expanduser().resolve()
-        kept = StoredDraws(job, path, None if seed is None else keys, start)
+            path = Path(store).expanduser().resolve()
+            kept = StoredDraws(job, path, None if seed is None else keys, start, held)
+        run = _run(kept, executor, min(cores, settings.chains), progressbar)
+    return _finish(run, kept)
 
+
+def _run(draws: Draws, executor: Executor | None, cores: int, progressbar: bool) -> Run:
     if executor is None:
-        kernel = job.kernel()
+        kernel = draws.job.kernel()
         threading.Thread(target=trace.prepare).start()
     else:
         trace.prepare()  # An executor may fork, and a child forked in mid-import can hang.
-    with _progress(kept) if progressbar else contextlib.nullcontext(lambda: None) as report:
-        run = Run(job, kept, report)
+    with _progress(draws) if progressbar else contextlib.nullcontext(lambda: None) as report:
+        run = Run(draws.job, draws, report)
         if executor is None:
-            run.on_threads(kernel, min(cores, settings.chains))
+            run.on_threads(kernel, cores)
         else:
             run.on_executor(executor)
-    return _finish(run, kept)
+    return run
 
 
 def _processors() -> int:

@@ -6,6 +6,7 @@ in between loses that one segment, and the resumed chain writes the same draws o
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 import shutil
@@ -18,10 +19,13 @@ from typing import Any
 import numpy as np
 import xarray
 
+from tensorlib import cache
 from tensorlib.errors import BackendUnavailableError
 from tensorlib.sampling.chain import Chain, Job, Segment
 from tensorlib.sampling.draws import Draws
+from tensorlib.sampling.identity import is_same_model
 from tensorlib.sampling.kernel import State
+from tensorlib.sampling.lock import locked
 from tensorlib.sampling.metric import Metric
 from tensorlib.sampling.stepsize import StepSize
 from tensorlib.sampling.trace import DATA_GROUPS, trace_name
@@ -44,28 +48,42 @@ _CHUNK_DRAWS = 4096
 class StoredDraws(Draws):
     """Opens the store at `path` to resume it, or creates it with the chains that `start` gives.
 
-    `keys` are the chains' random keys, or None where the user gave no seed and any will do.
+    `keys` are the chains' random keys, or None where the user gave no seed and any will do. No
+    other run can open the store until `held` is closed.
     """
 
     segment_seconds = 0.5
 
     def __init__(
-        self, job: Job, path: Path, keys: list[int] | None, start: Callable[[], list[Chain]]
+        self,
+        job: Job,
+        path: Path,
+        keys: list[int] | None,
+        start: Callable[[], list[Chain]],
+        held: contextlib.ExitStack,
     ) -> None:
         self._path = path
         manifest = {
             "format_version": FORMAT_VERSION,
             "digest": job.density.digest(),
+            "library": cache.library_digest(),
             "settings": dataclasses.asdict(job.settings),
         }
-        if path.is_file() or (path.exists() and any(path.iterdir())):
-            self._check_manifest(manifest)
-            super().__init__(job, [_load(path, index) for index in range(job.settings.chains)])
-            if keys not in (None, [chain.state.key for chain in self.chains]):
-                raise self._refusal("was sampled with another seed")
-        else:
+        if not _is_taken(path):
             super().__init__(job, start())
             self._create(manifest)
+        held.enter_context(locked(path, self._refusal("is in use by another run")))
+        found = self._read_manifest(manifest["settings"])
+        chains = [_load(path, index) for index in range(job.settings.chains)]
+        # The digest is the stricter test, but only the code that made one is bound to match it.
+        is_same = found["digest"] == manifest["digest"]
+        if not is_same and found.get("library") != manifest["library"]:
+            is_same = is_same_model(job, chains, self._open())
+        if not is_same:
+            raise self._refusal("belongs to another model or other data")
+        super().__init__(job, chains)
+        if keys not in (None, [chain.state.key for chain in self.chains]):
+            raise self._refusal("was sampled with another seed")
         root = zarr.open_group(path, mode="r+", zarr_format=2)
         self.arrays = {
             group: {name: root[f"{group}/{trace_name(name)}"] for name in arrays}
@@ -79,22 +97,22 @@ class StoredDraws(Draws):
 
     def datasets(self, chains: list[int], length: int) -> dict[str, xarray.Dataset]:
         """Each group of the trace, cut to `length` draws of `chains` and read only on demand."""
-        groups = xarray.open_groups(self._path, engine="zarr", chunks=None)
+        groups = self._open()
         for group, arrays in self.arrays.items():  # Zarr forgets the order of the variables.
-            groups[f"/{group}"] = groups[f"/{group}"][[trace_name(name) for name in arrays]]
+            groups[group] = groups[group][[trace_name(name) for name in arrays]]
         cut = {"chain": chains, "draw": slice(length)}
-        return {
-            group.lstrip("/"): dataset.isel(cut, missing_dims="ignore")
-            for group, dataset in groups.items()
-            if group != "/"
-        }
+        return {group: each.isel(cut, missing_dims="ignore") for group, each in groups.items()}
+
+    def _open(self) -> dict[str, xarray.Dataset]:
+        groups = xarray.open_groups(self._path, engine="zarr", chunks=None)
+        return {group.lstrip("/"): dataset for group, dataset in groups.items() if group != "/"}
 
     def _refusal(self, reason: str) -> ValueError:
         return ValueError(
             f"sample: the store {str(self._path)!r} {reason}. It is unchanged; choose another path."
         )
 
-    def _check_manifest(self, expected: dict[str, Any]) -> None:
+    def _read_manifest(self, settings: dict[str, Any]) -> dict[str, Any]:
         try:
             found: Any = zarr.open_group(self._path, mode="r", zarr_format=2).attrs[_MANIFEST]
         except (OSError, KeyError, ValueError):
@@ -104,11 +122,10 @@ class StoredDraws(Draws):
                 f"has format version {found['format_version']}, "
                 f"and this tensorlib reads version {FORMAT_VERSION}"
             )
-        if found["digest"] != expected["digest"]:
-            raise self._refusal("belongs to another model or other data")
-        for name, value in expected["settings"].items():
+        for name, value in settings.items():
             if found["settings"][name] != value:
                 raise self._refusal(f"was begun with {name}={found['settings'][name]}, not {value}")
+        return found
 
     def _create(self, manifest: dict[str, Any]) -> None:
         """Build the store beside its place and move it there whole."""
@@ -124,7 +141,11 @@ class StoredDraws(Draws):
             self._lay_out(draft, manifest)
             for chain in self.chains:
                 _save(draft, chain)
-            draft.replace(self._path)
+            try:
+                draft.replace(self._path)
+            except OSError:
+                if not _is_taken(self._path):  # Otherwise another run has just put its own there.
+                    raise
 
     def _lay_out(self, path: Path, manifest: dict[str, Any]) -> None:
         """Let xarray write the labels and arrays without draws, then give the arrays their size."""
@@ -134,7 +155,7 @@ class StoredDraws(Draws):
             for group, arrays in self._example.items()
         }
         root = zarr.open_group(path, mode="w", zarr_format=2, attributes={_MANIFEST: manifest})
-        for group, dataset in self._label(empty, list(range(count))).items():
+        for group, dataset in self.job.label(empty, list(range(count))).items():
             for name in map(str, dataset.variables):
                 if name.startswith(".") or "\\" in name or "\0" in name:
                     raise ValueError(
@@ -153,6 +174,10 @@ class StoredDraws(Draws):
                 labels.resize(length)
                 labels[:] = np.arange(length)
         zarr.consolidate_metadata(path, zarr_format=2)
+
+
+def _is_taken(path: Path) -> bool:
+    return path.is_file() or (path.exists() and any(path.iterdir()))
 
 
 def _chunks(variable: xarray.DataArray, length: int) -> tuple[int, ...]:

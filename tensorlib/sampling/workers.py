@@ -74,7 +74,9 @@ class Run:
                 submit(index)
             while self._pending:
                 # The timeout lets Python notice a Ctrl-C that another thread received.
-                for future in wait(self._pending, 0.1, FIRST_COMPLETED).done:
+                done = wait(self._pending, 0.1, FIRST_COMPLETED).done
+                # In a set's order, one chain could overtake another again and again.
+                for future in [future for future in self._pending if future in done]:
                     submit(self._collect(future))
         except KeyboardInterrupt:
             self.interrupted = True

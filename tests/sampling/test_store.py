@@ -1,7 +1,11 @@
+import multiprocessing
 import pickle
 import signal
 import subprocess
 import sys
+import tarfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import arviz as az
 import numpy as np
@@ -9,16 +13,24 @@ import pytest
 import xarray as xr
 import zarr
 
+import tensorlib as tl
+import tensorlib.tensor as pt
+from tensorlib import distributions as dist
+from tensorlib.sampling import store
+
 KILLED_RUN = """
 import os, pickle, signal, sys
 import tensorlib as tl
 from tensorlib.sampling import chain, store, trace
 
 def save_or_die(path, chain, save=store._save):
-    if chain.state.iteration > 350:
+    # Segments end by the clock too, so on a busy machine one chain can be well ahead.
+    if chain.state.iteration > 350 and min(saved) > 300:
         os.kill(os.getpid(), signal.SIGKILL)
     save(path, chain)
+    saved[chain.state.chain] = chain.state.iteration
 
+saved = [0, 0]
 store._save, chain._SEGMENT_BYTES, trace.prepare = save_or_die, 10_000, lambda: None
 density = pickle.load(sys.stdin.buffer)
 tl.sample(density, 300, 200, 2, cores=1, seed=1, progressbar=False, store=sys.argv[1])
@@ -49,7 +61,7 @@ def test_a_killed_run_resumes(schools, quick, assert_same_draws, on_transitions,
     assert child.returncode == -signal.SIGKILL
     mu = xr.open_datatree(path, engine="zarr")["posterior"]["mu"].values
     np.testing.assert_array_equal(mu[:, :100], expected["posterior"]["mu"][:, :100])
-    assert np.isnan(mu[:, -1]).all()
+    assert np.isnan(mu[:, -1]).any()
 
     iterations = []
     on_transitions(lambda state: iterations.append(state.iteration))
@@ -88,6 +100,102 @@ def test_another_run_is_refused_untouched(schools, make_schools, quick, tmp_path
     root.attrs["tensorlib_store"] = {"format_version": 2}
     with pytest.raises(ValueError, match="format version 2"):
         quick(schools, store=tmp_path)
+
+
+def test_a_store_in_use_is_refused(schools, quick, assert_same_draws, on_transitions, tmp_path):
+    expected, refusals = quick(schools), []
+
+    def intrude(state):
+        if state.iteration == 0:
+            with pytest.raises(ValueError, match="in use by another run") as refusal:
+                quick(schools, store=tmp_path)
+            refusals.append(refusal)
+
+    on_transitions(intrude)
+    assert_same_draws(quick(schools, store=tmp_path), expected)
+    assert len(refusals) == 2
+
+
+def test_the_loser_of_a_race_to_create_a_store_leaves_it(schools, quick, monkeypatch, tmp_path):
+    lay_out, path, before = store.StoredDraws._lay_out, tmp_path / "run", {}
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        quick(schools, store=path, seed=2)
+        before.update(contents(tmp_path))
+        lay_out(*arguments)
+
+    monkeypatch.setattr(store.StoredDraws, "_lay_out", overtaken)
+    with pytest.raises(ValueError, match="another seed"):
+        quick(schools, store=path)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_forked_workers_do_not_keep_the_lock(tmp_path):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        for _ in range(2):
+            with store.locked(tmp_path, AssertionError("still locked")):
+                assert pool.submit(abs, -1).result() == 1
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    """Stores that version 0.1.0 wrote, and a normal density that is written differently since."""
+    with tarfile.open(Path(__file__).with_name("stores_of_format_1.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+
+    def log_density(x, mu, sigma):
+        return -((x - mu) ** 2 / sigma**2 + pt.log(2 * np.pi * sigma**2)) / 2
+
+    monkeypatch.setattr(dist.Normal, "log_density", staticmethod(log_density))
+    return tmp_path
+
+
+def resume(model, path):
+    return tl.sample(model, 40, 100, 2, seed=1, progressbar=False, log_likelihood=True, store=path)
+
+
+@pytest.mark.filterwarnings("ignore::tensorlib.sampling.SamplingWarning")
+def test_released_stores_open_and_resume(released, make_schools):
+    density = make_schools().compile()
+    for name, count in {"finished": 40, "interrupted": 16, "in_warm_up": 0}.items():
+        before = xr.open_datatree(released / name, engine="zarr").load()
+        assert before.attrs["tensorlib_store"]["digest"] != density.digest()
+        assert before["posterior"]["mu"].count() == 2 * count
+        trace, made = resume(density, released / name), {"draw": slice(count)}
+        for group, old in before.children.items():
+            new = trace[group].isel(made, missing_dims="ignore")
+            for variable, values in old.isel(made, missing_dims="ignore").data_vars.items():
+                xr.testing.assert_equal(new[variable], values)
+        mu, tau, z, theta = (trace["posterior"][key] for key in ("mu", "tau", "z", "theta"))
+        np.testing.assert_allclose(theta, mu + tau * z, equal_nan=False)
+        assert abs(mu.mean() - 4.6) < 1.5
+
+
+def test_released_stores_refuse_another_model(released, make_schools, monkeypatch):
+    tilted, longer, tracking, relabelled, noisier = (make_schools() for _ in range(5))
+    tilted.potential("tilt", 1e-5 * tilted["mu"])
+    longer.param("extra", dist.Flat())
+    tracking.track("extra", tracking["mu"])
+    relabelled.set_data({}, coords={"school": list("abcdefgh")})
+    noisier.set_data({"errors": noisier["errors"].get_value() + 1e-12})
+    track = tl.Model.track
+    monkeypatch.setattr(tl.Model, "track", lambda m, name, x, dims: track(m, name, -x, dims) * -1)
+    before = contents(released)
+    for model in (tilted, longer, tracking, relabelled, noisier, make_schools()):
+        with pytest.raises(ValueError, match="another model or other data"):
+            resume(model.compile("FAST_COMPILE"), released / "interrupted")
+    assert contents(released) == before
+
+
+def test_a_change_that_no_draw_has_met_is_refused_too(make_schools, quick, tmp_path):
+    near, far = make_schools(), make_schools()
+    for model, wall in [(near, 50.0), (far, 60.0)]:
+        model.potential("wall", pt.switch(model["mu"] > wall, -np.inf, 0))
+    quick(near, store=tmp_path)
+    with pytest.raises(ValueError, match="another model or other data"):
+        quick(far, store=tmp_path)
 
 
 def test_other_files_are_left_alone(schools, quick, tmp_path):
