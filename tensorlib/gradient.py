@@ -23,31 +23,14 @@ from tensorlib.ops.scalar import maximum, minimum
 from tensorlib.ops.scan import loop
 from tensorlib.ops.shape import Dim, Reshape, broadcast, dims, full, iota, lengths
 from tensorlib.rewrite.stabilize import differentiate
+from tensorlib.tensor.arguments import check_option
 
 __all__ = [
-    "DisconnectedInputError",
-    "DisconnectedType",
-    "GradientError",
-    "Lop",
-    "NullType",
-    "NullTypeGradError",
-    "Rop",
-    "disconnected_grad",
-    "disconnected_type",
-    "grad",
-    "grad_clip",
-    "grad_not_implemented",
-    "grad_scale",
-    "grad_undefined",
-    "hessian",
-    "hessian_vector_product",
-    "jacobian",
-    "pullback",
-    "pushforward",
-    "undefined_grad",
-    "verify_grad",
-    "zero_grad",
-]
+    "DisconnectedInputError", "DisconnectedType", "GradientError", "Lop", "NullType",
+    "NullTypeGradError", "Rop", "disconnected_grad", "disconnected_type", "grad", "grad_clip",
+    "grad_not_implemented", "grad_scale", "grad_undefined", "hessian", "hessian_vector_product",
+    "jacobian", "pullback", "pushforward", "undefined_grad", "verify_grad", "zero_grad",
+]  # fmt: skip
 
 disconnected_type = DisconnectedType()
 
@@ -66,7 +49,8 @@ def grad(
 
     No gradient flows through `consider_constant`. `known_grads` gives the gradients in some
     variables, from which differentiation goes on. A variable that `cost` does not depend on is an
-    error, unless `disconnected_inputs` is "warn" or "ignore".
+    error, unless `disconnected_inputs` is "warn" or "ignore"; `return_disconnected` then makes its
+    gradient "zero", "none" or "disconnected". `add_names` and `null_gradients` have no effect.
     """
     seeds = [(x, as_variable(known)) for x, known in (known_grads or {}).items()]
     if cost is None and not seeds:
@@ -104,6 +88,7 @@ def _connected(outputs: Sequence[Variable]) -> set[Variable]:
 
 
 def _disconnected(x: Variable, form: str) -> Variable | None:
+    check_option("grad", "return_disconnected", form.lower(), ["zero", "none", "disconnected"])
     if form.lower() == "zero":
         return zero_cotangent(x)
     return None if form.lower() == "none" else disconnected_type()
@@ -111,12 +96,11 @@ def _disconnected(x: Variable, form: str) -> Variable | None:
 
 def _report_disconnected(fault: str, side: str, action: str) -> None:
     message = f"{fault}. If that is intended, pass disconnected_{side}='ignore' to get zeros."
+    check_option("grad", f"disconnected_{side}", action, ["raise", "warn", "ignore"])
     if action == "raise":
         raise DisconnectedInputError(message)
     if action == "warn":
         warnings.warn(message, stacklevel=3)
-    elif action != "ignore":
-        raise ValueError(f"disconnected_{side} is 'raise', 'warn' or 'ignore', not {action!r}.")
 
 
 def _listed(given: Any) -> list[Any]:

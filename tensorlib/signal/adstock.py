@@ -18,19 +18,19 @@ from tensorlib.ops.scalar import eq, exp, log, switch
 from tensorlib.ops.shape import expand, iota, length
 from tensorlib.settings import config
 from tensorlib.signal.convolution import convolve1d
+from tensorlib.tensor.arguments import as_operand, check_option, require
 from tensorlib.tensor.shape import as_length, moveaxis, normalize_axis
 
 
 def _prepared(x: Any, l_max: Any, *parameters: Any) -> list[Variable]:
     """`x`, the lags and the parameters in one float dtype."""
-    values = [each if type(each) in (int, float) else as_variable(each) for each in parameters]
+    values = [*map(as_operand, parameters)]
     dtype = common_dtype([as_variable(x), *values])
     dtype = dtype if dtype in dtypes.FLOATS else config.floatX
-    count, message = as_length(l_max), "Adstock needs l_max of at least 1, not {}."
-    if isinstance(count, Variable):
-        count = Check(ValueError, message)(count, count >= 1, count)
-    elif count < 1:
-        raise ValueError(message.format(count))
+    count = as_length(l_max)
+    count = require(
+        count, count >= 1, ValueError, "Adstock needs l_max of at least 1, not {}.", count
+    )
     return [cast(x, dtype), cast(iota(count), dtype), *(cast(each, dtype) for each in values)]
 
 
@@ -47,8 +47,7 @@ def _retention(alpha: Variable) -> Variable:
 def _carry_over(x: Variable, weights: Variable, normalize: bool, axis: int, mode: str) -> Variable:
     lags = length(weights, -1)
     starts = {"After": 0, "Before": lags - 1, "Overlap": (lags - 1) // 2}
-    if mode not in starts:
-        raise ValueError(f"The mode of adstock is one of {list(starts)}, not {mode!r}.")
+    check_option("Adstock", "mode", mode, starts)
     if normalize:
         weights = weights / weights.sum(-1, keepdims=True)
     axis = normalize_axis(x, axis) - x.ndim
@@ -101,11 +100,10 @@ def weibull_adstock(
     With `type` "PDF", the weights are its density at `lag + 1`, rescaled to span 0 to 1. With
     "CDF", they are 1 and then the running product of its survival function at 1, 2 and so on.
     """
+    check_option("weibull_adstock", "type", type, ["PDF", "CDF"])
     x, lags, lam, k = _prepared(x, l_max, lam, k)
-    lam, k = (
-        _checked(lam, lam > 0, "lam must be positive"),
-        _checked(k, k > 0, "k must be positive"),
-    )
+    lam = _checked(lam, lam > 0, "lam must be positive")
+    k = _checked(k, k > 0, "k must be positive")
     if type == "PDF":
         log_time = log((lags + 1) / lam)
         # Rescaling removes any constant factor, so the peak can be 1 and never underflow.
@@ -113,8 +111,6 @@ def weibull_adstock(
         density = exp(log_density - log_density.max(-1, keepdims=True))
         least = density.min(-1, keepdims=True)
         weights = switch(eq(least, 1), 1, (density - least) / (1 - least))
-    elif type == "CDF":
-        weights = exp(-switch(eq(lags, 0), 0, (lags / lam) ** k).cumsum(-1))
     else:
-        raise ValueError(f"The type of Weibull adstock is 'PDF' or 'CDF', not {type!r}.")
+        weights = exp(-switch(eq(lags, 0), 0, (lags / lam) ** k).cumsum(-1))
     return _carry_over(x, weights, normalize, axis, mode)

@@ -9,6 +9,7 @@ from tensorlib.ops.elemwise import cast
 from tensorlib.ops.products import Convolve
 from tensorlib.ops.scalar import abs, minimum, switch
 from tensorlib.ops.shape import Length, expand, iota, length
+from tensorlib.tensor.arguments import check_option
 from tensorlib.tensor.pad import pad
 
 _PAD_MODES = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
@@ -67,10 +68,8 @@ def convolve2d(
     around or be mirrored ("symm"). Whatever `method` is, the sums are computed directly.
     """
     x, kernel, dtype = _operands(in1, in2, 2)
-    if boundary not in _PAD_MODES:
-        raise ValueError(f"The boundary is one of {list(_PAD_MODES)}, not {boundary!r}.")
-    if method not in ("auto", "direct", "fft"):
-        raise ValueError(f"The method is 'auto', 'direct' or 'fft', not {method!r}.")
+    check_option("convolve2d", "boundary", boundary, _PAD_MODES)
+    check_option("convolve2d", "method", method, ["auto", "direct", "fft"])
     height, width = length(kernel, -2), length(kernel, -1)
     top, rows = _window(mode, length(x, -2), height)
     left, columns = _window(mode, length(x, -1), width)

@@ -7,3 +7,4 @@ from tensorlib.tensor.introspection import *  # noqa: F403
 from tensorlib.tensor.matrices import *  # noqa: F403
 from tensorlib.tensor.rearrange import *  # noqa: F403
 from tensorlib.tensor.shape import *  # noqa: F403
+from tensorlib.tensor.sort import *  # noqa: F403

@@ -8,17 +8,18 @@ from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable, as_variable, constant
 from tensorlib.ops import shape as ops
 from tensorlib.ops.composite import Identity
-from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import cast, common_dtype
 from tensorlib.ops.scalar import ceil, eq, log, maximum, neq, switch
 from tensorlib.settings import config
+from tensorlib.tensor.arguments import as_operand, check_option, require
 from tensorlib.tensor.introspection import get_underlying_scalar_constant_value
 from tensorlib.tensor.shape import as_length, as_lengths, broadcast_arrays, moveaxis
 
 __all__ = [
-    "alloc", "arange", "as_tensor", "as_tensor_variable", "constant", "empty", "empty_like", "fill",
-    "full", "full_like", "geomspace", "identity", "linspace", "logspace", "meshgrid", "mgrid",
-    "ogrid", "ones", "ones_like", "second", "tensor_copy", "zeros", "zeros_like",
+    "alloc", "arange", "as_tensor", "as_tensor_variable", "bartlett", "constant", "empty",
+    "empty_like", "fill", "full", "full_like", "geomspace", "identity", "linspace", "logspace",
+    "meshgrid", "mgrid", "ogrid", "ones", "ones_like", "second", "tensor_copy", "zeros",
+    "zeros_like",
 ]  # fmt: skip
 
 
@@ -63,17 +64,17 @@ def ones(shape: Any, dtype: Any = None) -> Variable:
 def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Variable:
     """The shape of `a` filled with a value, by default in a dtype that holds both."""
     a = as_variable(a)
-    value = fill_value if type(fill_value) in (int, float) else as_variable(fill_value)
+    value = as_operand(fill_value)
     return full(ops.dims(a), value, dtype or common_dtype([a, value]))
 
 
-def zeros_like(model: Any, dtype: Any = None) -> Variable:
-    """Zeros with the shape of `model`, and by default its dtype."""
+def zeros_like(model: Any, dtype: Any = None, opt: bool = False) -> Variable:
+    """Zeros with the shape of `model`, and by default its dtype. `opt` has no effect."""
     return full_like(model, False, dtype)
 
 
-def ones_like(model: Any, dtype: Any = None) -> Variable:
-    """Ones with the shape of `model`, and by default its dtype."""
+def ones_like(model: Any, dtype: Any = None, opt: bool = False) -> Variable:
+    """Ones with the shape of `model`, and by default its dtype. `opt` has no effect."""
     return full_like(model, True, dtype)
 
 
@@ -83,11 +84,8 @@ def _count(start: Variable, stop: Variable, step: Variable) -> Any:
         get_underlying_scalar_constant_value(x, raise_not_constant=False)
         for x in (start, stop, step)
     )
-    message = "The step of arange cannot be zero."
-    if stride is step:
-        stride = Check(ValueError, message)(step, neq(step, 0))
-    elif not stride:
-        raise ValueError(message)
+    is_moving = neq(step, 0) if stride is step else stride != 0
+    stride = require(stride, is_moving, ValueError, "The step of arange cannot be zero.")
     if step.dtype == "int64":
         return -((start - stop) // stride)
     steps = (last - first) / stride
@@ -181,10 +179,15 @@ def geomspace(
     return moveaxis(cast(start * growth, dtype), 0, axis)
 
 
+def bartlett(M: Any) -> Variable:
+    """The triangular window of `M` points, which rises from 0 to 1 and falls again."""
+    count = maximum(as_length(M), 0)
+    return cast(1 - abs(2 * ops.iota(count) - (count - 1)) / maximum(count - 1, 1), config.floatX)
+
+
 def meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Variable, ...]:
     """Coordinate tensors from coordinate vectors; "xy" swaps the first two axes of "ij"."""
-    if indexing not in ("xy", "ij"):
-        raise ValueError(f"The indexing of meshgrid is 'xy' or 'ij', not {indexing!r}.")
+    check_option("meshgrid", "indexing", indexing, ["xy", "ij"])
     axes = list(range(len(xi)))
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])

@@ -65,26 +65,22 @@ from tensorlib.ops.scalar import (
     trunc,
     xor,
 )  # fmt: skip
+from tensorlib.tensor.arguments import as_operand, check_option
 from tensorlib.tensor.indexing import nonzero
 
 __all__ = [
-    "abs", "add", "and_", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",
-    "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "cast", "ceil", "ceil_intdiv",
-    "clip", "cos", "cosh", "deg2rad", "divmod", "eq", "equal", "exp", "exp2", "expm1",
-    "floor", "floor_div", "ge", "greater", "greater_equal", "gt", "hypot", "int_div", "invert",
-    "iround", "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "largest", "le",
-    "left_shift", "less", "less_equal", "log", "log1mexp", "log1p", "log1pexp", "log2", "log10",
-    "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "lt", "maximum",
-    "minimum", "mod", "mul", "nan_to_num", "neg", "neq", "not_equal", "or_", "pow", "power",
-    "rad2deg", "reciprocal", "right_shift", "round", "round_half_away_from_zero",
+    "abs", "absolute", "add", "and_", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2",
+    "arctanh", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "cast", "ceil",
+    "ceil_intdiv", "clip", "cos", "cosh", "deg2rad", "divmod", "eq", "equal", "exp", "exp2",
+    "expm1", "floor", "floor_div", "ge", "greater", "greater_equal", "gt", "hypot", "int_div",
+    "invert", "iround", "isclose", "isfinite", "isinf", "isnan", "isneginf", "isposinf", "largest",
+    "le", "left_shift", "less", "less_equal", "log", "log1mexp", "log1p", "log1pexp", "log2",
+    "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "lt",
+    "maximum", "minimum", "mod", "mul", "nan_to_num", "neg", "neq", "not_equal", "or_", "pow",
+    "power", "rad2deg", "reciprocal", "right_shift", "round", "round_half_away_from_zero",
     "round_half_to_even", "sgn", "sigmoid", "sign", "sin", "sinh", "smallest", "softplus", "sqr",
     "sqrt", "square", "sub", "switch", "tan", "tanh", "true_div", "trunc", "where", "xor",
 ]  # fmt: skip
-
-
-def _operand(x: Any) -> Any:
-    """A variable, unless `x` is a Python number, which adapts to the dtypes beside it."""
-    return x if type(x) in (int, float) else as_variable(x)
 
 
 def _fold(function: Elemwise, operands: tuple[Any, ...], name: str | None = None) -> Variable:
@@ -92,7 +88,7 @@ def _fold(function: Elemwise, operands: tuple[Any, ...], name: str | None = None
         return function(*operands, name=name)
     if not operands:
         raise TypeError(f"{function} needs at least one argument.")
-    values = [*map(_operand, operands)]
+    values = [*map(as_operand, operands)]
     dtype = common_dtype(values)
     *rest, last = (cast(x, dtype) for x in values)
     return function(functools.reduce(function, rest), last, name=name) if rest else last
@@ -125,7 +121,7 @@ def smallest(*args: Any) -> Variable:
 
 def pow(x: Any, y: Any, name: str | None = None) -> Variable:
     """`x ** y`. As in NumPy, an integer cannot have a negative integer exponent."""
-    x, y = _operand(x), _operand(y)
+    x, y = as_operand(x), as_operand(y)
     if common_dtype([x, y]) in dtypes.INTEGERS:
         exponent = as_variable(y)
         message = "The integer {x} cannot be raised to the negative power {y}: cast it to a float."
@@ -221,7 +217,7 @@ def isclose(
     a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
 ) -> Variable:
     """Whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close to itself alone."""
-    a, b = _operand(a), _operand(b)
+    a, b = as_operand(a), as_operand(b)
     dtype = common_dtype([a, b])
     a, b = (cast(x, dtype if dtype in dtypes.FLOATS else "float64") for x in (a, b))
     close = ((abs(a - b) <= atol + rtol * abs(b)) & ~isinf(b)) | eq(a, b)
@@ -256,10 +252,7 @@ def round_half_away_from_zero(a: Any) -> Variable:
 
 def round(a: Any, mode: str | None = None) -> Variable:
     """The nearest whole number. `mode` is "half_to_even", the default, or "half_away_from_zero"."""
-    if mode not in (None, "half_to_even", "half_away_from_zero"):
-        raise ValueError(
-            f"The mode of round is 'half_to_even' or 'half_away_from_zero', not {mode!r}."
-        )
+    check_option("round", "mode", mode, [None, "half_to_even", "half_away_from_zero"])
     return round_half_away_from_zero(a) if mode == "half_away_from_zero" else round_half_to_even(a)
 
 
@@ -270,4 +263,4 @@ def iround(a: Any, mode: str | None = None) -> Variable:
 
 bitwise_and, bitwise_or, bitwise_xor, bitwise_not = and_, or_, xor, invert
 equal, not_equal, less, less_equal, greater, greater_equal = eq, neq, lt, le, gt, ge
-floor_div, log1pexp, power, sgn, sqr = int_div, softplus, pow, sign, square
+absolute, floor_div, log1pexp, power, sgn, sqr = abs, int_div, softplus, pow, sign, square

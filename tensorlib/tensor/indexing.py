@@ -15,6 +15,7 @@ from tensorlib.ops.control import Check, verbatim
 from tensorlib.ops.elemwise import Elemwise, cast
 from tensorlib.ops.indexing import Gather, Nonzero, Scatter, Slice, SliceUpdate, flip
 from tensorlib.ops.shape import Dim, Length, broadcast, dims, drop, expand, iota, length, shuffle
+from tensorlib.tensor.arguments import check_option, require
 from tensorlib.tensor.shape import (
     as_length,
     as_lengths,
@@ -114,11 +115,16 @@ def nonzero(a: Any, return_matrix: bool = False) -> Any:
     return as_variable(positions) if return_matrix else tuple(positions)
 
 
+def _as_positions(given: Any) -> Variable:
+    """An empty list has no elements to show that it holds integers."""
+    is_empty_list = isinstance(given, list | tuple) and not given
+    return constant(given, dtype="int64") if is_empty_list else as_variable(given)
+
+
 def _entry(x: Variable, key: Any) -> Any:
     if key is None or key is ... or isinstance(key, slice):
         return key
-    is_empty_list = isinstance(key, list | tuple) and not key
-    index = constant(key, dtype="int64") if is_empty_list else as_variable(key)
+    index = _as_positions(key)
     if index.dtype in dtypes.FLOATS:
         raise IndexError(
             f"An index into {x} must be integer or boolean, but {index} is {index.dtype}."
@@ -185,11 +191,8 @@ def _mask_positions(x: Variable, axis: int, mask: Variable) -> list[Variable]:
     positions = list(nonzero(mask))
     for offset in range(mask.ndim):
         own, wanted = length(mask, offset), length(x, axis + offset)
-        if isinstance(own, Variable) or isinstance(wanted, Variable):
-            fits = scalar.eq(own, wanted)
-            positions[offset] = Check(IndexError, message)(positions[offset], fits, own, wanted)
-        elif own != wanted:
-            raise IndexError(f"The mask {mask} has length {own} where {x} has {wanted}.")
+        fits = scalar.eq(own, wanted)
+        positions[offset] = require(positions[offset], fits, IndexError, message, own, wanted)
     return positions
 
 
@@ -279,10 +282,9 @@ def on_axis(x: Any, axis: Any) -> tuple[Variable, int]:
     return (ravel(x), 0) if axis is None else (x, normalize_axis(x, axis))
 
 
-def confined(indices: Variable, count: Length, mode: str) -> Variable:
+def _confined(indices: Variable, count: Length, mode: str) -> Variable:
     """Indices that "wrap" around or "clip" to `range(count)`, or with "raise" stay as they are."""
-    if mode not in ("raise", "wrap", "clip"):
-        raise ValueError(f"The mode for indices is 'raise', 'wrap' or 'clip', not {mode!r}.")
+    check_option("Indexing", "mode", mode, ["raise", "wrap", "clip"])
     if mode == "raise":
         return indices
     return indices % count if mode == "wrap" else indices.clip(0, count - 1)
@@ -290,8 +292,7 @@ def confined(indices: Variable, count: Length, mode: str) -> Variable:
 
 def as_indices(indices: Any) -> Variable:
     """Integers or booleans as int64."""
-    is_empty_list = isinstance(indices, list | tuple) and not indices
-    result = constant(indices, dtype="int64") if is_empty_list else as_variable(indices)
+    result = _as_positions(indices)
     if result.dtype in dtypes.FLOATS:
         raise TypeError(f"Expected integers, but {result} is {result.dtype}: cast it to int64.")
     # The limit keeps a huge index from wrapping around to a valid one.
@@ -301,7 +302,7 @@ def as_indices(indices: Any) -> Variable:
 def take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Variable:
     """The elements at `indices` in one axis. `mode` may also be "wrap" or "clip"."""
     a, axis = on_axis(a, axis)
-    return along(a, axis, confined(as_indices(indices), length(a, axis), mode))
+    return along(a, axis, _confined(as_indices(indices), length(a, axis), mode))
 
 
 def take_along_axis(arr: Any, indices: Any, axis: int | None = 0) -> Variable:
@@ -341,14 +342,13 @@ def choose(a: Any, choices: Any, mode: str = "raise") -> Variable:
         choices = broadcast_arrays(*choices)
     a, choices = as_indices(a), as_variable(choices)
     count = length(choices, 0)
-    a = _in_range(a, count, "choices") if mode == "raise" else confined(a, count, mode)
+    a = _in_range(a, count, "choices") if mode == "raise" else _confined(a, count, mode)
     rest = [iota(length(choices, axis), -1 - axis) for axis in range(1 - choices.ndim, 0)]
     return choices[(a, *rest)]
 
 
 def _in_order(items: Sequence[Any], order: str) -> Sequence[Any]:
-    if order not in ("C", "F"):
-        raise ValueError(f"The order is 'C' or 'F', not {order!r}.")
+    check_option("Indexing", "order", order, ["C", "F"])
     return items if order == "C" else items[::-1]
 
 
@@ -372,6 +372,6 @@ def ravel_multi_index(
         raise ShapeError(f"The shape {dims} needs {len(sizes)} indices, not {multi_index}.")
     flat = constant(0)
     for at, size in _in_order([*zip(parts, sizes, strict=True)], order):
-        at = _in_range(at, size, "positions") if mode == "raise" else confined(at, size, mode)
+        at = _in_range(at, size, "positions") if mode == "raise" else _confined(at, size, mode)
         flat = flat * size + at
     return flat

@@ -9,6 +9,7 @@ from tensorlib.graph.basic import Variable, as_variable
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.scalar import abs, eq, isnan, maximum, minimum, switch
 from tensorlib.ops.shape import length
+from tensorlib.tensor.arguments import check_option
 from tensorlib.tensor.elementwise import isfinite
 from tensorlib.tensor.shape import concatenate, specify_shape
 from tensorlib.tensor.sort import argsort, searchsorted
@@ -74,8 +75,7 @@ def interpolate1d(
     Between two of them it is "linear", or takes the "nearest", the "first", the "last" or their
     "mean". Without `extrapolate`, it is `left_pad` and `right_pad` outside, or else the end values.
     """
-    if method not in _BETWEEN:
-        raise ValueError(f"The method of interpolate1d is one of {list(_BETWEEN)}, not {method!r}.")
+    check_option("interpolate1d", "method", method, _BETWEEN)
     x, y = _table(x, y)
     order = argsort(x)
     x, y = x[order], y[order]

@@ -5,11 +5,12 @@ from typing import Any
 from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable, as_variable
-from tensorlib.ops.control import Check, fill_in, verbatim
+from tensorlib.ops.control import verbatim
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.scalar import floor, maximum, minimum
 from tensorlib.ops.shape import Length, broadcast, concat, iota, length, lengths
 from tensorlib.tensor import reductions
+from tensorlib.tensor.arguments import check_option, require
 from tensorlib.tensor.elementwise import round
 from tensorlib.tensor.indexing import along
 from tensorlib.tensor.shape import as_length, is_several
@@ -89,14 +90,13 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", **options: Any) -> Varia
     "minimum", "mean" or "median".
     """
     x = as_variable(x)
-    if mode not in _OPTIONS:
-        raise ValueError(f"The mode of pad is one of {list(_OPTIONS)}, not {mode!r}.")
+    check_option("pad", "mode", mode, _OPTIONS)
     option = options.pop(_OPTIONS[mode] or "", None)
     if unknown := [name for name, value in options.items() if value is not None]:
         raise ValueError(f"The mode {mode!r} of pad does not take {unknown}.")
     copies = _OPTIONS[mode] in (None, "reflect_type")
-    if copies and option not in (None, "even"):
-        raise ValueError(f"The only reflect_type of pad is 'even', not {option!r}.")
+    if copies:
+        check_option("pad", "reflect_type", option, [None, "even"])
     widths, values = _pairs(x, pad_width), _pairs(x, None if copies else option)
     for axis, (first, last) in enumerate(values):
         before, after = (_width(x, each) for each in widths[axis])
@@ -112,9 +112,5 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", **options: Any) -> Varia
 
 def _width(x: Variable, given: Any) -> Length:
     width, message = as_length(given), f"Cannot pad {verbatim(x)} by the negative width {{}}."
-    if isinstance(width, Variable) and width.known is None:
-        return Check(ValueError, message)(width, width >= 0, width)
     known = as_variable(width).known
-    if known is None or known < 0:
-        raise ValueError(fill_in(message, known))
-    return known
+    return require(width if known is None else known, width >= 0, ValueError, message, width)

@@ -12,6 +12,7 @@ from tensorlib.ops import indexing as ops
 from tensorlib.ops.control import Check, verbatim
 from tensorlib.ops.scalar import eq, maximum, neq
 from tensorlib.ops.shape import Reshape, broadcast, expand, iota, length, lengths
+from tensorlib.tensor.arguments import require
 from tensorlib.tensor.indexing import along, as_indices, on_axis
 from tensorlib.tensor.shape import (
     as_length,
@@ -100,10 +101,8 @@ def split(x: Any, splits_size: Any, n_splits: int | None = None, axis: int = 0) 
     for size in sizes:
         fits &= size >= 0
     message = f"Cannot split {verbatim(x)}, of length {{}}, into pieces of lengths {{}}."
-    if fits.known == 0:
-        raise ShapeError(message.format(whole, splits_size))
     # The positions pass through the check, so that nothing is read before it.
-    start = 0 if fits.known else Check(ShapeError, message)(0, fits, whole, sizes)
+    start = require(0, fits, ShapeError, message, whole, sizes)
     pieces = []
     for size in sizes:
         pieces.append(ops.window(x, axis, start, size))

@@ -108,6 +108,8 @@ def as_lines(x: Variable, axes: tuple[int, ...]) -> Variable:
 
 def _extreme(combiner: Combiner, x: Any, axis: Any, keepdims: bool, initial: Any) -> Variable:
     x = as_variable(x)
+    if isinstance(axis, float) or getattr(axis, "dtype", None) in dtypes.FLOATS:
+        raise TypeError(f"{axis} is not an axis of {x}. To compare two tensors, use {combiner}.")
     if x.dtype == "bool":
         combiner = "or_" if combiner == "maximum" else "and_"
     if initial is None:

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -29,7 +29,10 @@ __all__ = [
 def normalize_axis(x: Variable, axis: Any, ndim: int | None = None) -> int:
     """`axis` as a non-negative position among the axes of `x`, or among `ndim` axes."""
     ndim = x.ndim if ndim is None else ndim
-    position = axis.known if isinstance(axis, Variable) else operator.index(axis)
+    if isinstance(axis, Variable):
+        position = axis.known
+    else:
+        position = operator.index(axis) if isinstance(axis, SupportsIndex) else None
     if position is None:
         raise TypeError(f"An axis of {x} must be a constant integer, not {axis}.")
     if not -ndim <= position < ndim:
@@ -217,6 +220,8 @@ def concatenate(tensor_list: Sequence[Any], axis: int | None = 0) -> Variable:
     if isinstance(tensor_list, Variable) or not len(tensor_list):
         raise ValueError(f"concatenate needs a list of at least one tensor, not {tensor_list}.")
     xs = [as_variable(x) if axis is not None else ravel(x) for x in tensor_list]
+    if scalars := [x for x in xs if not x.ndim]:
+        raise ShapeError(f"Cannot concatenate the scalar {scalars[0]}: use x[None], or stack.")
     dtype = dtypes.promote(*{x.dtype for x in xs})
     return ops.concat([cast(x, dtype) for x in xs], normalize_axis(xs[0], axis or 0))
 

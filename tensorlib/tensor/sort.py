@@ -12,6 +12,7 @@ from tensorlib.ops.indexing import Argsort, SearchSorted
 from tensorlib.ops.scalar import eq, isinf, isnan, maximum, minimum, neq, switch
 from tensorlib.ops.scan import loop
 from tensorlib.ops.shape import expand, full, iota, length, lengths
+from tensorlib.tensor.arguments import check_option
 from tensorlib.tensor.indexing import along, as_indices, flatnonzero, on_axis, take_along_axis
 from tensorlib.tensor.rearrange import diff
 from tensorlib.tensor.reductions import as_lines, dtype_of_mean
@@ -54,8 +55,7 @@ def searchsorted(x: Any, v: Any, side: Any = "left", sorter: Any = None) -> Vari
     x, v = as_variable(x), as_variable(v)
     if x.ndim != 1:
         raise ShapeError(f"searchsorted looks in a vector, but {x} has shape {x.type.shape}.")
-    if side not in ("left", "right"):
-        raise ValueError(f"The side of searchsorted is 'left' or 'right', not {side!r}.")
+    check_option("searchsorted", "side", side, ["left", "right"])
     dtype = dtypes.promote(x.dtype, v.dtype)
     table = x if sorter is None else x[sorter]
     return SearchSorted(side)(_comparable(cast(table, dtype)), _comparable(cast(v, dtype)))

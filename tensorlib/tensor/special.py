@@ -14,68 +14,24 @@ from tensorlib.ops import scalar as s
 from tensorlib.ops.composite import LogSoftmax, Softmax
 from tensorlib.ops.elemwise import cast, common_dtype
 from tensorlib.ops.special import bessel, gammas, hypergeometric, incomplete, normal
+from tensorlib.tensor.arguments import as_operand
+from tensorlib.tensor.elementwise import logaddexp
 from tensorlib.tensor.reductions import logsumexp
 from tensorlib.tensor.shape import normalize_axes
 
 __all__ = [
-    "beta",
-    "betainc",
-    "betaincinv",
-    "betaln",
-    "chi2sf",
-    "digamma",
-    "erf",
-    "erfc",
-    "erfcinv",
-    "erfcx",
-    "erfinv",
-    "expit",
-    "factorial",
-    "gamma",
-    "gammainc",
-    "gammaincc",
-    "gammainccinv",
-    "gammaincinv",
-    "gammal",
-    "gammaln",
-    "gammau",
-    "hyp2f1",
-    "i0",
-    "i0e",
-    "i1",
-    "i1e",
-    "iv",
-    "ive",
-    "j0",
-    "j1",
-    "jv",
-    "kn",
-    "kv",
-    "kve",
-    "log_betainc",
-    "log_gammainc",
-    "log_gammaincc",
-    "log_ndtr",
-    "log_softmax",
-    "logit",
-    "logsumexp",
-    "ndtr",
-    "ndtri",
-    "ndtri_exp",
-    "owens_t",
-    "poch",
-    "polygamma",
-    "psi",
-    "softmax",
-    "tri_gamma",
-    "xlog1py",
-    "xlogy",
-]
+    "beta", "betainc", "betaincinv", "betaln", "chi2sf", "digamma", "erf", "erfc", "erfcinv",
+    "erfcx", "erfinv", "expit", "factorial", "gamma", "gammainc", "gammaincc", "gammainccinv",
+    "gammaincinv", "gammal", "gammaln", "gammau", "hyp2f1", "i0", "i0e", "i1", "i1e", "iv", "ive",
+    "j0", "j1", "jv", "kn", "kv", "kve", "log_betainc", "log_gammainc", "log_gammaincc", "log_ndtr",
+    "log_softmax", "logaddexp", "logit", "logsumexp", "ndtr", "ndtri", "ndtri_exp", "owens_t",
+    "poch", "polygamma", "psi", "softmax", "tri_gamma", "xlog1py", "xlogy",
+]  # fmt: skip
 
 
 def _in_double(function: Callable[..., Variable], *arguments: Any) -> Variable:
     """Single precision would lose every digit to cancellation, in the gradients above all."""
-    values = [x if type(x) in (int, float) else as_variable(x) for x in arguments]
+    values = [*map(as_operand, arguments)]
     result = function(*(cast(x, "float64") for x in values))
     return cast(result, dtypes.floating(common_dtype(values)))
 
@@ -283,6 +239,13 @@ def kv(v: Any, x: Any) -> Variable:
     return _in_double(lambda v, x: s.absorbing_mul(s.exp(-x), bessel.kve(v, x)), v, x)
 
 
+def kn(v: Any = None, x: Any = None, *, n: Any = None) -> Variable:
+    """`kv(n, x)`. The order may be called `n` or `v`."""
+    if x is None or (n is None) == (v is None):
+        raise TypeError(f"kn takes one order and a point, but got n={n}, v={v} and x={x}.")
+    return kv(v if n is None else n, x)
+
+
 def kve(v: Any, x: Any) -> Variable:
     """`kv(v, x) * exp(x)`, which does not underflow."""
     return _in_double(bessel.kve, v, x)
@@ -344,4 +307,3 @@ def log_softmax(c: Any, axis: Any = None) -> Variable:
 
 
 psi = digamma
-kn = kv

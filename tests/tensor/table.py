@@ -27,7 +27,7 @@ def padding(mode, **options):
 
 ARITHMETIC = [
     *each("add sub mul true_div maximum minimum int_div floor_div mod", lambda f, X, v: f(X, v)),
-    *each("neg abs sign sgn square sqr reciprocal deg2rad rad2deg", lambda f, X: f(X)),
+    *each("neg abs absolute sign sgn square sqr reciprocal deg2rad rad2deg", lambda f, X: f(X)),
     *each("floor ceil trunc round round_half_to_even", lambda f, X: f(X)),
     *each("add mul largest smallest logaddexp", lambda f, X, row, col: f(X, row, 1.5, col)),
     *each("pow power", lambda f, P, X: f(P, X)),
@@ -180,6 +180,7 @@ CREATION = [
         lambda m, n, k: (m.arange(n), m.arange(k, 9, n), m.arange(n, -4, -k), m.arange(n, k)),
         lambda m: (m.arange(5), m.arange(0.5, 3, 0.75), m.arange(4, dtype="float32")),
         lambda m, n: (m.linspace(0, 1, n), m.linspace(0, 9, 5, dtype="int64"), m.linspace(2, 3, 1)),
+        lambda m, n: (m.bartlett(n), m.bartlett(6), m.bartlett(1), m.bartlett(-2)),
         lambda m, u, v: (*m.meshgrid(u, v), *m.meshgrid(u, v, indexing="ij", sparse=True)),
         lambda m, n: (*m.mgrid[0:n, 1:5:2], *m.ogrid[0:2, 0:n]),
     ),

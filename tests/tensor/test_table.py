@@ -24,4 +24,5 @@ def test_every_public_operation_has_a_row():
     elsewhere = [special, introspection, constructors, variable]
     operations = {name for name in pt.__all__ if not isinstance(getattr(pt, name), float | None)}
     operations -= {name for module in elsewhere for name in module.__all__}
+    operations.add("logaddexp")
     assert operations - names_used([row for group in GROUPS.values() for row in group], pt) == set()
