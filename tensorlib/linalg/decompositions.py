@@ -9,7 +9,6 @@ from tensorlib.linalg.factors import LU, QR, SVD, Eigh
 from tensorlib.linalg.matrices import (
     as_floats,
     as_matrix,
-    check_option,
     diagonal,
     float_matrix,
     identity_like,
@@ -21,6 +20,7 @@ from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import Argsort
 from tensorlib.ops.linalg import Cholesky, TriangularSolve, triangle
 from tensorlib.ops.reduce import reduce
+from tensorlib.tensor.arguments import check_option
 
 
 def cholesky(

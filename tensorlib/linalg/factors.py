@@ -15,13 +15,14 @@ from tensorlib.graph.op import Cotangents, Primitive
 from tensorlib.linalg.matrices import identity_like, shorter_side, symmetric, take_rows
 from tensorlib.ops import linalg as ops
 from tensorlib.ops.composite import Composite
+from tensorlib.ops.control import IfElse
 from tensorlib.ops.elemwise import cast
-from tensorlib.ops.indexing import Argsort, SliceUpdate, window
+from tensorlib.ops.indexing import Argsort, window
 from tensorlib.ops.linalg import TriangularSolve, on_diagonal, triangle
 from tensorlib.ops.reduce import Reduce, reduce
 from tensorlib.ops.reverse import zero_cotangent
-from tensorlib.ops.scalar import abs, absorbing_mul, add, switch
-from tensorlib.ops.shape import Length, concat, dims, expand, full, iota, length
+from tensorlib.ops.scalar import abs, absorbing_mul, add, eq, lt, maximum, switch
+from tensorlib.ops.shape import Length, Reshape, concat, dims, expand, full, iota, length, lengths
 
 
 def _guarded(op: Primitive, a: Variable) -> list[Variable]:
@@ -51,20 +52,18 @@ def _split(x: Variable, axis: int, k: Length) -> tuple[Variable, Variable]:
     return window(x, axis, 0, k), window(x, axis, k, length(x, axis) - k)
 
 
-def _leading_columns(
-    basis: Variable, cotangent: Variable | None, k: Length, is_full: bool
-) -> tuple[Variable, Variable | None]:
-    """The first `k` columns of an orthogonal basis, and a cotangent that accounts for the rest.
+def _through_extra_columns(leading: Variable, rest: Variable, rest_bar: Variable) -> Variable:
+    """The cotangent of the leading columns of Householder's `Q` that comes from that of the rest.
 
-    Only the span of the rest is defined, so they turn just enough to stay orthogonal.
+    The rest turn to stay orthogonal, and also spin within their span. As a product of `k`
+    reflections, `Q - I` has rank `k` at most: its other columns are its leading ones times
+    `ratio.T`, and differentiating that gives the spin. The rank drops where LAPACK skips a
+    reflection, for a column with only zeros below the diagonal; hence the pseudo-inverse.
     """
-    if not is_full:
-        return basis, cotangent
-    leading, rest = _split(basis, -1, k)
-    if cotangent is None:
-        return leading, None
-    own, others = _split(cotangent, -1, k)
-    return leading, own - rest @ (others.mT @ leading)
+    top, bottom = _split(leading, -2, length(leading, -1))
+    ratio = bottom @ Pinv()(top - identity_like(top))
+    spin = (rest.mT @ (rest_bar @ ratio) - rest_bar.mT @ (rest @ ratio)) / 2
+    return rest @ (spin - rest_bar.mT @ leading) + concat([-ratio.mT @ spin, spin], -2)
 
 
 def _over_gaps(numerator: Variable, values: Variable) -> Variable:
@@ -102,7 +101,12 @@ class QR(Composite):
     def vjp(self, cotangents: Cotangents, outputs: list[Variable], a: Variable) -> Cotangents:
         """A wide matrix is a square one, which decides `Q`, and columns that `Q` only rotates."""
         k, (q, r), (q_bar, r_bar) = shorter_side(a), outputs, cotangents
-        q, q_bar = _leading_columns(q, q_bar, k, self.full)
+        if self.full:
+            q, extra = _split(q, -1, k)
+            if q_bar is not None:
+                q_bar, extra_bar = _split(q_bar, -1, k)
+                both = q_bar + _through_extra_columns(q, extra, extra_bar)
+                q_bar = IfElse()(lt(k, length(a, -2)), both, q_bar)
         r_bar = window(zero_cotangent(r) if r_bar is None else triangle(r_bar, False), -2, 0, k)
         square = window(window(r, -2, 0, k), -1, 0, k)
         square_bar, rest_bar = _split(r_bar, -1, k)
@@ -139,29 +143,61 @@ def _through_left_vectors(u: Variable, u_bar: Variable, s: Variable, v: Variable
     return (u @ ((turned + turned.mT) * scale) + outside) @ v.mT
 
 
+def _completed(columns: Variable) -> Variable:
+    """Orthonormal columns, followed by those that make them a square basis."""
+    n, k = length(columns, -2), length(columns, -1)
+    if n == k:
+        return columns
+    extra = _split(QR(full=True)(columns)[0], -1, k)[1]
+    whole = concat([columns, extra * expand(_leading_signs(extra), [-2])], -1)
+    return Reshape()(whole, *lengths(columns)[:-1], n)
+
+
 @dataclass(frozen=True)
 class SVD(Composite):
+    """LAPACK's extra columns depend on its algorithm, so `full` takes those of a `QR` instead."""
+
     full: bool
 
     core = 2
 
+    @property
+    def has_gradient_rule(self) -> bool:
+        return not self.full
+
     def expand(self, a: Variable) -> list[Variable]:
-        u, s, vh = _guarded(ops.SVD(self.full), a)
-        left = right = _leading_signs(u)
-        if self.full:  # Rows of `vh` beyond the singular values have no partner to follow.
-            k = shorter_side(a)
-            right = SliceUpdate(-1, 1, False)(_leading_signs(vh.mT), window(left, -1, 0, k), 0, k)
-        return [u * expand(left, [-2]), s, vh * expand(right, [-1])]
+        if self.full:
+            u, s, vh = SVD(full=False)(a)
+            return [_completed(u), s, _completed(vh.mT).mT]
+        u, s, vh = _guarded(ops.SVD(full=False), a)
+        signs = _leading_signs(u)
+        return [u * expand(signs, [-2]), s, vh * expand(signs, [-1])]
 
     def vjp(self, cotangents: Cotangents, outputs: list[Variable], a: Variable) -> Cotangents:
-        k, (u, s, vh), (u_bar, s_bar, vh_bar) = shorter_side(a), outputs, cotangents
-        u, u_bar = _leading_columns(u, u_bar, k, self.full)
-        v, v_bar = _leading_columns(vh.mT, None if vh_bar is None else vh_bar.mT, k, self.full)
+        (u, s, vh), (u_bar, s_bar, vh_bar) = outputs, cotangents
         total = full(dims(a), 0, a.dtype)
         if s_bar is not None:
-            total += (u * expand(s_bar, [-2])) @ v.mT
+            total += (u * expand(s_bar, [-2])) @ vh
         if u_bar is not None:
-            total += _through_left_vectors(u, u_bar, s, v)
-        if v_bar is not None:
-            total += _through_left_vectors(v, v_bar, s, u).mT
+            total += _through_left_vectors(u, u_bar, s, vh.mT)
+        if vh_bar is not None:
+            total += _through_left_vectors(vh.mT, vh_bar.mT, s, u).mT
         return [total]
+
+
+@dataclass(frozen=True)
+class Pinv(Composite):
+    core = 2
+
+    def expand(self, a: Variable) -> Variable:
+        u, s, vh = SVD(full=False)(a)
+        largest = reduce("add", switch(eq(iota(length(s, -1)), 0), s, 0), [-1])
+        noise = cast(maximum(length(a, -2), length(a, -1)), a.dtype) * np.finfo(a.dtype).eps
+        inverted = switch(s <= expand(largest * noise, [-1]), 0, 1 / s)
+        return vh.mT @ (expand(inverted, [-1]) * u.mT)
+
+    def vjp(self, cotangent: Variable, out: Variable, a: Variable) -> Cotangents:
+        """Golub and Pereyra (1973), for changes that keep the rank."""
+        left, right = cotangent.mT @ (out @ out.mT), (out.mT @ out) @ cotangent.mT
+        inside = out.mT @ cotangent @ out.mT
+        return [left - a @ (out @ left) + right - (right @ out) @ a - inside]

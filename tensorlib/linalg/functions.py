@@ -14,7 +14,6 @@ from tensorlib.graph.op import Cotangents
 from tensorlib.linalg.matrices import (
     as_floats,
     as_matrix,
-    check_option,
     float_matrix,
     identity_like,
 )
@@ -37,6 +36,7 @@ from tensorlib.ops.shape import (
     length,
     lengths,
 )
+from tensorlib.tensor.arguments import check_option
 from tensorlib.tensor.products import dot
 from tensorlib.tensor.shape import specify_shape
 

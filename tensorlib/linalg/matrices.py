@@ -1,35 +1,29 @@
 """What the linear algebra functions share: checking arguments, and parts of batched matrices."""
 
-from collections.abc import Collection
 from typing import Any
 
 from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable, as_variable
-from tensorlib.ops.control import Check, fill_in, verbatim
+from tensorlib.ops.control import verbatim
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import Gather
 from tensorlib.ops.linalg import offsets, on_diagonal
 from tensorlib.ops.reduce import reduce
 from tensorlib.ops.scalar import eq, minimum, switch
 from tensorlib.ops.shape import Length, iota, length, lengths
-
-
-def require_equal(x: Variable, first: Length, second: Length, message: str) -> Variable:
-    """`x`, if two lengths are equal: checked now if both are static, else at run time."""
-    if isinstance(first, Variable) or isinstance(second, Variable):
-        return Check(ShapeError, message)(x, eq(first, second), first, second)
-    if first != second:
-        raise ShapeError(fill_in(message, first, second) + ".")
-    return x
+from tensorlib.tensor.arguments import require
 
 
 def as_matrix(function: str, a: Any, square: bool = False) -> Variable:
     a = as_variable(a)
     if a.ndim < 2:
         raise ShapeError(f"{function} needs a matrix, but {a} has shape {a.type.shape}.")
-    message = f"{function} needs a square matrix, but {verbatim(a)} is {{}} by {{}}"
-    return require_equal(a, length(a, -2), length(a, -1), message) if square else a
+    if not square:
+        return a
+    rows, columns = lengths(a)[-2:]
+    message = f"{function} needs a square matrix, but {verbatim(a)} is {{}} by {{}}."
+    return require(a, eq(rows, columns), ShapeError, message, rows, columns)
 
 
 def as_floats(*values: Any) -> list[Variable]:
@@ -41,12 +35,6 @@ def as_floats(*values: Any) -> list[Variable]:
 
 def float_matrix(function: str, a: Any, square: bool = False) -> Variable:
     return as_floats(as_matrix(function, a, square))[0]
-
-
-def check_option(function: str, name: str, value: Any, choices: Collection[Any]) -> None:
-    if value not in choices:
-        listed = ", ".join(map(repr, choices))
-        raise ValueError(f"{function} cannot take {name}={value!r}: use one of {listed}.")
 
 
 def shorter_side(a: Variable) -> Length:

@@ -8,11 +8,12 @@ import numpy as np
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable
 from tensorlib.linalg.decompositions import svd
-from tensorlib.linalg.matrices import as_floats, check_option
+from tensorlib.linalg.matrices import as_floats
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.reduce import Reduce, reduce
 from tensorlib.ops.scalar import abs, eq, maximum, neq, sqrt, switch
 from tensorlib.ops.shape import expand, shuffle
+from tensorlib.tensor.arguments import check_option
 from tensorlib.tensor.shape import normalize_axes
 
 

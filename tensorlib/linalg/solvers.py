@@ -1,23 +1,19 @@
 """Linear systems, inverses and determinants."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable, as_variable
 from tensorlib.graph.op import Cotangents
-from tensorlib.linalg.factors import LU, SVD
+from tensorlib.linalg.factors import LU, Pinv
 from tensorlib.linalg.matrices import (
     as_floats,
     as_matrix,
-    check_option,
     diagonal,
     float_matrix,
     identity_like,
-    require_equal,
     symmetric,
     take_rows,
 )
@@ -27,10 +23,12 @@ from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import Argsort
 from tensorlib.ops.linalg import Cholesky, TriangularSolve, offsets
 from tensorlib.ops.reduce import reduce
-from tensorlib.ops.scalar import abs, eq, log, maximum, neq, sign, switch
+from tensorlib.ops.scalar import abs, eq, log, neq, sign, switch
 from tensorlib.ops.scan import loop
-from tensorlib.ops.shape import broadcast, drop, expand, iota, length, lengths, move
-from tensorlib.tensor.shape import specify_shape
+from tensorlib.ops.shape import Reshape, broadcast, drop, expand, iota, length, lengths, move
+from tensorlib.tensor.arguments import check_option, require
+from tensorlib.tensor.indexing import as_indices
+from tensorlib.tensor.shape import join_dims, moveaxis, specify_shape
 
 
 def _system(
@@ -44,10 +42,10 @@ def _system(
         raise ShapeError(f"{function} needs {kind} on the right, but {b} has {b.ndim} axes.")
     holds_matrices = (b_ndim or b.ndim) > 1
     message = (
-        f"{function}: the matrix has {{}} rows, but the right-hand side {verbatim(b)} has {{}}"
+        f"{function}: the matrix has {{}} rows, but the right-hand side {verbatim(b)} has {{}}."
     )
-    rows = length(b, -2 if holds_matrices else -1)
-    a, b = as_floats(a, require_equal(b, length(a, -2), rows, message))
+    rows = length(a, -2), length(b, -2 if holds_matrices else -1)
+    a, b = as_floats(a, require(b, eq(*rows), ShapeError, message, *rows))
     if holds_matrices:
         return solver(a, b)
     if a.ndim == 2 and b.ndim > 1:  # Many vectors for one matrix are one system.
@@ -158,18 +156,26 @@ def cho_solve(
     return _system("cho_solve", _with_cholesky, factor if c_and_lower[1] else factor.mT, b, b_ndim)
 
 
-def _row_order(swaps: Variable) -> Variable:
-    """The order in which swapping rows `i` and `swaps[i]`, for each `i` in turn, leaves them."""
+def pivot_to_permutation(p: Any, inverse: bool = False) -> Variable:
+    """The order in which swapping rows `i` and `p[i]`, for each `i` in turn, leaves them.
+
+    With `inverse`, the order that puts them back.
+    """
+    swaps = as_indices(p)
+    if not swaps.ndim:
+        raise ShapeError(
+            f"The pivots of an LU factorisation are a vector, but {swaps} is a scalar."
+        )
     n = length(swaps, -1)
-    message = "lu_solve: the pivot {} names no row; pass the pivots that lu_factor gave"
+    message = "The pivot {} names no row; pass the pivots that lu_factor gave"
     swaps = Check(IndexError, message)(swaps, (swaps >= 0) & (swaps < n), swaps)
 
-    def undo(carries: list[Variable], slices: list[Variable]) -> Any:
+    def swap(carries: list[Variable], slices: list[Variable]) -> Any:
         (row,), i, j = carries, slices[0], expand(slices[1], [-1])
         return [switch(eq(row, i), j, switch(eq(row, j), i, row))], []
 
     steps = [iota(n), move(swaps, swaps.ndim - 1, 1, 0)]
-    return loop(undo, n, [broadcast(iota(n), lengths(swaps))], steps, reverse=True)[0][0]
+    return loop(swap, n, [broadcast(iota(n), lengths(swaps))], steps, reverse=not inverse)[0][0]
 
 
 def lu_solve(
@@ -182,7 +188,7 @@ def lu_solve(
 ) -> Variable:
     """The `x` with `a @ x = b`, or with `trans` `a.T @ x = b`, given `lu_factor(a)`."""
     packed, swaps = as_matrix("lu_solve", LU_and_pivots[0], square=True), LU_and_pivots[1]
-    order = _row_order(specify_shape(cast(swaps, "int64"), lengths(packed)[:-1]))
+    order = pivot_to_permutation(specify_shape(cast(swaps, "int64"), lengths(packed)[:-1]))
     return _system("lu_solve", lambda a, b: _with_lu(a, order, b, trans), packed, b, b_ndim)
 
 
@@ -195,22 +201,23 @@ def inv(a: Any) -> Variable:
     return _inverse(float_matrix("inv", a, square=True))
 
 
-@dataclass(frozen=True)
-class Pinv(Composite):
-    core = 2
+def tensorinv(a: Any, ind: int = 2) -> Variable:
+    """The inverse under `tensordot`, where the first `ind` axes of `a` number a matrix's rows."""
+    a = as_variable(a)
+    if not 0 < ind <= a.ndim:
+        raise ShapeError(f"tensorinv needs ind from 1 to the {a.ndim} axes of {a}, not {ind}.")
+    rows, columns = lengths(a)[:ind], lengths(a)[ind:]
+    return Reshape()(inv(join_dims(join_dims(a, ind), 0, ind)), *columns, *rows)
 
-    def expand(self, a: Variable) -> Variable:
-        u, s, vh = SVD(full=False)(a)
-        largest = reduce("add", switch(eq(iota(length(s, -1)), 0), s, 0), [-1])
-        noise = cast(maximum(length(a, -2), length(a, -1)), a.dtype) * np.finfo(a.dtype).eps
-        inverted = switch(s <= expand(largest * noise, [-1]), 0, 1 / s)
-        return vh.mT @ (expand(inverted, [-1]) * u.mT)
 
-    def vjp(self, cotangent: Variable, out: Variable, a: Variable) -> Cotangents:
-        """Golub and Pereyra (1973), for changes that keep the rank."""
-        left, right = cotangent.mT @ (out @ out.mT), (out.mT @ out) @ cotangent.mT
-        inside = out.mT @ cotangent @ out.mT
-        return [left - a @ (out @ left) + right - (right @ out) @ a - inside]
+def tensorsolve(a: Any, b: Any, axes: Sequence[int] | None = None) -> Variable:
+    """The `x` with `tensordot(a, x, x.ndim) = b`, after the `axes` of `a` have moved to the end."""
+    a, b = as_variable(a), as_variable(b)
+    if axes is not None:
+        a = moveaxis(a, axes, range(-len(axes), 0))
+    b = specify_shape(b, lengths(a)[: b.ndim])
+    flat = solve(join_dims(join_dims(a, b.ndim), 0, b.ndim), b.ravel())
+    return Reshape()(flat, *lengths(a)[b.ndim :])
 
 
 def pinv(x: Any, hermitian: bool = False) -> Variable:

@@ -111,6 +111,25 @@ def test_singular_matrices(mode):
     assert_close(slopes, central_differences(lambda x: fn(x)[5], [value], 0), atol=1e-8)
 
 
+def test_gradients_of_full_bases_where_a_reflection_is_skipped(mode):
+    """LAPACK leaves a column alone that has only zeros below the diagonal, so `Q` jumps there."""
+    rng, a = np.random.default_rng(0), pt.dmatrix("a")
+    weights, q, u = rng.normal(size=(5, 5)), la.qr(a)[0], la.svd(a)[0]
+    costs = [(x * weights).sum() for x in (q, u, q[:, 2:] @ q[:, 2:].T, q[:, :2] @ q[:, :2].T)]
+    fn = tl.function([a], [*costs, *(tl.grad(cost, a) for cost in costs)], mode=mode)
+
+    def slopes(at, value):
+        return fn(value)[4 + at], central_differences(lambda x: fn(x)[at], [value], 0)
+
+    value = rng.normal(size=(5, 2))
+    assert_close(*slopes(1, value), rtol=1e-6, atol=1e-8)
+    value[1:, 0] = 0
+    assert_close(*(x[:, 1] for x in slopes(0, value)), rtol=1e-6, atol=1e-8)
+    for at in (2, 3):  # The spans do not jump.
+        assert_close(*slopes(at, value), rtol=1e-6, atol=1e-8)
+        assert_close(*slopes(at, np.eye(5, 2)), rtol=1e-6, atol=1e-8)
+
+
 def test_signs_do_not_depend_on_rounding(mode):
     a = pt.dmatrix("a")
     vectors, u = tl.function([a], [la.eigh(a)[1], la.svd(a)[0]], mode=mode)([[2.0, 1], [1, 2]])
@@ -160,6 +179,7 @@ def test_errors_while_running(mode):
         (lambda a: la.solve(np.eye(2), np.ones(3)), ShapeError, "has 2 rows, but.*has 3"),
         (lambda a: la.solve(a, a, assume_a="spd"), ValueError, "assume_a='spd'.*'pos'"),
         (lambda a: la.qr(a, pivoting=True), ValueError, "pivoting=True"),
+        (lambda a: la.tensorinv(a, 3), ShapeError, "2 axes of a, not 3"),
         (lambda a: la.norm(a, 3), ValueError, "ord=3"),
         (lambda a: la.norm(a[0], "fro"), ValueError, "ord='fro'"),
         (lambda a: la.matrix_power(a, 0.5), TypeError, "Python integer"),

@@ -45,15 +45,34 @@ def signed_svd(a):
     return u * signs(u), s, (vh.T * signs(u)).T
 
 
-def spans(factorise):
-    """Columns that only complete a basis are compared by their span: no more is defined."""
+def full_svd(a):
+    """The extra vectors are those with which `qr` completes the others."""
+    u, s, vh = signed_svd(a)
+    extras = [sl.qr(basis)[0][:, len(s) :] for basis in (u, vh.T)]
+    left, right = (np.hstack([b, x * signs(x)]) for b, x in zip((u, vh.T), extras, strict=True))
+    return left, s, right.T
 
-    def projectors(a):
-        k, factors = min(SIZES["m"], SIZES["n"]), factorise(a)
-        bases = [factors[0], factors[2].T] if len(factors) == 3 else factors[:1]
-        return [part @ part.T for q in bases for part in (q[:, :1], q[:, k:])] + [factors[1]]
 
-    return projectors
+def pivot_orders(a):
+    inverse = sl.lu(a, p_indices=True)[0]
+    return np.argsort(inverse).astype("int32"), inverse
+
+
+def our_pivot_orders(a):
+    pivots = la.lu_factor(a)[1]
+    return [la.pivot_to_permutation(pivots, inverse).astype("int32") for inverse in (False, True)]
+
+
+def blocks(a, b):
+    return a[:, None, :, None] * b[None, :, None, :]
+
+
+def tensorinv(module, a, b):
+    return module.tensorinv(blocks(a, b).transpose(1, 0, 2, 3))
+
+
+def tensorsolve(module, a, b, c):
+    return module.tensorsolve(blocks(a, b), c, axes=(1, 0))
 
 
 def squared(decompose):
@@ -106,6 +125,7 @@ GROUPS = {
         row("lu", "nn", permute_l=True),
         row("lu", "nn", p_indices=True),
         row("lu_factor", "nn"),
+        Row("pivot_to_permutation", "nn", pivot_orders, our_pivot_orders),
         Row("lu_solve", "nn n", *(partial(lu_solve, m, trans=0) for m in (sl, la))),
         Row("lu_solve", "nn nk", *(partial(lu_solve, m, trans=1) for m in (sl, la))),
     ],
@@ -113,7 +133,7 @@ GROUPS = {
         row("qr", "nn"),
         row("qr", "mn", mode="economic"),
         row("qr", "nm", lambda a: sl.qr(a)[1], mode="r"),
-        Row("qr", "mn", spans(sl.qr), spans(la.qr)),
+        row("qr", "mn"),
     ],
     "eigh": [
         row("eigh", "nn", signed_eigh),
@@ -124,7 +144,7 @@ GROUPS = {
     "svd": [
         row("svd", "mn", signed_svd, full_matrices=False),
         row("svd", "nm", compute_uv=False),
-        Row("svd", "nm", spans(np.linalg.svd), spans(la.svd)),
+        row("svd", "nm", full_svd),
         row("pinv", "mn", np.linalg.pinv),
         row("pinv", "nn", partial(np.linalg.pinv, hermitian=True), hermitian=True),
     ],
@@ -141,6 +161,8 @@ GROUPS = {
         row("solve_discrete_lyapunov", "P nn"),
         row("solve_continuous_lyapunov", "P nn"),
         row("solve_sylvester", "P kk nk"),
+        Row("tensorinv", "P kk", *(partial(tensorinv, m) for m in (np.linalg, la))),
+        Row("tensorsolve", "P kk nk", *(partial(tensorsolve, m) for m in (np.linalg, la))),
     ],
     "norms": [
         *(norm("m", ord=order) for order in (None, 0, 1, 3, -1.5, np.inf, -np.inf)),
