@@ -1,3 +1,6 @@
+import itertools
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -7,6 +10,8 @@ from tensorlib.errors import ShapeError
 from tensorlib.random import RandomStream, shared_rng
 from tensorlib.scan import until
 from tests.support import assert_close, central_differences
+
+pytestmark = pytest.mark.filterwarnings("error:scan")
 
 V = np.array([0.5, -1.0, 2.0, 0.25, 1.5])
 
@@ -85,6 +90,53 @@ def test_nested_loops_to_second_order(mode):
     assert_close(in_x, central_differences(reference, (V, 0.7), 0), rtol=1e-6)
     assert_close(in_rate, central_differences(reference, (V, 0.7), 1), rtol=1e-6)
     assert_close(curvature, central_differences(lambda r: fn(V, r)[2], (0.7,), 0), rtol=1e-6)
+
+
+def test_a_truncated_gradient_flows_through_the_last_steps_alone(mode):
+    x, rate, start = pt.dvector("x"), pt.dscalar("rate"), pt.dvector("start")
+    state, gradients = {"initial": start, "taps": [-2, -1]}, []
+
+    def step(value, earlier, last):
+        return np.tanh(value + earlier + rate * last)
+
+    def reference(*point, count):
+        """The steps before the last `count` see the arguments where they were."""
+        frozen, states = [*arguments[2]], [*point[2]]
+        for t in range(len(V)):
+            frozen.append(np.tanh(V[t] + frozen[-2] + arguments[1] * frozen[-1]))
+            moving = np.tanh(point[0][t] + states[-2] + point[1] * states[-1])
+            states.append(moving if t >= len(V) - count else frozen[-1])
+        return sum(states[2:])
+
+    for count in (2, 4, 9):
+        gradients += tl.grad(
+            stacked(step, x, state, truncate_gradient=count).sum(), [x, rate, start]
+        )
+    arguments = V, 0.7, [0.1, -0.2]
+    results = iter(tl.function([x, rate, start], gradients, mode=mode)(*arguments))
+    for count, index in itertools.product((2, 4, 9), range(3)):
+        expected = central_differences(partial(reference, count=count), arguments, index)
+        assert_close(next(results), expected, rtol=1e-6, atol=1e-9)
+
+
+def test_reduce_gives_a_generator_whole():
+    first = shared_rng(seed=3)
+
+    def step(value, rng, total):
+        following, noise = rng.normal(value)
+        return following, total + noise
+
+    (last, total), _ = tl.reduce(step, V, [first, 0.0])
+    fn = tl.function([], total, updates={first: last}, mode="FAST_COMPILE")
+    assert_close([fn(), fn()], np.random.default_rng(3).normal([V, V]).sum(1))
+
+
+def test_what_cannot_change_from_step_to_step_gets_a_warning():
+    for rng in (None, shared_rng(seed=1)):
+        with pytest.warns(UserWarning, match="normal uses the same random numbers at every step"):
+            tl.scan(partial(tl.random.normal, rng=rng), n_steps=3)
+    with pytest.warns(UserWarning, match="use tensor.eq"):
+        until(pt.dscalar() == 0)
 
 
 def test_a_step_may_differentiate_its_non_sequences(mode):
@@ -166,7 +218,7 @@ def test_mistakes_are_explained():
     for error, message, step, options in [
         (ValueError, "sequences or n_steps", lambda: 1.0, {"sequences": None}),
         (ValueError, "returns 2 outputs", lambda a, b: (a, b), {"outputs_info": 0.0}),
-        (TypeError, "starts as.*int64", lambda a, b: a + b, {"outputs_info": np.int64(0)}),
+        (TypeError, "value 0 is.*int64.*0.0", lambda a, b: a + b, {"outputs_info": np.int64(0)}),
         (ValueError, "return_updates=True", lambda a: (a, {total: a}), {}),
         (ValueError, "last thing", lambda a: (until(a > 0), a), {}),
         (ShapeError, "must be a scalar", lambda a: (a, until(x > a)), {}),
@@ -174,7 +226,10 @@ def test_mistakes_are_explained():
         (TypeError, "is a scalar", lambda a: a, {"sequences": total}),
         (ShapeError, "need 2", min, {"outputs_info": {"initial": [1.0], "taps": [-2]}}),
         (ValueError, "negative", min, {"outputs_info": {"initial": x, "taps": [0]}}),
-        (NotImplementedError, "disconnected_grad", lambda a: a, {"truncate_gradient": 2}),
+        (ValueError, "-1 or positive", lambda a: a, {"truncate_gradient": 0}),
+        (ValueError, "leaves open", lambda a: (a, until(a > 0)), {"truncate_gradient": 2}),
+        (TypeError, "1 elements of sequences, then 1 earlier", lambda a: a, {"outputs_info": 0.0}),
+        (TypeError, "^.* is symbolic", lambda a: a or a, {}),
     ]:
         with pytest.raises(error, match=message):
             stacked(step, **{"sequences": x, **options})

@@ -12,6 +12,7 @@ from tensorlib.ops.scalar import eq, maximum, sqrt, switch
 from tensorlib.ops.shape import Reshape, concat, drop, expand, full, length
 from tensorlib.random.domains import count, finite, simplex, total, urn
 from tensorlib.random.variate import Domain, Drawer, distribution
+from tensorlib.tensor.arguments import check_option
 
 
 def _has_mass(alphas: Variable) -> Variable:
@@ -65,14 +66,13 @@ def multivariate_hypergeometric(draw: Drawer, colors: Any, nsample: Any) -> Vari
 
 def _square_root(cov: Variable, method: str) -> Variable:
     """A matrix that, times its transpose, is `cov`, provided that `cov` is a covariance."""
+    check_option("multivariate_normal", "method", method, ["cholesky", "svd", "eigh"])
     if method == "cholesky":
         return Cholesky()(cov)
     if method == "eigh":
         values, vectors = Eigh()(cov)
-    elif method == "svd":
-        vectors, values, _ = SVD(full=True)(cov)
     else:
-        raise ValueError(f'The method is "cholesky", "svd" or "eigh", not {method!r}.')
+        vectors, values, _ = SVD(full=False)(cov)
     return vectors * expand(sqrt(abs(values)), [-2])
 
 

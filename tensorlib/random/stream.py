@@ -15,17 +15,17 @@ class RandomStream:
     """Has a method for each distribution, whose values are new on every call of a function.
 
     Each draw gets a shared generator of its own, which advances by its default update. The n-th is
-    `default_rng` of the n-th child of `SeedSequence(seed)`.
+    `default_rng` of the n-th child of `SeedSequence(seed)`. A `Generator` gives a seed by drawing.
     """
 
     def __init__(self, seed: Any = None) -> None:
-        self._first_seed = seed
+        self._first_seed = _entropy(seed)
         self._generators: list[SharedGenerator] = []
         self.seed()
 
     def seed(self, seed: Any = None) -> None:
         """Restart every generator, compiled or not, from `seed` or from the stream's first seed."""
-        self._seeds = np.random.SeedSequence(self._first_seed if seed is None else seed)
+        self._seeds = np.random.SeedSequence(self._first_seed if seed is None else _entropy(seed))
         for generator in self._generators:
             generator.set_value(seed=self._seeds.spawn(1)[0])
 
@@ -40,7 +40,7 @@ class RandomStream:
                 f"A RandomStream supplies its own generators: to draw with rng={kwargs['rng']}, "
                 "call the function of tensorlib.random."
             )
-        generator = shared_rng()
+        generator = shared_rng(name=f"{getattr(distribution, '__name__', 'draw')}_rng")
         generator.default_update, values = distribution(
             *args, rng=generator, return_next_rng=True, **kwargs
         )
@@ -60,6 +60,10 @@ class RandomStream:
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *basic.__all__]
+
+
+def _entropy(seed: Any) -> Any:
+    return seed.integers(2**63, size=2).tolist() if isinstance(seed, np.random.Generator) else seed
 
 
 def generator_method(generator: Variable, name: str) -> Callable[..., Any]:

@@ -62,6 +62,11 @@ class _Recipe(NamedTuple):
 _RECIPES: dict[str, _Recipe] = {}
 
 
+def _title(recipe: str) -> str:
+    """The public function that a recipe serves: `_gamma__rate` is one of `gamma`."""
+    return recipe.strip("_").partition("__")[0]
+
+
 @dataclass(frozen=True)
 class Variate(RandomOp, Composite):
     """A distribution's checks, draws and arithmetic as one node.
@@ -76,7 +81,7 @@ class Variate(RandomOp, Composite):
     labels: tuple[tuple[str, str], ...] = field(compare=False, repr=False)
 
     def __str__(self) -> str:
-        return self.recipe.strip("_").partition("__")[0]
+        return _title(self.recipe)
 
     @property
     def cores(self) -> Sequence[int]:
@@ -157,7 +162,7 @@ def distribution(
 
     def decorate(build: Callable[..., Variable]) -> Callable[..., Any]:
         _RECIPES[build.__name__] = _Recipe(build, domains)
-        signature, title = _signature(build), build.__name__.strip("_").partition("__")[0]
+        signature, title = _signature(build), _title(build.__name__)
 
         @functools.wraps(build, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
         def function(*args: Any, **kwargs: Any) -> Any:

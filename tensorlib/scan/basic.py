@@ -1,6 +1,7 @@
 """`scan`: taps, updates and early stops, as sugar over the carries and sequences of a `Scan`."""
 
 import functools
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,15 +11,15 @@ from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import SharedVariable, Variable, as_variable
 from tensorlib.graph.replace import checked_replacements, stand_in, transform
-from tensorlib.graph.traversal import ancestors
+from tensorlib.graph.traversal import ancestors, toposort
 from tensorlib.graph.types import RandomGeneratorType, TensorType
-from tensorlib.ops.composite import Identity
-from tensorlib.ops.control import Check
+from tensorlib.ops.composite import Identity, StopGradient
 from tensorlib.ops.indexing import flip, window
-from tensorlib.ops.scalar import maximum, minimum
+from tensorlib.ops.scalar import maximum, minimum, switch
 from tensorlib.ops.scan import loop
-from tensorlib.ops.shape import Length, concat, length, retype
+from tensorlib.ops.shape import Length, concat, iota, length, retype
 from tensorlib.scan.utils import until
+from tensorlib.tensor.arguments import require
 
 __all__ = ["scan"]
 
@@ -53,16 +54,13 @@ def scan(
             carried from step to step, and its result is its last state.
         non_sequences: Values that every step receives.
         n_steps: The number of steps; by default, as many as the shortest sequence allows.
-        truncate_gradient: Only -1 is supported: gradients flow through every step.
+        truncate_gradient: How many of the last steps gradients flow through; -1 is all of them.
         go_backwards: Whether to start from the sequences' ends.
         return_list: Whether a single output comes in a list too.
         return_updates: Whether to return `(outputs, updates)`, or the outputs alone.
     """
-    if truncate_gradient != -1:
-        raise NotImplementedError(
-            f"scan: truncate_gradient={truncate_gradient} is not supported. Split the loop in two, "
-            "and pass the first one's last state through disconnected_grad."
-        )
+    if truncate_gradient < 1 and truncate_gradient != -1:
+        raise ValueError(f"scan: truncate_gradient is -1 or positive, not {truncate_gradient}.")
     steps, rows = _aligned(_listed(sequences), n_steps, go_backwards)
     states = [_state(info) for info in _listed(outputs_info)]
     fixed = [x if x is None else as_variable(x) for x in _listed(non_sequences)]
@@ -70,7 +68,7 @@ def scan(
     slices = [TensorType(x.dtype, x.type.shape[1:])(x.name and f"{x.name}[t]") for x in rows]
     past = [x for state in states if state for x in state.arguments()]
     begun = Identity()(steps).owner.serial
-    outputs, updates, stop = _parsed(fn(*slices, *past, *fixed))
+    outputs, updates, stop = _parsed(_call(fn, slices, past, fixed))
     if states and len(states) != len(outputs):
         raise ValueError(
             f"scan: the step returns {len(outputs)} outputs, but outputs_info has {len(states)} "
@@ -82,9 +80,20 @@ def scan(
     outer |= _earlier_draws([*outputs, *stop, *updates.values()], begun)
     implied = default_updates([*outputs, *stop], updates, outer)
     updates |= implied
+    _warn_of_repeated_draws([*outputs, *stop], {*past, *updates}, begun)
 
     for position, state in enumerate(states):
         outputs[position] = state.conformed(outputs[position]) if state else outputs[position]
+    if truncate_gradient != -1:
+        if stop:
+            raise ValueError(
+                "scan: truncate_gradient counts steps from the end, which `until` leaves open: "
+                "leave out one of them."
+            )
+        is_late = TensorType("bool", ())()
+        slices, rows = [*slices, is_late], [*rows, iota(steps) >= steps - truncate_gradient]
+        outputs = [_with_gradient_if(is_late, x) for x in outputs]
+        updates = {x: _with_gradient_if(is_late, new) for x, new in updates.items()}
     fed_back = [(state, x) for state, x in zip(states, outputs, strict=False) if state]
     nexts = [state.advanced(x) for state, x in fed_back]
     stacked = [x for x in outputs if not _is_generator(x)]
@@ -115,8 +124,24 @@ def _listed(given: Any) -> list[Any]:
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
+def _call(fn: Callable[..., Any], slices: list[Any], past: list[Any], fixed: list[Any]) -> Any:
+    try:
+        return fn(*slices, *past, *fixed)
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:  # It came from inside the step.
+            raise
+        raise TypeError(
+            f"scan passes the step {len(slices)} elements of sequences, then {len(past)} earlier "
+            f"outputs, then {len(fixed)} non-sequences, but {error}."
+        ) from None
+
+
 def _is_generator(x: Variable) -> bool:
     return isinstance(x.type, RandomGeneratorType)
+
+
+def _with_gradient_if(flag: Variable, x: Variable) -> Variable:
+    return switch(flag, x, StopGradient()(x)) if x.dtype in dtypes.FLOATS else x
 
 
 def _taps(spec: Mapping[str, Any], default: int) -> list[int]:
@@ -151,20 +176,13 @@ def _aligned(
         if steps.ndim or steps.dtype not in dtypes.INTEGERS:
             raise TypeError(f"scan: n_steps must be an integer scalar, not {steps}: {steps.type}.")
         steps = steps.astype("int64")
-        steps = _required(steps, steps >= 0, "scan: n_steps is {}, but cannot be negative.", steps)
+        message = "scan: n_steps is {}, but cannot be negative."
+        steps = require(steps, steps >= 0, ValueError, message, steps)
         for count in available:
             message = "scan: n_steps is {}, but a sequence has elements for only {}."
-            steps = _required(steps, steps <= count, message, steps, as_variable(count))
+            steps = require(steps, steps <= count, ValueError, message, steps, count)
     whole = n_steps is None and len(views) == 1
     return steps, views if whole else [window(x, 0, 0, steps) for x in views]
-
-
-def _required(steps: Variable, ok: Variable, message: str, *shown: Variable) -> Variable:
-    if ok.known is None:
-        return Check(ValueError, message)(steps, ok, *shown)
-    if not ok.known:
-        raise ValueError(message.format(*(x.known for x in shown)))
-    return steps
 
 
 class _State(NamedTuple):
@@ -182,8 +200,8 @@ class _State(NamedTuple):
         old = self.arguments()[0]
         if not (np.can_cast(new.dtype, old.dtype) and old.type.admits(new.type.shape)):
             raise TypeError(
-                f"scan: the state {self.start} starts as {old.type}, but a step makes it "
-                f"{new.type}. Give its initial value the dtype and shape that the steps produce."
+                f"scan: the initial value {self.start} is {old.type}, but a step makes it "
+                f"{new.type}. Give it the dtype and shape that the steps produce: 0.0, say, not 0."
             )
         return stand_in(new.astype(old.dtype), old)
 
@@ -251,6 +269,19 @@ def _earlier_draws(outputs: list[Variable], serial: int) -> set[Variable]:
         if x.owner and x.owner.serial < serial
         if any(map(_is_generator, x.args)) and not _is_generator(x)
     }
+
+
+def _warn_of_repeated_draws(outputs: list[Variable], carried: set[Variable], serial: int) -> None:
+    """A generator that the step takes from outside, and that nothing advances, stands still."""
+    for node in toposort(outputs, skip=lambda node: node.serial < serial):
+        for x in filter(_is_generator, node.inputs):
+            if x not in carried and not (x.owner and x.owner.serial > serial):
+                warnings.warn_explicit(
+                    f"scan: {node.op} uses the same random numbers at every step. Draw from a "
+                    "RandomStream, or return the next generator as an output or an update.",
+                    UserWarning,
+                    *node.origin,
+                )
 
 
 def default_updates(

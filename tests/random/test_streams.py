@@ -34,6 +34,16 @@ def test_each_draw_of_a_stream_has_its_own_child_of_the_seed():
         assert y == second.poisson(40.0)
 
 
+def test_a_generator_seeds_a_stream():
+    first, second = (RandomStream(np.random.default_rng(1)) for _ in range(2))
+    x, y = first.normal(), second.normal()
+    fn = tl.function([], [x, y], mode="FAST_COMPILE")
+    draws = fn()
+    first.seed()
+    assert draws[0] == draws[1] == fn()[0]
+    assert x.rng.name == "normal_rng"
+
+
 def test_seeding_sharing_and_pickling(mode):
     stream = RandomStream(7)
     x = stream.normal(size=3)
