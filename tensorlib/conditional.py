@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable, as_variable
 from tensorlib.ops.control import IfElse
+from tensorlib.ops.elemwise import cast, common_dtype
 from tensorlib.ops.scalar import neq
 
 __all__ = ["ifelse"]
@@ -47,11 +46,5 @@ def as_flag(condition: Any, user: str) -> Variable:
 
 def _in_one_dtype(*pair: Any) -> list[Variable]:
     """Python's numbers have no dtype of their own, so they take the other branch's."""
-    variables = [as_variable(x) for x in pair]
-    if variables[0].dtype == variables[1].dtype:
-        return variables
-    kinds = [
-        x if type(x) in (int, float) else variable.dtype
-        for x, variable in zip(pair, variables, strict=True)
-    ]
-    return [x.astype(np.result_type(*kinds)) for x in variables]
+    values = [x if type(x) in (int, float) else as_variable(x) for x in pair]
+    return [cast(x, common_dtype(values)) for x in values]

@@ -28,6 +28,13 @@ def test_dtypes_are_promoted():
     assert ifelse(flag, pt.lscalar(), pt.fscalar()).dtype == "float64"
 
 
+def test_a_python_number_is_neither_wrapped_nor_rounded():
+    with pytest.raises(OverflowError, match="1000 does not fit in int8"):
+        ifelse(pt.lscalar(), pt.bscalar(), 1000)
+    with tl.config.change_flags(floatX="float32"):
+        assert ifelse(False, np.float64(1), 0.1).eval(mode="FAST_COMPILE") == 0.1
+
+
 def test_mistakes_are_explained():
     x = pt.dvector("x")
     with pytest.raises(ValueError, match="switch"):
