@@ -2,7 +2,8 @@
 
 import dataclasses
 import sys
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TextIO
 
 from tensorlib.graph.basic import Apply, Constant, Variable, as_variable, describe
@@ -10,9 +11,18 @@ from tensorlib.graph.op import Cotangents, Op
 from tensorlib.graph.subgraph import Graph, inner_graphs
 from tensorlib.graph.traversal import toposort
 from tensorlib.ops.elemwise import Elemwise
+from tensorlib.ops.products import MatMul
 from tensorlib.rewrite.program import Program, optimize
 
-__all__ = ["Print", "debugprint", "dprint"]
+__all__ = ["Print", "debugprint", "dprint", "pp", "pprint"]
+
+_OPERATORS = {
+    **{"add": "+", "sub": "-", "mul": "*", "true_div": "/", "int_div": "//", "mod": "%"},
+    **{"pow": "**", "matmul": "@", "lt": "<", "le": "<=", "gt": ">", "ge": ">="},
+    **{"and_": "&", "or_": "|", "xor": "^"},
+}
+# A part of a formula that is used twice is written out once, if it is longer than this.
+_MAX_REPEATED = 60
 
 
 def dprint(
@@ -48,7 +58,33 @@ def dprint(
     return None
 
 
-debugprint = dprint
+def pprint(x: Any) -> str:
+    """A variable as a formula in its inputs. Long parts that repeat get lines of their own."""
+    x, listing = as_variable(x), _Listing(with_types=False, with_shapes=False)
+    nodes = toposort([x])
+    uses = Counter(y for node in nodes for y in node.inputs)
+    formulas: dict[Variable, str] = {}
+    definitions = []
+
+    def text(y: Variable) -> str:
+        return formulas[y] if y.owner else listing.label(y)
+
+    for node in nodes:
+        formula = _formula(node.op, [*map(text, node.inputs)])
+        for y in node.outputs:
+            formulas[y] = formula if len(node.outputs) == 1 else f"{formula}[{y.index}]"
+        if sum(uses[y] for y in node.outputs) > 1 and len(formula) > _MAX_REPEATED:
+            formulas.update({y: listing.label(y) for y in node.outputs})
+            definitions.append(f"  where {listing.declared(node.outputs)} = {formula}")
+    return "\n".join([text(x), *reversed(definitions)])
+
+
+def _formula(op: Any, operands: list[str]) -> str:
+    symbol = _OPERATORS.get(str(op)) if isinstance(op, Elemwise | MatMul) else None
+    return f"({f' {symbol} '.join(operands)})" if symbol else f"{_title(op)}({', '.join(operands)})"
+
+
+debugprint, pp = dprint, pprint
 
 
 def _nodes_near(outputs: list[Variable], depth: int, stop_on_name: bool) -> list[Apply]:
@@ -129,20 +165,34 @@ def _title(op: Any) -> str:
     return f"{op}{{{', '.join(settings)}}}" if settings else str(op)
 
 
-class Print(Op):
-    """`Print(message)(x)` is `x`, and prints its value, or those `attrs` of it, when computed."""
+def _print_attributes(op: "Print", value: Any) -> None:
+    for name in op.attrs:
+        shown = getattr(value, name)
+        print(op.message, name, "=", shown() if callable(shown) else shown)
 
-    def __init__(self, message: str = "", attrs: Sequence[str] = ("__str__",)) -> None:
-        self.message, self.attrs = message, tuple(attrs)
+
+class Print(Op):
+    """`Print(message)(x)` is `x`, and prints its value, or those `attrs` of it, when computed.
+
+    `global_fn(op, value)`, if given, is called instead of printing.
+    """
+
+    global_fn: Callable[..., Any] | None = None
+
+    def __init__(
+        self,
+        message: str = "",
+        attrs: Sequence[str] = ("__str__",),
+        global_fn: Callable[..., Any] | None = None,
+    ) -> None:
+        self.message, self.attrs, self.global_fn = message, tuple(attrs), global_fn
 
     def make_node(self, *inputs: Any) -> Apply:
         (x,) = map(as_variable, inputs)
         return Apply(self, [x], [x.type()])
 
     def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
-        for name in self.attrs:
-            shown = getattr(inputs[0], name)
-            print(self.message, name, "=", shown() if callable(shown) else shown)
+        (self.global_fn or _print_attributes)(self, inputs[0])
         output_storage[0][0] = inputs[0]
 
     def grad(self, inputs: list[Variable], output_grads: list[Variable]) -> Cotangents:

@@ -4,7 +4,7 @@ import numpy as np
 
 import tensorlib as tl
 import tensorlib.tensor as pt
-from tensorlib.printing import Print
+from tensorlib.printing import Print, pp
 from tests.support import assert_close
 
 
@@ -40,6 +40,22 @@ def test_a_compiled_function_shows_its_rewrites_and_loops():
 def test_a_density_shows_its_gradient():
     x = pt.dscalar("x")
     assert "cos(" in tl.dprint(tl.Density(pt.sin(x), [x], "FAST_COMPILE"), file="str")
+
+
+def test_a_formula():
+    x, a = pt.dscalar("x"), pt.dmatrix("a")
+    assert pp(pt.exp(x**2 + 1) > x) == "(exp(((x ** 2.0) + 1.0)) > x)"
+    assert pp(a @ a) == "(a @ a)"
+    for _ in range(100):  # Written out in full, this would have 2**100 terms.
+        x = pt.sin(x) * x
+    first, *definitions = pp(x).splitlines()
+    assert len(first) < 200 and all(line.startswith("  where %") for line in definitions)
+
+
+def test_print_can_call_a_function_instead():
+    seen = []
+    shown = Print("a", global_fn=lambda op, value: seen.append((op.message, value)))(2.0)
+    assert shown.eval(mode="FAST_COMPILE") == 2 and seen == [("a", 2)]
 
 
 def test_print_shows_a_value_as_it_is_computed(mode, capsys):
