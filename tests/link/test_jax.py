@@ -17,7 +17,7 @@ from tensorlib.graph.op import Op
 from tensorlib.graph.subgraph import Graph
 from tensorlib.ifelse import ifelse
 from tensorlib.link.jax import JaxExecutable, runner
-from tensorlib.link.jax.registry import ELEMENTWISE
+from tensorlib.link.jax.elementwise import function_for
 from tensorlib.ops import scalar
 from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import FUNCTIONS, Elemwise
@@ -86,7 +86,7 @@ class NativeHalve(Halve):
 
 
 def test_every_elementwise_function_has_a_jax_version():
-    assert set(FUNCTIONS) <= set(ELEMENTWISE)
+    assert all(map(function_for, FUNCTIONS.values()))
 
 
 @pytest.mark.parametrize("dtype", ["float64", "int8", "int64", "uint8"])

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jax.scipy.special
 import numpy as np
 from jax import Array, lax
 
@@ -19,7 +20,19 @@ def _elemwise(op: Elemwise, site: Site, *operands: Array) -> Array:
     if op.name == "pow" and operands[0].dtype.kind != "f":
         site.require(operands[1] >= 0 if math.prod(site.shape) else True, ValueError)
         return _integer_power(*jnp.broadcast_arrays(*operands))
-    return ELEMENTWISE[op.name](*operands)
+    return function_for(op)(*operands)
+
+
+def function_for(op: Elemwise) -> Callable[..., Array]:
+    """Ours if there is one, or else JAX's namesake of the row's function in NumPy or SciPy."""
+    function = (
+        ELEMENTWISE.get(op.name)
+        or getattr(jnp, op.function.__name__, None)
+        or getattr(jax.scipy.special, op.name, None)
+    )
+    if function is None:
+        raise NotImplementedError(f"JAX has no {op}: add one to link/jax/elementwise.py.")
+    return function
 
 
 @lowers(Cast)
@@ -63,32 +76,9 @@ def _logarithm(base: float) -> Callable[[Array], Array]:
     return logarithm
 
 
-_SAME_NAME = (
-    "abs sign maximum minimum mod floor ceil trunc rint isnan isinf invert left_shift right_shift "
-    "sqrt exp expm1 log log1p logaddexp sin cos tan arcsin arccos arctan arctan2 hypot "
-    "sinh cosh tanh arcsinh arccosh arctanh"
-)
-
 ELEMENTWISE.update(
-    {name: getattr(jnp, name) for name in _SAME_NAME.split()},
-    add=jnp.add,
-    sub=jnp.subtract,
-    mul=jnp.multiply,
-    true_div=jnp.divide,
-    neg=jnp.negative,
-    pow=jnp.power,
     int_div=_int_div,
-    switch=jnp.where,
     absorbing_mul=lambda a, b: jnp.where(a == 0, a, a * b),
-    lt=jnp.less,
-    le=jnp.less_equal,
-    gt=jnp.greater,
-    ge=jnp.greater_equal,
-    eq=jnp.equal,
-    neq=jnp.not_equal,
-    and_=jnp.bitwise_and,
-    or_=jnp.bitwise_or,
-    xor=jnp.bitwise_xor,
     exp2=lambda x: 2.0**x,
     log2=_logarithm(2.0),
     log10=_logarithm(10.0),

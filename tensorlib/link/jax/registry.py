@@ -28,7 +28,8 @@ class Site(NamedTuple):
 
 
 LOWERINGS: dict[type, Callable[..., Any]] = {}
-# By `Elemwise.name`. Operands have the working dtype, and are not broadcast beforehand.
+# By `Elemwise.name`, where JAX has no function, or one with other results than NumPy's. Operands
+# have the working dtype, and are not broadcast beforehand.
 ELEMENTWISE: dict[str, Callable[..., Any]] = {}
 
 
