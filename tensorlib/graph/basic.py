@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import os
+import reprlib
 import sys
 import threading
 import weakref
@@ -269,6 +270,11 @@ def constant(
     """A constant holding a copy of `x`. Python's floats become `config.floatX`."""
     array = x.data if isinstance(x, Constant) else as_array(x)
     if dtype is None:
+        if array.dtype.kind in "OSU":
+            raise TypeError(
+                f"The {type(x).__name__} {reprlib.repr(x)} cannot be a tensor, as it holds more "
+                "than numbers. Turn labels into integer codes first, as pandas.factorize does."
+            )
         untyped = type(x) in (float, list, tuple) and array.dtype == "float64"
         dtype = config.floatX if untyped else array.dtype
     if ndim is not None:
@@ -284,6 +290,8 @@ def as_variable(x: Any) -> Variable:
     if isinstance(x, Variable):
         return x
     if isinstance(x, list | tuple) and _holds_variables(x):
+        if isinstance(x[-1], dict):
+            raise TypeError(f"{x[0]} comes with its updates: write `result, updates = scan(...)`.")
         return late("stack")(x)
     if x is None:
         raise TypeError("None cannot be used as a tensor.")

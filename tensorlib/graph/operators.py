@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import sys
+import warnings
 from collections.abc import Callable, Iterator
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 if TYPE_CHECKING:
     from tensorlib.graph.basic import Variable
@@ -20,6 +24,9 @@ def late(name: str, module: str = "tensor") -> Any:
 
 def _method(name: str) -> Callable[..., Variable]:
     def method(self: Any, *args: Any, **kwargs: Any) -> Variable:
+        for unset in kwargs.keys() & {"out", "dtype"}:  # `np.sum(x)` and its kin pass these.
+            if kwargs[unset] is None and name != "cast":
+                del kwargs[unset]
         return late(name)(self, *args, **kwargs)
 
     method.__doc__ = f"The same as `tensor.{name}`."
@@ -42,10 +49,26 @@ _UFUNC_NAMES = {
 }
 
 
+_NUMBERS = (int, float, np.ndarray, np.generic)
+
+
+def _warn_of_identity(x: Any, number: Any) -> None:
+    """Our own code does this on purpose, with lengths that are integers or variables."""
+    if not sys._getframe(2).f_globals.get("__name__", "").startswith("tensorlib."):
+        warnings.warn(
+            f"`==` and `!=` ask whether {x} is the very object {number!r}, which it never is. "
+            "To compare their elements, use tensor.eq or tensor.neq.",
+            stacklevel=3,
+        )
+
+
 class Operators:
     """The NumPy-like surface of `Variable`. `==` keeps its meaning of identity: use `eq`."""
 
     type: TensorType
+
+    # Makes `series * x` defer to `x.__rmul__`.
+    __pandas_priority__ = 5000
 
     __add__, __radd__ = _method("add"), _reflected("add")
     __sub__, __rsub__ = _method("sub"), _reflected("sub")
@@ -150,6 +173,18 @@ class Operators:
         """The same as `tensorlib.dprint`."""
         return late("dprint", "printing")(self, **kwargs)
 
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, _NUMBERS):
+            _warn_of_identity(self, other)
+        return self is other
+
+    def __ne__(self, other: object) -> bool:
+        if isinstance(other, _NUMBERS):
+            _warn_of_identity(self, other)
+        return self is not other
+
+    __hash__ = object.__hash__
+
     def __pos__(self) -> Any:
         return self
 
@@ -168,14 +203,21 @@ class Operators:
         return (self[position] for position in range(self.type.shape[0]))
 
     def __bool__(self) -> bool:
-        raise TypeError(f"{self} is symbolic and has no truth value: use switch or ifelse.")
+        raise TypeError(
+            f"{self} is symbolic and has no truth value: use switch or ifelse for `if`, & | ~ for "
+            "`and`, `or` and `not`, and maximum or minimum for `max` and `min`."
+        )
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
-        raise TypeError(f"{self} is symbolic: use tensorlib.tensor's functions, or .eval() it.")
+        raise TypeError(
+            f"{self} is symbolic: use tensorlib.tensor's functions, or .eval() it. To index an "
+            "array with it, or for `table @ x`, wrap that in tensor.as_tensor first."
+        )
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__" or kwargs:
             return NotImplemented
         if ufunc.__name__ in ("equal", "not_equal"):
+            _warn_of_identity(self, inputs[inputs[0] is self])
             return ufunc.__name__ == "not_equal"  # `array == x` must agree with `x == array`.
         return late(_UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__))(*inputs)

@@ -64,7 +64,7 @@ def checked_replacements(replace: Replacements, batched: bool = False) -> dict[V
         if not np.can_cast(new.dtype, old.dtype):
             raise TypeError(
                 f"Cannot replace {old}, of dtype {old.dtype}, by {new}, of dtype {new.dtype}: "
-                f'use .astype("{old.dtype}").'
+                f'use .astype("{old.dtype}"), or make {old} a {new.dtype} to begin with.'
             )
         if not old.type.admits(new.type.shape[max(new.ndim - old.ndim, 0) if batched else 0 :]):
             raise (ShapeError if batched else TypeError)(

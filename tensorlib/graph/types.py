@@ -97,7 +97,8 @@ class TensorType:
                 return converted
         raise TypeError(
             f"storing {array.dtype} values as {self.dtype} could lose precision; "
-            f'convert them with .astype("{self.dtype}") or allow the downcast'
+            f'convert them with .astype("{self.dtype}"), declare the variable as {array.dtype}, or '
+            "allow the downcast (allow_input_downcast, for a function)"
         )
 
     def export(self, value: np.ndarray) -> Any:
