@@ -9,7 +9,6 @@ import numpy as np
 
 from tensorlib.native import symbols, vecmath
 from tensorlib.native.ir import Value
-from tensorlib.native.special import SCIPY_FUNCTIONS
 from tensorlib.ops.elemwise import Cast, Elemwise
 
 
@@ -79,7 +78,8 @@ _EXACT: dict[str, Callable[..., Value]] = {
     "right_shift": lambda x, by: _shift(x, by, operator.rshift),
 }
 
-# The rest work in float64: as SIMD code where `vecmath` has them, and otherwise lane by lane.
+# The rest work in float64: as SIMD code where `vecmath` has them, and otherwise lane by lane, by
+# the C library's function or the one of the same name in `scipy.special`.
 _SIMD = frozenset(
     {"exp", "expm1", "log", "log1p", "tanh", "sigmoid", "softplus", "logaddexp", "log1mexp", "pow"}
     | {"gammaln", "digamma", "erf"}
@@ -105,7 +105,7 @@ def compute(op: Elemwise | Cast | str, operands: Sequence[Value]) -> Value:
     doubles = [x.to("float64") for x in operands]
     if name in _SIMD:
         return getattr(vecmath, name)(*doubles).to(first.type.dtype)
-    symbol = symbols.libc(_LIBM[name]) if name in _LIBM else symbols.special(SCIPY_FUNCTIONS[name])
+    symbol = symbols.libc(_LIBM[name]) if name in _LIBM else symbols.special(name)
     return first.builder.apply(symbol, *doubles).to(first.type.dtype)
 
 

@@ -253,7 +253,8 @@ class Builder:
         return self.pure(op, x.type, x)
 
     def binary(self, op: str, left: Any, right: Any) -> Value:
-        a, b = self._unify(left, right)
+        alike = type(left) is type(right) is Value and left.type == right.type
+        a, b = (left, right) if alike else self._unify(left, right)
         if a.type.dtype == "int64":
             if a.op == b.op == "const" and op in _COMPARISONS:
                 return self.const(_COMPARISONS[op](a.detail, b.detail), Type("bool", a.type.lanes))

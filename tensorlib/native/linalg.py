@@ -19,6 +19,9 @@ from tensorlib.ops.linalg import LU, QR, SVD, Cholesky, Eigh, TriangularSolve
 _TINY = 16
 # Up to this many rows, if the number is static, loops are written out and values stay in registers.
 _UNROLLED = 12
+# Up to this many rows, substituting in a panel of columns at once beats the library's `trsm`, as
+# the panel stays in the first-level cache. Its registers are enough to keep the processor busy.
+_PANEL_ROWS, _PANEL_REGISTERS = 192, 8
 
 
 def _if(b: Builder, flag: Value) -> Iterator[None]:
@@ -120,22 +123,37 @@ def _cholesky(site: Site, x: Array) -> Array:
 
 
 def _substitute(
-    site: Site, x: Pointer, a: Pointer, rhs: Pointer, n: Value, width: Value, lanes: int
+    site: Site, x: Pointer, a: Pointer, rhs: Pointer, n: Value, width: Value, lanes: int, room: int
 ) -> None:
-    """Solve for `lanes` neighbouring columns of a tiny system whose rows are `width` long."""
+    """Solve a system of at most `room` rows for `lanes` columns at a time. It has as many."""
     b, kind = site.b, Type(a.dtype, lanes)
-    solved, total = b.local(kind, _TINY), b.local(kind)
+    solved, total = b.local(kind, min(room, n.constant or room)), b.local(kind)
 
     def row(step: Any) -> Any:
         return step if site.op.lower else n - 1 - step
 
-    for step in _range(n, 0, n):
-        i = row(step)
-        total.set((rhs + i * width).load(lanes))
-        for earlier in _range(n, 0, step):
-            total.set(b.fma(-a[i * n + row(earlier)], solved[earlier], total.value))
-        solved[step] = value = total.value if site.op.unit else total.value * (1 / a[i * n + i])
-        (x + i * width).store(value)
+    with b.loop(width, step=lanes) as start:
+        column = b.min(start, width - lanes)  # Overlapping is cheaper than masking.
+        for step in _range(n, 0, n):
+            i = row(step)
+            total.set((rhs + column + i * width).load(lanes))
+            for earlier in _range(n, 0, step):
+                total.set(b.fma(-a[i * n + row(earlier)], solved[earlier], total.value))
+            value = total.value if site.op.unit else total.value * (1 / a[i * n + i])
+            solved[step] = value
+            (x + column + i * width).store(value)
+
+
+def _panel(site: Site, rows: int | None, columns: int | None) -> int:
+    """How many columns of a system to substitute in at once; 0 to leave it to the library."""
+    space = site.space
+    if not (rows and columns and _TINY < rows <= _PANEL_ROWS and columns >= space.lanes):
+        return 0
+    registers = min(_PANEL_REGISTERS, 1 << ((columns // space.lanes).bit_length() - 1))
+    if rows * registers > space.tile_room:
+        return 0
+    space.tile_room -= rows * registers
+    return registers * space.lanes
 
 
 @routine(TriangularSolve)
@@ -143,16 +161,17 @@ def _triangular_solve(site: Site, left: Array, right: Array) -> Array:
     b, lanes, n, width = site.b, site.space.lanes, left.shape[-1], right.shape[-1]
     out = site.new(left.dtype, [*site.batch_shape((left, 2), (right, 2)), *right.shape[-2:]])
     side, unit = "U" if site.op.lower else "L", "U" if site.op.unit else "N"
+    panel = _panel(site, n.constant, width.constant)
     with site.space.batches((out, 2), (left, 2), (right, 2)) as (x, a, rhs):
         for _ in _if(b, n <= _TINY):
             for _ in _if(b, width < lanes):
-                with b.loop(width) as column:
-                    _substitute(site, x + column, a, rhs + column, n, width, 1)
+                _substitute(site, x, a, rhs, n, width, 1, _TINY)
             for _ in _if(b, width >= lanes):
-                with b.loop(width, step=lanes) as start:
-                    column = b.min(start, width - lanes)  # Overlapping is cheaper than masking.
-                    _substitute(site, x + column, a, rhs + column, n, width, lanes)
+                _substitute(site, x, a, rhs, n, width, lanes, _TINY)
         for _ in _if(b, n > _TINY):
+            if panel:
+                _substitute(site, x, a, rhs, n, width, panel, _PANEL_ROWS)
+                continue
             b.copy(x, rhs, n * width)
             for _ in _if(b, width.eq(1)):
                 _fortran(site, symbols.blas(_prefixed("trsv", a)), side, "T", unit, n, a, n, x, 1)

@@ -195,14 +195,16 @@ class LoopWriter:
         fixed, parts = self.b.const(0), []
         for at, index in enumerate(access.index):
             stride = self.b.coerce(strides[at], INDEX)
-            parts.append(stride * index.constant)
+            if index.constant:
+                parts.append(stride * index.constant)
             for atom, factor in index.terms:
+                step = stride if factor == 1 else stride * factor
                 if isinstance(atom, Access):
-                    parts.append(self._read_lane(atom, lane) * (stride * factor))
+                    parts.append(self._read_lane(atom, lane) * step)
                     continue
-                parts.append(self._counters[atom] * (stride * factor))
+                parts.append(self._counters[atom] * step)
                 if lane and atom is lane[0]:
-                    parts.append(lane[1] * (stride * factor))
+                    parts.append(lane[1] * step)
         for part in parts:
             fixed = fixed + part if part.op == "const" else fixed
         moving = [part for part in parts if part.op != "const"]

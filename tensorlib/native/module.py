@@ -4,9 +4,10 @@
 `density`, with the C signature that samplers call.
 """
 
-import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from tensorlib.errors import ParameterError
 from tensorlib.graph.basic import Constant
@@ -45,6 +46,7 @@ class Module:
             for x, buffer in zip(program.inputs, self._translation.inputs, strict=True)
         }
         self._results = [frame.words(1 + x.ndim) for x in program.outputs]
+        self._returned = Counter(self._translation.outputs)
         self._write_reserve()
         self._write_run()
         if job.density:
@@ -104,36 +106,42 @@ class Module:
             array = Array([], home)
         space.describe(array, place)
 
-    def _write_part(self, statements: list[Statement], is_last: bool) -> str:
+    def _write_part(self, statements: list[Statement], results: Sequence[int] = ()) -> str:
+        """A function that runs `statements`, and describes the outputs at positions `results`."""
         space, here = self._function(f"part{len(self.functions)}", []), set(statements)
         region = self._region(space, compact=bool(statements) and statements[0].is_prepared)
-        outputs = self._translation.outputs
         made = [b for s in statements for b in s.uses if b.writers and b.writers[0] is s]
-        leaving = {b: None for b in made if not here.issuperset(b.writers + b.readers)}
-        leaving |= dict.fromkeys(set(made).intersection(outputs))
+        leaving = {
+            b for b in made if b in self._returned or not here.issuperset(b.writers + b.readers)
+        }
         region.write(statements, kept=leaving, lasting=True)
         for buffer in made:
-            if buffer in leaving and not is_last:
+            if buffer in leaving and not results:
                 array, place = region.array(buffer), space.frame.words(1 + len(buffer.shape))
                 self._publish(space, array, place)
                 self._described[buffer] = place, [n.constant for n in array.shape]
-        for position, (buffer, place) in enumerate(
-            zip(outputs, self._results, strict=True) if is_last else ()
-        ):
+        for position in results:
+            buffer = self._translation.outputs[position]
             array = region.array(buffer)
-            if array.slot is not None and outputs.count(buffer) == 1:
+            if array.slot is not None and self._returned[buffer] == 1:
                 self.interface.own_slots[position] = array.slot
             if array.shape and buffer in self._translation.constants:  # It may be on the stack.
                 array, source = space.allocate(array.dtype, array.shape, lasting=True), array
                 copy_into(array.pointer, source)
-            self._publish(space, array, place)
+            self._publish(space, array, self._results[position])
         return self._finish(space, 0)
 
     def _write_run(self) -> None:
-        statements = self._translation.statements
+        statements, outputs = self._translation.statements, self._translation.outputs
         prepared = _in_parts([s for s in statements if s.is_prepared])
-        varying = _in_parts([s for s in statements if not s.is_prepared]) or [[]]
-        names = [self._write_part(part, part is varying[-1]) for part in prepared + varying]
+        *varying, last = _in_parts([s for s in statements if not s.is_prepared]) or [[]]
+        names = [self._write_part(part) for part in prepared + varying]
+        # The last part describes the outputs that it makes, and as many others as one part may.
+        made = {b for s in last for b in s.writes if b.writers[0] is s}
+        own = [at for at, buffer in enumerate(outputs) if buffer in made]
+        some, *more = _in_parts([at for at, b in enumerate(outputs) if b not in made]) or [[]]
+        names.append(self._write_part(last, own + some))
+        names += (self._write_part([], results) for results in more)
         space = self._function("run", [], exported=True)
         b = space.b
 
@@ -172,6 +180,6 @@ class Module:
         self._finish(space, b.across("any", is_bad.value).to("int64"))
 
 
-def _in_parts(statements: list[Statement]) -> list[list[Statement]]:
-    remaining = iter(statements)
-    return list(iter(lambda: list(itertools.islice(remaining, _STATEMENTS_PER_FUNCTION)), []))
+def _in_parts(items: list[Any]) -> list[list[Any]]:
+    size = _STATEMENTS_PER_FUNCTION
+    return [items[first : first + size] for first in range(0, len(items), size)]

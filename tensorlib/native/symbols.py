@@ -48,7 +48,10 @@ def _special_on_doubles(name: str) -> int:
         )
         if on_doubles and re.fullmatch(rf"(__pyx_fuse_[\d_]+)?{name}", key):
             return _in_capsule(f"{module}.{key}")
-    raise LookupError(f"This version of SciPy exports no {name} on doubles: upgrade it.")
+    raise LookupError(
+        f"{module} has no {name} on doubles: upgrade SciPy, or write the function in "
+        "tensorlib/native/elementwise.py."
+    )
 
 
 def libc(name: str) -> Symbol:

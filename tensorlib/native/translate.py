@@ -48,6 +48,7 @@ class Translation:
         self.statements: list[Statement] = []
         self.constants: dict[Buffer, Constant] = {}
         self._buffers: dict[Variable, Buffer] = {}
+        self._holders: dict[Buffer, Variable] = {}
         self._copies: dict[Any, Buffer] = {}
         self._checks: dict[Variable, Statement] = {}
         self._passed: list[Statement] = []
@@ -100,6 +101,7 @@ class Translation:
         """The buffer of a value that comes with its own lengths."""
         self._buffers[x] = Buffer(x.dtype, (0,) * x.ndim, self._is_prepared(x))
         self._buffers[x].pin()
+        self._holders[self._buffers[x]] = x
         return self._buffers[x]
 
     def _buffer(self, x: Variable) -> Buffer:
@@ -329,9 +331,7 @@ class Translation:
             return
         if (buffer, along[0]) not in self._copies:
             if not buffer.writers or isinstance(buffer.writers[0], Routine):
-                buffer.shape = self._shape(
-                    next(x for x, own in self._buffers.items() if own is buffer)
-                )
+                buffer.shape = self._shape(self._holders[buffer])
             if not all(isinstance(n, int) or n.is_prepared for n in buffer.shape):
                 return
             order = tuple(sorted(range(len(buffer.shape)), key=along.__contains__))

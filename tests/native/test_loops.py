@@ -7,6 +7,7 @@ import pytest
 
 import tensorlib as tl
 import tensorlib.tensor as pt
+from tensorlib.native import module
 from tests.support import assert_close
 
 native = pytest.mark.parametrize("mode", ["NUMBA", "C"])
@@ -113,3 +114,40 @@ def test_integer_edges(mode):
     results = tl.function([a, b], [a // b, a % b, a << b, a >> b], mode=mode)(x, y)
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(results, [x // y, x % y, x << y, x >> y])
+
+
+@native
+def test_a_stride_first_needed_in_a_tail_is_found_again_outside_it(mode):
+    x = pt.tensor("x", shape=(5, None, 33))
+    squares = x @ x.mT
+    value = np.random.default_rng(0).normal(size=(5, 4, 33))
+    function = tl.function(
+        [x], tl.grad((pt.stack([squares[::-1], squares], 1) ** 2).sum(), x), mode
+    )
+    assert_close(function(value), 8 * value @ value.mT @ value)
+
+
+@native
+def test_more_outputs_than_one_function_describes(mode, monkeypatch):
+    monkeypatch.setattr(module, "_STATEMENTS_PER_FUNCTION", 3)
+    x, data = pt.dvector("x"), tl.shared(np.arange(3.0))
+    outputs = [x, data * 2, pt.constant([1, 2]), *(x + k for k in range(9)), x.sum(), x + 8]
+    function, value = tl.function([x], outputs, mode), np.arange(40_000.0)
+    expected = [value, [0, 2, 4], [1, 2], *(value + k for k in range(9)), value.sum(), value + 8]
+    for results in function(value), function(value):
+        for got, want in zip(results, expected, strict=True):
+            assert_close(got, want)
+
+
+@native
+def test_triangular_systems_solved_in_panels(mode):
+    rng, systems, expected = np.random.default_rng(0), {}, []
+    for n, width, lower in [(17, 4, True), (20, 11, False), (60, 37, True), (192, 70, False)]:
+        a, b = rng.normal(size=(n, n)) + n * np.eye(n), rng.normal(size=(2, n, width))
+        systems[lower, pt.tensor(shape=a.shape), pt.tensor(shape=b.shape)] = a, b
+        expected.append(np.linalg.solve(np.tril(a) if lower else np.triu(a), b))
+    outputs = [tl.linalg.solve_triangular(a, b, lower=lower, b_ndim=2) for lower, a, b in systems]
+    function = tl.function([x for _, *pair in systems for x in pair], outputs, mode)
+    results = function(*(value for pair in systems.values() for value in pair))
+    for got, want in zip(results, expected, strict=True):
+        assert_close(got, want, atol=1e-14)
