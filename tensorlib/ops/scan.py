@@ -212,7 +212,10 @@ class Scan(Primitive):
         def step(carries: list[Variable], slices: list[Variable]) -> Any:
             results = self._batched_body([*carries, *slices, *parts.constants])
             carried = zip(results, inner.carries, flags, strict=False)
-            return [widen(x, c) if f else x for x, c, f in carried], results[self.n_carries :]
+            nexts = [widen(x, c) if f else x for x, c, f in carried]
+            # A row that is a carry has to stay one, or without a step its lengths are unknown.
+            as_carry = dict(zip(self.body.outputs, nexts, strict=False))
+            return nexts, list(map(as_carry.get, self.emitted, results[self.n_carries :]))
 
         finals, stacks = loop(step, steps, starts, sequences, self.reverse)
         pairs = zip(stacks, node.outputs[self.n_carries :], strict=True)

@@ -1,5 +1,7 @@
 """What must hold of every program. The reference is its graph as written, run in NumPy."""
 
+from contextlib import nullcontext, suppress
+
 import numpy as np
 import pytest
 
@@ -9,8 +11,8 @@ from tensorlib.graph import vectorize_graph
 from tensorlib.graph.subgraph import Graph
 
 
-def compiled(inputs, outputs, mode):
-    return tl.function(inputs, outputs, mode=mode, on_unused_input="ignore")
+def compiled(inputs, outputs, mode, givens=None):
+    return tl.function(inputs, outputs, mode=mode, givens=givens, on_unused_input="ignore")
 
 
 def assert_same(program, variables, results, expected):
@@ -25,15 +27,25 @@ def assert_same(program, variables, results, expected):
 
 
 def check_values(program, modes):
+    """Some inputs become shared variables, as the work on those is done apart and kept."""
+    some = [x for x in program.inputs if program.chance(0.3)]
+    inputs = [x for x in program.inputs if x not in some]
+    arguments = [program.values[x] for x in inputs]
     for mode in modes:
-        if program.error:
-            with pytest.raises(program.error):
-                compiled(program.inputs, program.outputs, mode)(*program.arguments)
-            continue
-        function = compiled(program.inputs, program.outputs, mode)
-        for _ in range(2):  # The second call finds the arena used, and the work on data done.
-            expected = [program.values[x] for x in program.outputs]
-            assert_same(program, program.outputs, function(*program.arguments), expected)
+        data = {x: tl.shared(np.zeros_like(program.values[x]), shape=x.type.shape) for x in some}
+        with pytest.raises(program.error) if program.error else nullcontext():
+            function = compiled(inputs, program.outputs, mode, data)
+            with suppress(
+                ValueError, IndexError
+            ):  # This call leaves the arena and kept work stale.
+                function(*arguments)
+            for x, variable in data.items():
+                variable.set_value(program.values[x])
+            for _ in range(2):
+                results = function(*arguments)
+                if not program.error:
+                    expected = [program.values[x] for x in program.outputs]
+                    assert_same(program, program.outputs, results, expected)
 
 
 def check_gradient(program, modes):

@@ -13,7 +13,7 @@ CHECKS = [check_values, check_gradient, check_values, check_batching, check_valu
 
 def run_seed(seed, modes):
     check = CHECKS[seed % len(CHECKS)]
-    check(Program(seed, 2 + seed % 7, smooth=check is not check_values), modes)
+    check(Program(seed, 2 + seed % 11, smooth=check is not check_values), modes)
 
 
 def main(first, count, *modes):

@@ -1,5 +1,6 @@
 """Random programs agree in every mode with their graph as written. `make fuzz` runs many more."""
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 
@@ -47,6 +48,15 @@ def test_a_batched_scan_of_no_steps_keeps_its_batch(mode):
     rows = tl.scan(lambda value: value * rate, x, return_updates=False)
     function = tl.function([x, rates], vectorize_graph(rows, {rate: rates}), mode=mode)
     assert function([], [1.0, 2.0, 3.0]).shape == (3, 0)
+
+
+def test_a_batched_scan_of_no_steps_keeps_the_shape_of_its_state(mode):
+    x, start, starts = pt.dmatrix("x"), pt.dvector("start"), pt.dmatrix("starts")
+    rate, rates = pt.dscalar("rate"), pt.dvector("rates")
+    rows = tl.scan(lambda row, state: row + rate * state, x, start, return_updates=False)
+    batched = vectorize_graph(rows, {start: starts, rate: rates})
+    function = tl.function([x, starts, rates], batched, mode=mode)
+    assert function(np.ones((0, 8)), np.ones((3, 8)), np.ones(3)).shape == (3, 0, 8)
 
 
 def test_a_generic_processor(monkeypatch):
