@@ -1,7 +1,9 @@
 """Turning `IfElse` into `Cond`, whose branches own the work that only they need."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from tensorlib.graph.basic import Apply, Variable
 from tensorlib.graph.replace import stand_in, transform
@@ -11,6 +13,8 @@ from tensorlib.ops.control import Cond, IfElse
 
 # Work needed under more conditions than this is done once for all, instead of once in each.
 _MAX_CONDITIONS = 4
+# No linker takes less of Python's stack than this for a branch inside a branch.
+_FRAMES_PER_LEVEL = 3
 
 Conditions = frozenset[tuple[Variable, bool]]
 _ALWAYS: Conditions = frozenset()
@@ -36,11 +40,31 @@ def _always_needed(nodes: list[Apply], outputs: Sequence[Variable]) -> list[Appl
     return [node for node in nodes if not needed[node]]
 
 
+def _refuse_deep_nesting(nodes: list[Apply], outputs: Sequence[Variable]) -> None:
+    """Each level is copied once for every level around it, so the stack would run out slowly."""
+    # The depth and the name of the one branch that holds all of a node's users, if there is one.
+    outermost = (0, None, None)
+    inside: dict[Apply | None, tuple[Any, ...]] = {x.owner: outermost for x in outputs}
+    for node in reversed(nodes):
+        places = [inside[node]] * len(node.inputs)
+        if isinstance(node.op, IfElse):
+            places[1:] = [
+                (inside[node][0] + 1, node, side) for side in (0, 1) for _ in node.outputs
+            ]
+        for x, place in zip(node.inputs, places, strict=True):
+            inside[x.owner] = place if inside.get(x.owner, place) == place else outermost
+    flags = {node.inputs[0] for node in nodes if isinstance(node.op, IfElse)}
+    depth = min(max(place[0] for place in inside.values()), len(flags))
+    if depth * _FRAMES_PER_LEVEL > sys.getrecursionlimit():
+        raise RecursionError(f"{depth} branches are inside one another.")
+
+
 def isolate_branches(outputs: Sequence[Variable]) -> list[Variable]:
     """`outputs` with no `IfElse` outside an inner graph."""
     nodes = toposort(outputs)
     if not any(isinstance(node.op, IfElse) for node in nodes):
         return list(outputs)
+    _refuse_deep_nesting(nodes, outputs)
     eager = _always_needed(nodes, outputs)
     available = {x for node in eager for x in node.outputs}
 

@@ -11,6 +11,8 @@ import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib import cache
 from tensorlib.ifelse import ifelse
+from tensorlib.native import schedule
+from tensorlib.rewrite import branches
 from tests.support import assert_close
 
 # Each gives inputs, a cost of about `n` nodes, and its slope in the first input where all are 1.
@@ -45,7 +47,14 @@ def many_branches(n):
     return [x], y, n // 4 + 1
 
 
-GRAPHS = [deep, many_inputs, many_shared, stacked, many_branches]
+def vector_chain(n):
+    y = x = pt.vector("x")
+    for _ in range(n // 2):
+        y = abs(y) + x
+    return [x], y.sum(), n // 2 + 1
+
+
+GRAPHS = [deep, vector_chain, many_inputs, many_shared, stacked, many_branches]
 
 
 def stages(build, n, mode):
@@ -82,7 +91,8 @@ def lines_run(build, n, mode):
 @pytest.mark.parametrize("mode", ["FAST_COMPILE", "NUMBA"])
 @pytest.mark.parametrize("build", GRAPHS)
 def test_work_is_linear(build, mode, monkeypatch):
-    monkeypatch.setattr(cache, "load", lambda key: None)
+    monkeypatch.setattr(cache, "directory", lambda: None)
+    monkeypatch.setattr(schedule, "_MAX_MEMBERS", 8)  # Every size is past the step that this makes.
     list(stages(build, 8, mode))  # Imports are done.
     small, medium, large = (lines_run(build, n, mode) for n in (40, 80, 160))
     # Fixed costs cancel. Twice the step adds twice the work if it is linear, and four times if not.
@@ -105,6 +115,22 @@ def test_branches_nested_past_the_limit_are_refused():
             tl.function([x], y, "FAST_COMPILE")
     finally:
         sys.setrecursionlimit(limit)
+
+
+def test_the_refusal_comes_before_any_branch_is_built(monkeypatch, mode):
+    monkeypatch.setattr(branches, "_branch", pytest.fail)
+    y = x = pt.scalar("x")
+    for level in range(sys.getrecursionlimit()):
+        y = ifelse(x > level, y, x * level)
+    with pytest.raises(RecursionError, match="nested too deeply"):
+        tl.function([x], y, mode)
+
+
+def test_branches_that_follow_one_another_are_not_nested():
+    y = x = pt.scalar("x")
+    for level in range(count := sys.getrecursionlimit() // 2):
+        y = ifelse(x > level, y + 1, y - 1)
+    assert tl.function([x], y, "FAST_COMPILE")(2.5) == 2.5 + 3 - (count - 3)
 
 
 @pytest.mark.long
