@@ -4,7 +4,7 @@
 BIN := .venv/bin
 PYTEST := -m pytest -n auto
 
-.PHONY: demo test test-bridge lint format docs fuzz limits sanitize benchmark lower-bounds clean
+.PHONY: demo test test-bridge lint format docs fuzz limits sanitize installs benchmark lower-bounds clean
 
 demo: .venv/has-demo
 	$(BIN)/python examples/media_mix.py $(ARGS)
@@ -37,13 +37,16 @@ limits: .venv/has-dev
 	$(BIN)/python -m pytest -m long --ignore tests/bridge $(ARGS)
 
 # This needs GCC on Linux. test_memory.py measures memory, which the sanitizer distorts.
-sanitize: .venv/has-dev
-	CC="env LD_PRELOAD= cc -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all" \
+SANITIZED := CC="env LD_PRELOAD= cc -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-	LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so)" \
-	$(BIN)/python -m pytest --modes C --capture=sys --ignore tests/bridge \
-		--ignore tests/robustness/test_memory.py --ignore tests/test_docs.py \
-		--ignore tests/test_install.py $(ARGS)
+	LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so)" $(BIN)/python
+sanitize: .venv/has-dev
+	$(SANITIZED) -m pytest --modes C --by-mode --capture=sys --ignore tests/bridge \
+		--ignore tests/robustness/test_memory.py $(ARGS)
+	$(SANITIZED) -m tests.fuzz.run 20000 100 C
+
+installs:
+	.ci/installs
 
 benchmark: .venv-benchmark/ready
 	.venv-benchmark/bin/python -m benchmarks.compare $(ARGS)

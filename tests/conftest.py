@@ -23,15 +23,18 @@ os.environ.setdefault("XLA_FLAGS", _xla_flags)
 
 def pytest_addoption(parser):
     parser.addoption("--modes", default=",".join(MODES), help="comma-separated modes to test")
+    parser.addoption("--by-mode", action="store_true", help="leave out tests that take no mode")
 
 
 def pytest_collection_modifyitems(config, items):
     unwanted = set(MODES).difference(config.getoption("modes").split(","))
-    items[:] = [
-        item
-        for item in items
-        if not hasattr(item, "callspec") or str(item.callspec.params.get("mode")) not in unwanted
-    ]
+    if config.getoption("by_mode"):
+        unwanted.add("None")
+
+    def mode_of(item):
+        return str(item.callspec.params.get("mode") if hasattr(item, "callspec") else None)
+
+    items[:] = [item for item in items if mode_of(item) not in unwanted]
 
 
 @pytest.fixture(params=MODES)
