@@ -226,7 +226,7 @@ def i1e(x: Any) -> Variable:
 
 def iv(v: Any, x: Any) -> Variable:
     """The modified Bessel function of the first kind, of order `v`."""
-    return _in_double(lambda v, x: bessel.ive(v, x) * s.exp(abs(x)), v, x)
+    return _in_double(bessel.iv, v, x)
 
 
 def ive(v: Any, x: Any) -> Variable:
@@ -236,7 +236,7 @@ def ive(v: Any, x: Any) -> Variable:
 
 def kv(v: Any, x: Any) -> Variable:
     """The modified Bessel function of the second kind, of order `v`."""
-    return _in_double(lambda v, x: s.absorbing_mul(s.exp(-x), bessel.kve(v, x)), v, x)
+    return _in_double(bessel.kv, v, x)
 
 
 def kn(v: Any = None, x: Any = None, *, n: Any = None) -> Variable:

@@ -208,7 +208,7 @@ BESSELS = {
     "i1": Row(sp.i1, [FINITE], lambda x: mp.besseli(1, x), each(-3, 0, 20)),
     "i0e": Row(sp.i0e, [REALS], lambda x: scaled_i(0, x), each(-3, 0.2, 40)),
     "i1e": Row(sp.i1e, [REALS], lambda x: scaled_i(1, x), each(-3, 0.2, 40)),
-    "iv": Row(sp.iv, [ORDERS, [*RADII, -2]], mp.besseli, [(1.5, 2)]),
+    "iv": Row(sp.iv, [ORDERS, [*RADII, -2, 0]], mp.besseli, [(1.5, 2), (-1.3, 4)]),
     "ive": Row(sp.ive, [ORDERS, [*RADII, -2, 0, 1e7]], scaled_i, BESSEL_POINTS),
     "kv": Row(sp.kv, [ORDERS[:-1], [*RADII, -2, 0, inf]], mp.besselk, [(1.5, 2)]),
     "kn": Row(sp.kv, [[0, 3], RADII], mp.besselk, [(2, 1.5)], fixed=1),
@@ -325,20 +325,18 @@ def test_derivatives_by_series_match_mpmath(group):
     check_derivatives("FAST_COMPILE", up_to_second_order(GROUPS[group]))
 
 
-@pytest.mark.parametrize(
-    ("name", "wrt"),
-    [
-        ("gammaincc", (0, 0)),
-        ("gammaincinv", (0,)),
-        ("log_betainc", (1,)),
-        ("hyp2f1", (2,)),
-        ("ive", (0,)),
-        ("kve", (0, 0)),
-    ],
-)
-def test_each_series_compiles(mode, name, wrt):
+@pytest.mark.parametrize("name", ["gammaincc", "gammaincinv", "log_betainc", "hyp2f1", "iv", "kve"])
+def test_each_series_compiles(mode, name):
     """Every derivative is a loop of its own, and compiling them all would take minutes."""
-    check_derivatives(mode, [(name, wrt)])
+    first_order = [(name, (position,)) for position in range(len(TABLE[name].axes))]
+    check_derivatives(mode, first_order + [(name, (0, 0))] * (name in ("gammaincc", "kve")))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("group", list(GROUPS)[2:])
+def test_every_series_compiles(mode, group):
+    for name, row in GROUPS[group].items():
+        check_derivatives(mode, up_to_second_order({name: row}))
 
 
 def test_far_tails(mode):
@@ -347,6 +345,8 @@ def test_far_tails(mode):
         "log_gammainc": [(5000, 10), (0.5, 1e-300), (3, 200)],
         "log_gammaincc": [(2.5, 1e5), (1e-4, 0.5), (100, 20)],
         "log_betainc": [(2000, 3, 0.01), (5e4, 0.5, 0.3), (3, 500, 0.2), (300, 200, 0.595)],
+        "iv": [(1000, 720), (1500, 1000), (0, 712)],
+        "kv": [(1000.5, 760), (1500.5, 1000), (300.5, 720)],
         "hyp2f1": [
             (0.5, 1.2, 2.7, 1),
             (1, 1.3, 2, -1e12),

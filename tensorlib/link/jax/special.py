@@ -25,7 +25,7 @@ from tensorlib.link.jax.registry import ELEMENTWISE
 from tensorlib.link.jax.trace import numpy_semantics, traceable
 from tensorlib.ops.elemwise import FUNCTIONS
 from tensorlib.ops.special import bessel, gammas, hypergeometric, incomplete
-from tensorlib.ops.special.formula import polynomial
+from tensorlib.ops.special.formula import Formula, polynomial
 
 Function = Callable[..., Any]
 
@@ -276,7 +276,10 @@ def _jv(v: Array, x: Array) -> Array:
     return sign * jnp.where(is_far, _hankel_j(v, x), near)
 
 
-_kve = _from_graph(bessel.kve_formula)
+def _second_kind(formula: Formula) -> Function:
+    positive = _from_graph(formula)
+    return lambda v, x: jnp.where(x == 0, inf, positive(v, x))
+
 
 _FUNCTIONS: dict[str, Function] = {
     "erf": lax.erf,
@@ -303,7 +306,9 @@ _FUNCTIONS: dict[str, Function] = {
     "i0e": lax.bessel_i0e,
     "i1e": lax.bessel_i1e,
     "ive": _first_kind(_from_graph(bessel.ive_formula), nan),
-    "kve": lambda v, x: jnp.where(x == 0, inf, _kve(v, x)),
+    "iv": _first_kind(_from_graph(bessel.iv_formula), inf),
+    "kve": _second_kind(bessel.kve_formula),
+    "kv": _second_kind(bessel.kv_formula),
     "jv": _first_kind(_jv, inf),
 }
 

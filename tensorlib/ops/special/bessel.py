@@ -45,25 +45,43 @@ def _kve(v: Variable, x: Variable) -> Variable:
     return s.exp(_log_kve(_magnitude(v), x))
 
 
+def _kv(v: Variable, x: Variable) -> Variable:
+    return s.switch(s.eq(x, inf), 0, s.exp(_log_kve(_magnitude(v), x) - x))
+
+
 def _perron_level(n: Variable, v: Variable, x: Variable) -> tuple[Variable, Variable]:
     return -(2 * (v + n) + 1) * x, 2 * (v + x) + (n + 2)
 
 
-def _ive(v: Variable, x: Variable) -> Variable:
+def _ive(v: Variable, x: Variable, log_scale: Any = 0) -> Variable:
     """From the Wronskian (DLMF 10.28.2), with Perron's fraction for the ratio of two orders."""
     order, whole = _magnitude(v), s.rint(v)
     ratio = x * continued_fraction(
         _perron_level, 2 * order + 2 + x, [order, x], _is_regular(order, x)
     )
     log_k, log_next = _log_kve(order, x), _log_kve(order + 1, x)
-    value = s.exp(-log_next - s.log(x) - s.log1p(ratio * s.exp(log_k - log_next)))
+    value = s.exp(log_scale - log_next - s.log(x) - s.log1p(ratio * s.exp(log_k - log_next)))
     sine = alternating(whole) * s.sin(pi * (whole - v))
-    reflection = s.absorbing_mul(2 / pi * sine, s.exp(log_k - 2 * x))
+    reflection = s.absorbing_mul(2 / pi * sine, s.exp(log_scale + log_k - 2 * x))
     return s.switch(s.eq(x, 0) & (v > 0), 0, value + s.switch(v < 0, reflection, 0))
 
 
+def _iv(v: Variable, x: Variable) -> Variable:
+    return _ive(v, x, log_scale=x)
+
+
+iv_formula = Formula("iv_integral", _iv)
+kv_formula = Formula("kv_integral", _kv)
 ive_formula = Formula("ive_integral", _ive)
 kve_formula = Formula("kve_integral", _kve)
+
+
+def _iv_partials(out: Variable, v: Variable, x: Variable) -> list[Any]:
+    return [iv_formula.derivative(0)(v, x), (iv(v - 1, x) + iv(v + 1, x)) / 2]
+
+
+def _kv_partials(out: Variable, v: Variable, x: Variable) -> list[Any]:
+    return [kv_formula.derivative(0)(v, x), -(kv(v - 1, x) + kv(v + 1, x)) / 2]
 
 
 def _ive_partials(out: Variable, v: Variable, x: Variable) -> list[Any]:
@@ -80,6 +98,9 @@ def _jv_partials(out: Variable, v: Variable, x: Variable) -> list[Any]:
     return [NullType(why)(), (jv(v - 1, x) - jv(v + 1, x)) / 2]
 
 
+# Not `ive` and `kve` times an exponential: at high orders those leave the range while these do not.
+iv = scipy_row("iv", 2, _iv_partials)
+kv = scipy_row("kv", 2, _kv_partials)
 ive = scipy_row("ive", 2, _ive_partials)
 kve = scipy_row("kve", 2, _kve_partials)
 jv = scipy_row("jv", 2, _jv_partials)
