@@ -67,10 +67,14 @@ def _through_extra_columns(leading: Variable, rest: Variable, rest_bar: Variable
 
 
 def _over_gaps(numerator: Variable, values: Variable) -> Variable:
-    """Element `i, j` over `values[j] - values[i]`. Repeats among unused vectors do no harm."""
+    """Element `i, j` over `values[j] - values[i]`. Repeats among unused vectors do no harm.
+
+    A gap that is only rounding error gives NaN, where dividing would give a plausible wrong number.
+    """
     gaps = expand(values, [-2]) - expand(values, [-1])
-    inside = on_diagonal(gaps)
-    return absorbing_mul(switch(inside, 0, numerator), 1 / switch(inside, 1, gaps))
+    noise = 32 * np.finfo(values.dtype).eps * abs(expand(values, [-1]))
+    inside, inverse = on_diagonal(gaps), switch(abs(gaps) <= noise, np.nan, 1 / gaps)
+    return absorbing_mul(switch(inside, 0, numerator), switch(inside, 1, inverse))
 
 
 @dataclass(frozen=True)

@@ -157,9 +157,9 @@ def cho_solve(
 
 
 def pivot_to_permutation(p: Any, inverse: bool = False) -> Variable:
-    """The order in which swapping rows `i` and `p[i]`, for each `i` in turn, leaves them.
+    """For the pivots `p` of `lu_factor(a)`, the vector `P` with `L[P] @ U = a`.
 
-    With `inverse`, the order that puts them back.
+    With `inverse`, `a[P] = L @ U`: the order left by swapping rows `i` and `p[i]` for each `i`.
     """
     swaps = as_indices(p)
     if not swaps.ndim:
@@ -175,7 +175,7 @@ def pivot_to_permutation(p: Any, inverse: bool = False) -> Variable:
         return [switch(eq(row, i), j, switch(eq(row, j), i, row))], []
 
     steps = [iota(n), move(swaps, swaps.ndim - 1, 1, 0)]
-    return loop(swap, n, [broadcast(iota(n), lengths(swaps))], steps, reverse=not inverse)[0][0]
+    return loop(swap, n, [broadcast(iota(n), lengths(swaps))], steps, reverse=bool(inverse))[0][0]
 
 
 def lu_solve(
@@ -188,7 +188,9 @@ def lu_solve(
 ) -> Variable:
     """The `x` with `a @ x = b`, or with `trans` `a.T @ x = b`, given `lu_factor(a)`."""
     packed, swaps = as_matrix("lu_solve", LU_and_pivots[0], square=True), LU_and_pivots[1]
-    order = pivot_to_permutation(specify_shape(cast(swaps, "int64"), lengths(packed)[:-1]))
+    order = pivot_to_permutation(
+        specify_shape(cast(swaps, "int64"), lengths(packed)[:-1]), inverse=True
+    )
     return _system("lu_solve", lambda a, b: _with_lu(a, order, b, trans), packed, b, b_ndim)
 
 

@@ -111,6 +111,17 @@ def test_singular_matrices(mode):
     assert_close(slopes, central_differences(lambda x: fn(x)[5], [value], 0), atol=1e-8)
 
 
+@pytest.mark.parametrize("mode", ["FAST_COMPILE", "NUMBA"])
+def test_vectors_of_values_that_differ_by_rounding_have_no_gradient(mode):
+    a, rng = pt.dmatrix("a"), np.random.default_rng(0)
+    (values, vectors), (u, s, _), weights = la.eigh(a), la.svd(a), rng.normal(size=(3, 3))
+    roots = [(v * pt.sqrt(w)) @ v.T for w, v in [(values, vectors), (s, u)]]
+    fn = tl.function([a], [tl.grad((x * weights).sum(), a) for x in roots], mode=mode)
+    for basis in np.linalg.qr(rng.normal(size=(5, 3, 3)))[0]:
+        assert all(np.isnan(slopes).any() for slopes in fn(basis * [1, 2, 2] @ basis.T))
+
+
+@pytest.mark.parametrize("mode", ["FAST_COMPILE", "NUMBA"])
 def test_gradients_of_full_bases_where_a_reflection_is_skipped(mode):
     """LAPACK leaves a column alone that has only zeros below the diagonal, so `Q` jumps there."""
     rng, a = np.random.default_rng(0), pt.dmatrix("a")

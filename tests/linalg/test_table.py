@@ -54,8 +54,8 @@ def full_svd(a):
 
 
 def pivot_orders(a):
-    inverse = sl.lu(a, p_indices=True)[0]
-    return np.argsort(inverse).astype("int32"), inverse
+    order = sl.lu(a, p_indices=True)[0]
+    return order, np.argsort(order).astype("int32")
 
 
 def our_pivot_orders(a):
