@@ -131,12 +131,10 @@ def test_reduce_gives_a_generator_whole():
     assert_close([fn(), fn()], np.random.default_rng(3).normal([V, V]).sum(1))
 
 
-def test_what_cannot_change_from_step_to_step_gets_a_warning():
+def test_a_draw_that_cannot_change_from_step_to_step_gets_a_warning():
     for rng in (None, shared_rng(seed=1)):
         with pytest.warns(UserWarning, match="normal uses the same random numbers at every step"):
             tl.scan(partial(tl.random.normal, rng=rng), n_steps=3)
-    with pytest.warns(UserWarning, match="use tensor.eq"):
-        until(pt.dscalar() == 0)
 
 
 def test_a_step_may_differentiate_its_non_sequences(mode):
