@@ -28,6 +28,9 @@ _OPTIONS: dict[str, Any] = {
 }
 _UNWRAPPED: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _jit: Any = numba.njit(**_OPTIONS, **_UNWRAPPED)
+# Numba optimises a function again with each of its callers, so the large ones, which are called
+# once, are written into theirs. That saves a third of the time to compile.
+_inline: Any = numba.njit(inline="always", **_OPTIONS, **_UNWRAPPED)
 _intrinsic: Any = numba.extending.intrinsic  # Callers leave out the first argument.
 _dual_average = _jit(dual_average)
 
@@ -142,7 +145,7 @@ def _apply_inverse_metric(call: Any, vector: Any, out: Any) -> None:
         out[i] *= scale[i]
 
 
-@_jit
+@_inline
 def _draw_momentum(call: Any, momentum: Any) -> None:
     for i in range(momentum.size):
         radius = math.sqrt(-2.0 * math.log(_uniform(call)))
@@ -159,7 +162,7 @@ def _add_multiple(vector: Any, factor: float, other: Any) -> None:
         vector[i] += factor * other[i]
 
 
-@_jit
+@_inline
 def _leapfrog(call: Any, edge: Any, step: float) -> Any:
     """Move `edge` one step and return its energy, which is NaN at a bad point."""
     x, p, g, v, a = edge[0], edge[1], edge[2], edge[3], edge[4]
@@ -214,7 +217,7 @@ def _slot(leaf: int) -> int:
     return 2 * run + parity
 
 
-@_jit
+@_inline
 def _grow(call: Any, edge: Any, leaves: Any, proposal: Any, step: float, size: int) -> int:
     """Extend the trajectory at `edge` by `size` leaves, and choose `proposal` among them."""
     call.log_weight = -math.inf
@@ -246,7 +249,7 @@ def _grow(call: Any, edge: Any, leaves: Any, proposal: Any, step: float, size: i
     return GREW
 
 
-@_jit
+@_inline
 def _transition(call: Any, position: Any, gradient: Any, stats: Any) -> bool:
     """Replace `position`, `gradient` and `stats.lp` by the next draw's; False if abandoned."""
     edges = _floats(call.edges, (2, EDGE_ROWS, call.ndim))
