@@ -24,6 +24,8 @@ from tensorlib.settings import config
 
 Shape = tuple[Length, ...]
 
+_OF_VARIABLES = frozenset({"name", "shape", "dims", "observed", "initval", "transform"})
+
 
 def _signature(names: Iterable[str], defaults: Mapping[str, Any]) -> inspect.Signature:
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -78,6 +80,10 @@ class Distribution:
         self.checks: list[tuple[Check, Variable, Sequence[Variable]]] = []
         self.parts: list[Distribution] = []
         constraints = self._constraints()
+        if strays := sorted(_OF_VARIABLES.intersection(kwargs).difference(constraints)):
+            raise TypeError(
+                f"{self.family} takes no {strays[0]}: that belongs to Model.param or Model.observe."
+            )
         try:
             bound = _signature(constraints, self.defaults).bind(*args, **kwargs).arguments
         except TypeError as error:
@@ -178,9 +184,9 @@ class Distribution:
         try:
             x = as_float(value)
         except (TypeError, ValueError):
-            remedy = (
-                "; declare it with Model.param first" if isinstance(value, Distribution) else ""
-            )
+            remedy = "; a name goes to Model.param" if isinstance(value, str) else ""
+            if isinstance(value, Distribution):
+                remedy = "; declare it with Model.param first"
             raise TypeError(
                 f"{self.family}: {name} must be numeric or a tensor, but is {value!r}{remedy}."
             ) from None
@@ -189,11 +195,15 @@ class Distribution:
                 f"{self.family}: {name} needs {constraint.event_ndim} or more axes, "
                 f"but {x} has {x.ndim}."
             )
+        if isinstance(x, Constant) and constraint.plainly_holds(x.data):
+            return x
         outside = constraint.excludes(x)
         if outside is not None or isinstance(x, Constant):
             missing = pt.isnan(x).any(axis=tuple(range(-constraint.event_ndim, 0)))
             invalid = missing if outside is None else outside | missing
-            self.require(~invalid, f"{name} must be {constraint}, but is {{}}", x)
+            self.require(
+                ~invalid, f"{name} must be {constraint}, but is {{}}{constraint.remedy}", x
+            )
         return x
 
     def admit_length(self, name: str, value: Any, least: int) -> Length:
@@ -230,6 +240,20 @@ class Distribution:
             raise NotImplementedError(f"{self.family} is multivariate: it has no CDF or quantiles.")
         return self.support
 
+    @property
+    def has_atoms(self) -> bool:
+        """Whether a single value may have a probability of its own."""
+        return self.support.integer or any(part.has_atoms for part in self.parts)
+
+    def short_of(self, x: Variable) -> Variable:
+        """What lies below `x` is what lies at or below this."""
+        if self.support.integer:
+            return x - 1
+        if not self.has_atoms:
+            return x
+        limits = np.finfo(x.dtype)
+        return x - pt.clip(abs(x) * limits.eps, limits.tiny, limits.max)
+
     def density(self, x: Variable) -> Variable:
         if not self.log_density:
             raise NotImplementedError(f"{self.family} has no log-density.")
@@ -247,7 +271,7 @@ class Distribution:
         if not (wanted or other):
             raise NotImplementedError(f"{self.family} has no CDF.")
         x = pt.floor(x) if bounds.integer else x
-        below = (x < bounds.lower) | pt.eq(x, -math.inf) if bounds.integer else x <= bounds.lower
+        below = (x < bounds.lower) | pt.eq(x, -math.inf) if self.has_atoms else x <= bounds.lower
         above = x >= bounds.upper
         inside = pt.switch(below | above, bounds.interior.astype(x.dtype), x)
         result = (wanted or other)(inside, *self.arguments)
@@ -281,10 +305,9 @@ class Distribution:
         return {**self.parameters, **others}
 
     def _usage(self) -> str:
-        others = "".join(
-            f", or ({', '.join(way.needs)}) in place of some" for way in self.alternatives
-        )
-        return f"It takes ({', '.join(self.parameters)}){others}."
+        others = " or ".join(f"({', '.join(way.needs)})" for way in self.alternatives)
+        instead = f"; in place of some, it accepts {others}" if others else ""
+        return f"It takes ({', '.join(self.parameters)}){instead}."
 
     def _resolve(self) -> list[Variable]:
         """The formulas' parameters, from those given, their alternatives and the defaults."""

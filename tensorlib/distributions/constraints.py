@@ -41,10 +41,15 @@ class Constraint(ABC):
 
     event_ndim = 0
     integer = False
+    remedy = ""  # A sentence that ends the error for a parameter outside the set.
 
     @abstractmethod
     def excludes(self, x: Variable) -> Variable | None:
         """Where `x` lies outside the set, or `None` if it cannot."""
+
+    def plainly_holds(self, data: np.ndarray) -> bool:
+        """A quick test that spares most constants a graph of `excludes`. It may miss members."""
+        return False
 
     @property
     def transform(self) -> transforms.Transform | None:
@@ -87,6 +92,11 @@ class Range(Constraint):
         if self.ends[1] == ")" or not _is(self.upper, math.inf):
             tests.append(x >= self.upper if self.ends[1] == ")" else x > self.upper)
         return sum(tests[1:], tests[0]) if tests else None  # Adding booleans is `or`.
+
+    def plainly_holds(self, data: np.ndarray) -> bool:
+        if self.integer or isinstance(self.lower, Variable) or isinstance(self.upper, Variable):
+            return False
+        return bool(((self.lower < data) & (data < self.upper)).all())
 
     def _holds_by_construction(self, x: Variable) -> bool:
         """The formulas see the logarithm behind such a value, even where it rounds to a bound."""
@@ -139,6 +149,9 @@ class Each(Constraint):
     def integer(self) -> bool:  # type: ignore[override]
         return self.element.integer
 
+    def plainly_holds(self, data: np.ndarray) -> bool:
+        return self.element.plainly_holds(data)
+
     def excludes(self, x: Variable) -> Variable | None:
         outside = self.element.excludes(x)
         return None if outside is None else outside.any(axis=tuple(range(-self.event_ndim, 0)))
@@ -170,6 +183,7 @@ def _is_far_from_zero(gap: Variable, diagonal: Variable) -> Variable:
 
 class _PositiveDefinite(Constraint):
     event_ndim = 2
+    remedy = "\nIf it is singular only by rounding, as a kernel's often is, add 1e-6 * eye(n)."
 
     def __str__(self) -> str:
         return "symmetric and positive definite"

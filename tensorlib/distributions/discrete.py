@@ -315,13 +315,13 @@ class DiracDelta(Distribution):
     """The value `c`, with certainty. It counts as discrete if `c` has an integer dtype."""
 
     parameters = {"c": real}
+    default_transform = None
+    has_atoms = True
 
     def __init__(self, c: Any) -> None:
         super().__init__(c)
         c, is_integer = self.arguments[0], as_variable(c).dtype not in dtypes.FLOATS
         self.support = Range(c, c, integer=is_integer)
-
-    default_transform = None
 
     @staticmethod
     def log_density(x: V, c: V) -> V:

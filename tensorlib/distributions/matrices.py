@@ -200,7 +200,10 @@ class LKJCholeskyCov(Distribution):
             )
         batch = self.join_shapes([self.sd_dist.shape, [self.n]])[:-1]
         self.batch_shape = self.join_shapes([self.batch_shape, batch])
-        self.support = Satisfying(
+
+    @property
+    def support(self) -> Constraint:
+        return Satisfying(
             real_vector,
             lambda x: (diagonal(unpack_triangle(x, self.n)) <= 0).any(axis=-1),
             transforms.CholeskyCovPacked(self.n),
@@ -221,14 +224,10 @@ class LKJCholeskyCov(Distribution):
         chol = unpack_triangle(x, self.n)
         sds = _row_lengths(chol)
         rows = chol / sds[..., None]
-        log_jacobian = log_diagonal(rows) - (np.arange(self.n, dtype=x.dtype) * log(sds)).sum(
-            axis=-1
-        )
-        return (
-            self.correlations.log_density(rows, eta)
-            + self.sd_dist.vector_density(sds)
-            + log_jacobian
-        )
+        powers = np.arange(self.n, dtype=x.dtype)
+        log_jacobian = log_diagonal(rows) - (powers * log(sds)).sum(axis=-1)
+        log_parts = self.correlations.log_density(rows, eta) + self.sd_dist.vector_density(sds)
+        return log_parts + log_jacobian
 
     def sample(self, srng: RandomStream, size: Shape, eta: V) -> V:
         sds = self.sd_dist.draw(srng, size if self.sd_dist.event_ndim else (*size, self.n))

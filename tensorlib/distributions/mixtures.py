@@ -130,6 +130,7 @@ class ZeroInflated(Distribution):
 
     parameters = {"psi": unit_interval}
     default_transform = None
+    has_atoms = True
 
     def __init__(self, psi: Any, dist: Distribution) -> None:
         super().__init__(psi)
@@ -144,10 +145,15 @@ class ZeroInflated(Distribution):
         """The log of the factor by which positive values are less likely than under `dist`."""
         return log(self.arguments[0])
 
+    @property
+    def _log_own_zero(self) -> V:
+        """The log-probability that `dist`, which has atoms, gives zero."""
+        return (self.dist.density if self.support.integer else self.dist.tail)(as_float(0))
+
     def _log_zero(self, psi: V) -> V:
-        if not self.support.integer:
+        if not self.dist.has_atoms:
             return log1p(-psi)
-        return pt.logaddexp(log1p(-psi), log(psi) + self.dist.density(as_float(0)))
+        return pt.logaddexp(log1p(-psi), log(psi) + self._log_own_zero)
 
     def density(self, x: V) -> V:
         positive = self._log_weight + self.dist.density(x)
@@ -158,7 +164,7 @@ class ZeroInflated(Distribution):
         return log_above if upper else pt.log1mexp(log_above)
 
     def inverse(self, q: V) -> V:
-        if self.support.integer:
+        if self.dist.has_atoms:
             return super().inverse(q)
         (psi,) = self.arguments
         is_zero = q <= 1 - psi
@@ -185,15 +191,13 @@ class Hurdle(ZeroInflated):
     @property
     def _log_weight(self) -> V:
         log_psi = log(self.arguments[0])
-        if not self.support.integer:
-            return log_psi
-        return log_psi - pt.log1mexp(self.dist.density(as_float(0)))
+        return log_psi - pt.log1mexp(self._log_own_zero) if self.dist.has_atoms else log_psi
 
     def _log_zero(self, psi: V) -> V:
         return log1p(-psi)
 
     def sample(self, srng: RandomStream, size: Shape, psi: V) -> V:
-        if self.support.integer:
+        if self.dist.has_atoms:
             return self.draw_by_inversion(srng, size)
         return super().sample(srng, size, psi)
 

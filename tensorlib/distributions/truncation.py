@@ -46,8 +46,7 @@ class _Confined(Distribution):
                 self.require(
                     pt.eq(end, pt.floor(end)), f"{name} must be an integer, but is {{}}", end
                 )
-        # What lies below `lower` is what lies at or below this.
-        self.short_of_lower = lower - 1 if own.integer else lower
+        self.short_of_lower = dist.short_of(lower)
         first, last = (pt.clip(as_float(end), lower, upper) for end in (own.lower, own.upper))
         self.support = Range(first, last, integer=own.integer)
 
@@ -63,7 +62,8 @@ class Truncated(_Confined):
     ) -> None:
         super().__init__(dist, lower, upper)
         (lower, upper), own = self.arguments, dist.bounds
-        overlaps = (lower <= own.upper) & (upper >= own.lower)
+        reaches = pt.le if dist.has_atoms else pt.lt
+        overlaps = reaches(lower, own.upper) & reaches(own.lower, upper)
         self.require(overlaps, "dist has no values from lower to upper, {} to {}", lower, upper)
         if self.has_lower and self.has_upper:
             self.log_mass = log_probability_between(dist, self.short_of_lower, upper)
@@ -121,12 +121,13 @@ class Censored(_Confined):
     """A draw from `dist`, moved to `lower` or `upper` if it lies beyond."""
 
     default_transform = None
+    has_atoms = True
 
     def density(self, x: V) -> V:
         (lower, upper), dist = self.arguments, self.dist
         result = dist.density(x)
         if self.has_upper:
-            beyond = dist.tail(upper - 1 if self.support.integer else upper, upper=True)
+            beyond = dist.tail(dist.short_of(upper), upper=True)
             result = switch(x >= upper, switch(x > upper, -math.inf, beyond), result)
         if self.has_lower:
             beyond = switch(lower < upper, dist.tail(lower), 0)

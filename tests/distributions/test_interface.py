@@ -65,7 +65,7 @@ def test_equivalent_forms(d, same):
 # fmt: off
 REFUSALS = [
     (lambda: dist.Normal(0, 1, tau=1), TypeError, "Normal was given mu, sigma, tau"),
-    (lambda: dist.Gamma(2, sigma=1), TypeError, r"It takes \(alpha, beta\), or \(mu, sigma\)"),
+    (lambda: dist.Gamma(2, sigma=1), TypeError, r"It takes \(alpha, beta\).*\(mu, sigma\)"),
     (lambda: dist.Gamma(2), TypeError, "Gamma was given alpha"),
     (lambda: dist.Beta(mu=0.5, sigma=0.1, nu=3), TypeError, "Beta was given"),
     (lambda: dist.Normal(scale=1), TypeError, "Normal: .*'scale'"),
@@ -82,6 +82,7 @@ REFUSALS = [
     (lambda: dist.MvNormal(cov=CHOL), ParameterError, "cov must be symmetric"),
     (lambda: dist.MvNormal(chol=COV), ParameterError, "chol must be lower triangular"),
     (lambda: dist.Truncated(dist.Beta(1, 1), 2), ParameterError, "no values from lower"),
+    (lambda: dist.Truncated(dist.Beta(1, 1), 1), ParameterError, "no values from lower"),
     (lambda: dist.Truncated(dist.Poisson(1), 0.5), ParameterError, "lower must be an integer"),
     (lambda: dist.AR([0.5], steps=-1), ParameterError, "steps must be"),
     (lambda: dist.Normal([0, 1], [1, 2, 3]), ShapeError, r"\(2,\) and \(3,\) do not broadcast"),

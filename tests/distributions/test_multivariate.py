@@ -1,5 +1,7 @@
 """Each family of vectors, matrices and series in each mode, against SciPy or its definition."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -36,3 +38,10 @@ def test_every_family_has_a_row():
     covered = {getattr(dist, row.family) for row in [*ROWS, *univariate_rows.ROWS]}
     # The improper families have neither draws nor a CDF: test_interface.py covers them.
     assert families - covered == {dist.Distribution, dist.Flat, dist.HalfFlat}
+
+
+def test_families_can_be_pickled():
+    for row in [*ROWS, *univariate_rows.ROWS]:
+        if row.family != "CustomDist":  # That is up to the user's functions.
+            d = row.distribution(row.values)
+            assert repr(pickle.loads(pickle.dumps(d))) == repr(d)

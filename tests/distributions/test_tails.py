@@ -134,3 +134,24 @@ def test_slopes_where_formulas_change_branch(mode):
     slopes = [tl.grad(logcdf(d, x), x) for d in families]
     ratios = [pt.exp(logp(d, x) - logcdf(d, x)) for d in families]
     assert_close(*tl.function([x], [pt.stack(slopes), pt.stack(ratios)], mode=mode)(0.0))
+
+
+def test_an_atom_on_a_bound_is_counted(mode):
+    """Continuous families with a mass at one value, inside combinators that meet that value."""
+    normal, gamma = stats.norm(0.5), stats.gamma(2)
+    tobit = dist.Censored(dist.Normal(0.5), 0, 1)
+    kept, mass = dist.Truncated(dist.HurdleGamma(0.7, 2, 1), 0, 3), 0.3 + 0.7 * gamma.cdf(3)
+    inflated, hurdle = dist.ZeroInflated(0.7, tobit), dist.Hurdle(0.7, tobit)
+    pairs = [
+        (logp(kept, 0.0), 0.3 / mass),
+        (logp(kept, 1.0), 0.7 * gamma.pdf(1) / mass),
+        (logcdf(kept, 0.0), 0.3 / mass),
+        (logp(dist.Truncated(tobit, lower=0), 0.2), normal.pdf(0.2)),
+        (logp(dist.Censored(tobit, upper=1), 1.0), normal.sf(1)),
+        (logp(inflated, 0.0), 0.3 + 0.7 * normal.cdf(0)),
+        (logp(hurdle, 0.2), 0.7 * normal.pdf(0.2) / normal.sf(0)),
+    ]
+    outputs = [pt.stack([x for x, _ in pairs]), kept.draw(RandomStream(1), 2000)]
+    logs, draws = tl.function([], outputs, mode=mode)()
+    assert_close(np.exp(logs), [expected for _, expected in pairs])
+    assert stats.binomtest((draws == 0).sum(), 2000, 0.3 / mass).pvalue > 1e-3
