@@ -1,6 +1,6 @@
 """Taking in a user's arrays and labels, and refusing those that would give a wrong answer."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, MappingView, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,11 @@ from tensorlib.ops.shape import DimShuffle, Retype
 
 Shapes = Iterable[tuple[str, Dims, Sequence[int | None]]]
 
+_RESIZING = (
+    "To change a dim's length, give `set_data` all the data along it and its new coords at once. "
+    "A parameter's length is fixed: for new groups, declare another and predict with `new=`."
+)
+
 
 def as_dims(dims: Any) -> Dims:
     names = () if dims is None else (dims,) if isinstance(dims, str) else tuple(dims)
@@ -34,9 +39,13 @@ def as_coords(coords: Mapping[str, Any] | None) -> dict[str, Any]:
     result = {}
     for dim, given in (coords or {}).items():
         as_dims([dim])
-        result[dim] = given if hasattr(given, "get_loc") else np.array(given)
+        labels = list(given) if isinstance(given, MappingView) else given  # type: ignore[call-overload]
+        result[dim] = labels if hasattr(labels, "get_loc") else np.array(labels)
         if result[dim].ndim != 1:
-            raise ValueError(f"The coords of {dim!r} must be a list of labels, not {given!r}.")
+            raise ValueError(
+                f"The coords of {dim!r} must be a flat list of strings, numbers or dates, "
+                f"not {given!r}."
+            )
     return result
 
 
@@ -62,9 +71,14 @@ def as_data(value: Any, dims: Dims, coords: Mapping[str, Any]) -> tuple[np.ndarr
         words = [x for x in array.flat if isinstance(x, str | bytes)]
         array = np.array(words) if words else array.astype("float64")
     if array.dtype.kind not in "biuf":
+        remedy = (
+            "Count days from the first, for example."
+            if array.dtype.kind in "mM"
+            else "Turn labels into positions with `pandas.factorize` or `numpy.unique`."
+        )
         raise TypeError(
             f"data must be numbers, but these are {array.dtype}, such as {array.ravel()[:1]}. "
-            "Turn labels into positions with `pandas.factorize` or `numpy.unique`."
+            + remedy
         )
     if dims and len(dims) != array.ndim:
         raise ShapeError(f"the data have shape {array.shape}, which does not fit the dims {dims}.")
@@ -80,6 +94,21 @@ def _check_order(labels: Mapping[Any, Any], coords: Mapping[str, Any]) -> None:
                 f"the labels along {dim!r} are in another order than its coords: position {row} is "
                 f"{theirs[row]}, not {ours[row]}. Reorder them, or pass a plain NumPy array."
             )
+
+
+def column_names(value: Any) -> list[Any]:
+    """Those of a table. Columns that are numbered or dated are a window that may move."""
+    names = list(getattr(value, "columns", ()))
+    return names if all(isinstance(name, str) for name in names) else []
+
+
+def _check_columns(theirs: list[Any], ours: list[Any]) -> None:
+    """A table with none of the names is taken to follow a scheme of its own."""
+    if theirs != ours and len(theirs) == len(ours) and not set(theirs).isdisjoint(ours):
+        raise ValueError(
+            f"the columns are {theirs}, but the model has {list(map(str, ours))}. "
+            "Select those, in that order, or pass a plain NumPy array."
+        )
 
 
 def storage_dtype(array: np.ndarray) -> str:
@@ -118,13 +147,15 @@ def check_observed(values: np.ndarray) -> None:
     if (missing := np.isnan(values)).any():
         raise ValueError(
             f"{describe_first(missing, values)}, but observations cannot be missing or NaN. "
-            "Drop those rows, or declare the missing values as a parameter."
+            "Observe the other rows and, if you need these, declare them with `param`."
         )
 
 
-def agreed_lengths(shapes: Shapes, coords: Mapping[str, Any]) -> dict[str, int]:
+def agreed_lengths(
+    shapes: Shapes, coords: Mapping[str, Any], remedy: str = _RESIZING
+) -> dict[str, int]:
     """The length of each dim, on which its coords and all these variables must agree."""
-    found = {dim: (len(labels), "its coords") for dim, labels in coords.items()}
+    found = {dim: (len(labels), "the coords") for dim, labels in coords.items()}
     for name, dims, shape in shapes:
         if dims and len(dims) != len(shape):
             raise ShapeError(f"{name!r} has shape {tuple(shape)}, which does not fit dims {dims}.")
@@ -134,9 +165,8 @@ def agreed_lengths(shapes: Shapes, coords: Mapping[str, Any]) -> dict[str, int]:
             expected, source = found.setdefault(dim, (length, repr(name)))
             if length != expected:
                 raise ShapeError(
-                    f"{name!r} has length {length} along {dim!r}, but according to {source} that "
-                    f"has length {expected}. To change a dim's length, give `set_data` all the "
-                    "data along it and its new coords at once; a parameter's length is fixed."
+                    f"{name!r} has length {length} along {dim!r}, which has length {expected} in "
+                    f"{source}. {remedy}"
                 )
     return {dim: length for dim, (length, _) in found.items()}
 
@@ -146,7 +176,7 @@ def settled_shapes(joint: Joint, proposed: Known) -> Shapes:
 
     Observations are left out unless they are proposed: to predict, one changes the other data only.
     """
-    outcomes = set(ancestors(observation.data for observation in joint.observations.values()))
+    outcomes = joint.outcomes
     for name, parameter in joint.parameters.items():
         yield name, joint.dims.get(name, ()), parameter.value.type.shape
     for name, x in joint.data.items():
@@ -199,6 +229,29 @@ def _check_index(index: Variable, x: Variable, length: int, proposed: Known) -> 
         )
 
 
+def note_replaced(joint: Joint, given: Mapping[str, Any], coords: Mapping[str, Any]) -> None:
+    """Remember what `given` data say of their columns, and which observations they leave behind."""
+    moved = {dim for name in given for dim in joint.dims.get(name, ())}
+    outcomes = joint.outcomes
+    for name, x in joint.data.items():
+        if name in given:
+            joint.left_at.pop(name, None)
+            joint.columns[name] = column_names(given[name]) or joint.columns.get(name, [])
+        elif x in outcomes:
+            old = {d: joint.coords[d] for d in joint.dims.get(name, ()) if d in joint.coords}
+            if any(dim in moved and old[dim] is not coords[dim] for dim in old):
+                joint.left_at.setdefault(name, old)
+
+
+def stale_data(joint: Joint) -> set[Variable]:
+    """The observations that belong to other labels than their dims have now."""
+    return {
+        joint.data[name]
+        for name, old in joint.left_at.items()
+        if name in joint.data and any(not np.array_equal(old[d], joint.coords[d]) for d in old)
+    }
+
+
 def proposal(
     joint: Joint, given: Mapping[str, Any], new_coords: Mapping[str, Any]
 ) -> tuple[Known, dict[str, Any]]:
@@ -208,7 +261,10 @@ def proposal(
     proposed: Known = {}
     for name, value in given.items():
         with naming(name):
-            array, labels = as_data(value, joint.dims.get(name, ()), coords)
+            array, labels = as_data(value, dims := joint.dims.get(name, ()), coords)
+            if (last := dims[-1] if dims else None) not in new_coords:
+                for known in (joint.columns.get(name, []), list(coords.get(last or "", ()))):
+                    _check_columns(column_names(value), known)
             proposed[joint.data[name]] = converted(array, joint.data[name])
             for dim in labels.keys() & coords.keys() & {*fixed, *new_coords}:
                 if list(labels[dim]) != list(coords[dim]):

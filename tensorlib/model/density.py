@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,6 @@ from tensorlib.graph.traversal import ancestors
 from tensorlib.graph.types import TensorType
 from tensorlib.link.base import CCallable, Failure
 from tensorlib.model.data import check_lengths
-from tensorlib.model.diagnosis import diagnose
 from tensorlib.model.joint import (
     Dims,
     Joint,
@@ -30,6 +29,8 @@ from tensorlib.model.joint import (
     Term,
     as_points,
     evaluate,
+    generators,
+    naming,
     select,
     shared_inputs,
 )
@@ -70,6 +71,12 @@ class Density:
         self._joint, self.ndim, self.mode = joint, joint.ndim, get_mode(mode).name
         logp = joint.logp(jacobian)
         self._shared = shared_inputs([logp], joint.free)
+        if generators(self._shared):
+            name = next(name for name, term in joint.terms.items() if generators(term.parts()))
+            raise ValueError(
+                f"The term {name!r} depends on a RandomStream's draw, but a density cannot be "
+                "random. Declare that value with `Model.param`, or draw it once and pass the array."
+            )
         proxies = {x: x.type(x.name) for x in [*joint.free, *self._shared]}
         graph = Graph(list(proxies.values()), transform([logp], proxies))
         self._job = Job(graph, len(self._shared), density=True)
@@ -101,12 +108,28 @@ class Density:
         try:
             logp, gradient = self._executable([point, *data])
         except Failure as failure:
+            if issubclass(failure.error, ShapeError):
+                self._check_shapes(point)
             if not issubclass(failure.error, ParameterError):
                 explain(failure, self._job.graph, [*self._joint.split(point).values(), *data])
             return -np.inf, np.zeros(self.ndim)
         return float(logp), gradient
 
-    def c_callable(self) -> AbstractContextManager[CCallable]:
+    def _check_shapes(self, point: np.ndarray) -> None:
+        """Observations that were left at their old length while predicting are a common slip."""
+        joint = self._joint
+        for name, observation in joint.observations.items():
+            try:
+                with naming(name), contextlib.suppress(ParameterError):
+                    evaluate(joint.terms[name].logp, joint.split(point))
+            except ShapeError as error:
+                error.add_note(
+                    f"The observations {name!r} have shape {evaluate(observation.data, {}).shape}. "
+                    "To fit after predicting, give `set_data` the old data, or new observations."
+                )
+                raise error from None
+
+    def c_callable(self) -> contextlib.AbstractContextManager[CCallable]:
         """A context with the `address` and `user_data` of the density as a C function.
 
         That is `int64 f(uint64 n, double *x, double *grad, double *logp, void *user_data)`.
@@ -140,26 +163,37 @@ class Density:
 
         return sum(size(x.type.shape) for node in self._job.graph.nodes for x in node.outputs)
 
-    def constrain(self, x: Any, names: Iterable[str] | None = None) -> dict[str, np.ndarray]:
-        """The parameters and tracked values, or those named, at `x`. It may have leading axes."""
-        return self._record(select(self._joint.recorded, names, "parameter or tracked value"), x)
+    def constrain(
+        self, x: Any, names: Iterable[str] | None = None, *, seeds: Any = None
+    ) -> dict[str, np.ndarray]:
+        """The parameters and tracked values, or those named, at `x`. It may have leading axes.
+
+        `seeds`, an integer for each point, decide the tracked values that are drawn at random.
+        """
+        wanted = select(self._joint.recorded, names, "parameter or tracked value")
+        return self._record(wanted, x, seeds)
 
     def log_likelihood(self, x: Any) -> dict[str, np.ndarray]:
         """The log-density of each observation at `x`, which may have leading axes."""
         joint = self._joint
         return self._record({name: joint.terms[name].logp for name in joint.observations}, x)
 
-    def _record(self, outputs: Mapping[str, Variable], x: Any) -> dict[str, np.ndarray]:
+    def _record(
+        self, outputs: Mapping[str, Variable], x: Any, seeds: Any = None
+    ) -> dict[str, np.ndarray]:
         points, free = as_points(x, self.ndim, batched=True), self._joint.free
         if not outputs:
             return {}
+        if seeds is not None and np.shape(seeds) != points.shape[:-1]:
+            raise ShapeError(f"seeds must have shape {points.shape[:-1]}, not {np.shape(seeds)}.")
+        restarted = [] if seeds is None else generators(outputs.values())
         with self._lock:
-            if (key := tuple(outputs.items())) not in self._recorders:
+            if (key := (*outputs.items(), *restarted)) not in self._recorders:
                 point = TensorType("float64", (self.ndim,))("point")
                 parts = dict(zip(free, unflatten(point, free), strict=True))
-                self._recorders[key] = ForEachRow([point], parts, outputs, self.mode)
+                self._recorders[key] = ForEachRow([point], parts, outputs, self.mode, restarted)
         self._joint.sync()
-        results = self._recorders[key](points.shape[:-1], points)
+        results = self._recorders[key](points.shape[:-1], points, seeds=seeds)
         if points.size:  # Without a row, the lengths that only a step can tell are zero.
             tracked = {name: y for name, y in results.items() if name in self._joint.tracked}
             check_lengths(self._joint, tracked, points.ndim - 1)
@@ -177,6 +211,8 @@ class Density:
 
     def explain(self, x: Any) -> str:
         """Each term's value at `x`, and the cause of any value or gradient that is not finite."""
+        from tensorlib.model.diagnosis import diagnose
+
         return str(diagnose(self._joint, as_points(x, self.ndim)))
 
     @property

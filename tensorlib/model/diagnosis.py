@@ -15,6 +15,7 @@ from tensorlib.graph.traversal import ancestors, toposort
 from tensorlib.model.joint import Joint, Known, evaluate_all
 from tensorlib.ops.control import Check, IfElse
 from tensorlib.ops.elemwise import Cast, Elemwise
+from tensorlib.ops.linalg import Cholesky
 from tensorlib.ops.reverse import backpropagate
 from tensorlib.ops.scalar import switch
 from tensorlib.ops.scan import Scan
@@ -23,6 +24,14 @@ from tensorlib.rewrite.stabilize import STABILIZE, Stabilizer
 
 Index = tuple[int, ...]
 Element = tuple[Variable, Index]
+
+_RELATIONS = {
+    "lt": "is below",
+    "le": "is not above",
+    "gt": "is above",
+    "ge": "is not below",
+    "neq": "is not",
+}
 
 
 class Report(NamedTuple):
@@ -149,7 +158,8 @@ def _cause(x: Variable, at: Index, values: _Values, inputs: set[Variable]) -> st
             if isinstance(source, str):
                 return source
         elif (source := _source(x, at, values)) is None:
-            return f"{values.call(node, at)} gives {values[x][at]}.{_line(node)}"
+            why = ", as that is not positive definite" if isinstance(node.op, Cholesky) else ""
+            return f"{values.call(node, at)} gives {values[x][at]}{why}.{_line(node)}"
         elif node.op == switch and isinstance(source[0], Constant) and not source[0].ndim:
             meaning = "outside the support" if values[x][at] == -np.inf else f"{values[x][at]}"
             return f"It is {meaning}, because {_reason(node.inputs[0], at, values)}.{_line(node)}"
@@ -209,6 +219,13 @@ def _reason(flag: Variable, at: Index, values: _Values) -> str:
         if not (found := [(y, own) for y, own in found if values[y][own] == outcome]):
             break
         flag, at = found[0]
+    if str(flag.op) in _RELATIONS and values[flag][at]:
+        x, bound = flag.args
+        if str(flag.op) == "neq" and str(bound.op) == "floor":
+            return f"{values.shown(x, at)} is not an integer"
+        limit = values.shown(bound, at)
+        limit = limit if bound.name else limit.rpartition(" = ")[2]
+        return f"{values.shown(x, at)} {_RELATIONS[str(flag.op)]} {limit}"
     test = values.call(flag.owner, at) if flag.owner else describe(flag)
     return f"{test} is {bool(values[flag][at])}"
 

@@ -17,6 +17,7 @@ from tensorlib.errors import MissingInputError, ShapeError
 from tensorlib.graph.basic import Constant, SharedVariable, Variable, constant
 from tensorlib.graph.subgraph import Graph
 from tensorlib.graph.traversal import ancestors
+from tensorlib.graph.types import RandomGeneratorType
 from tensorlib.ops.scalar import add
 
 Dims = tuple[str | None, ...]
@@ -75,6 +76,9 @@ class Joint:
     Any shared variable in a graph is read afresh on each use, and those in `data` have a name for
     `set_data` and traces. `refresh` is called before each use, to bring them up to date, and may
     update `coords` in place.
+
+    `columns` has the column names of data that came as a table, and `left_at` the coords of any
+    `outcomes` that stayed as they were when the data beside them moved on to other labels.
     """
 
     variables: dict[str, Parameter | Observation] = field(default_factory=dict)
@@ -84,6 +88,11 @@ class Joint:
     dims: dict[str, Dims] = field(default_factory=dict)
     coords: dict[str, Any] = field(default_factory=dict)
     refresh: Callable[[], None] | None = None
+    columns: dict[str, list[Any]] = field(default_factory=dict)
+    left_at: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(Joint()) | state)  # Version 0.1.0 had fewer fields.
 
     def so_far(self) -> Joint:
         """A copy that sees new data and coords, but no later declarations."""
@@ -101,6 +110,11 @@ class Joint:
     @property
     def observations(self) -> dict[str, Observation]:
         return {name: v for name, v in self.variables.items() if isinstance(v, Observation)}
+
+    @property
+    def outcomes(self) -> set[Variable]:
+        """The observations, and the data that they are computed from."""
+        return set(ancestors(observation.data for observation in self.observations.values()))
 
     @property
     def potentials(self) -> list[str]:
@@ -197,6 +211,16 @@ def shared_inputs(outputs: Iterable[Variable], given: Iterable[Variable]) -> lis
             "`param` and data with `data`, on the model that uses them."
         )
     return [x for x in roots if isinstance(x, SharedVariable)]
+
+
+def generators(outputs: Iterable[Variable]) -> list[Variable]:
+    """The generators behind the values that are drawn afresh on each use of `outputs`."""
+    return [
+        x
+        for x in ancestors(outputs)
+        if isinstance(x, SharedVariable) and isinstance(x.type, RandomGeneratorType)
+        if x.default_update is not None
+    ]
 
 
 def evaluate_all(outputs: Sequence[Variable], known: Known) -> list[np.ndarray]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,7 +20,6 @@ from tensorlib.graph.operators import late
 from tensorlib.graph.types import TensorType
 from tensorlib.model import data as intake
 from tensorlib.model.density import Density, density_of
-from tensorlib.model.diagnosis import diagnose
 from tensorlib.model.joint import (
     Dims,
     Joint,
@@ -78,6 +78,7 @@ class Model:
             variable, dims, coords = self._as_data(name, value, dims)
             self._admit(name, dims, variable.snapshot().shape, [], coords, is_data=True)
         self._joint.data[name] = variable
+        self._joint.columns[name] = intake.column_names(value)
         return variable
 
     def param(
@@ -121,6 +122,10 @@ class Model:
             else:
                 raise TypeError(f"transform must be a Transform or None, not {transform!r}.")
             self._admit(name, dims, shape, [start, *term.parts()], own=[free])
+        for dim in dims:
+            if len(set(labels := self._joint.coords.get(dim or "", ()))) < len(labels):
+                message = f"The coords of {dim!r} repeat labels, and {name!r} has a value for each."
+                warnings.warn(f"{message} For one a group, give each label once.", stacklevel=2)
         draw = functools.partial(_draw_parameter, dist, size)
         self._joint.variables[name] = Parameter(free, value, inverse, start, draw, initval is None)
         self._joint.terms[name], self._priors[name] = term, dist
@@ -131,7 +136,7 @@ class Model:
 
         `value` is computed from the model's data, or is an array, which becomes data called `name`.
         """
-        joint, coords = self._joint, None
+        joint, coords, columns = self._joint, None, intake.column_names(value)
         with naming(name):
             dist = as_distribution(dist, "The likelihood")
             dtype = dist.dtype if dist.dtype in dtypes.FLOATS else None
@@ -148,7 +153,7 @@ class Model:
             term = Term(logp(dist, value))
             self._admit(name, dims, observed.shape, [term.logp], coords)
         if is_array:
-            joint.data[name] = value
+            joint.data[name], joint.columns[name] = value, columns
         elif source and dims:
             joint.dims.setdefault(source, dims)
         draw = functools.partial(_draw_observation, dist, value)
@@ -187,6 +192,7 @@ class Model:
         values, labels = intake.proposal(joint, data, intake.as_coords(coords))
         for variable, array in values.items():
             variable.store(array)  # type: ignore[attr-defined]
+        intake.note_replaced(joint, data, labels)
         joint.coords.update(labels)
 
     def logp(self, jacobian: bool = True) -> Variable:
@@ -208,6 +214,8 @@ class Model:
         Where a term or its gradient is not finite, a `ValueError` names the element, the operation
         that caused it and the line which built that.
         """
+        from tensorlib.model.diagnosis import diagnose
+
         joint = self._joint
         x = joint.point(point) if point is None or isinstance(point, Mapping) else point
         report = diagnose(joint, as_points(x, joint.ndim))
@@ -259,9 +267,9 @@ class Model:
     def _shape(self, dist: Distribution, shape: Any, dims: Dims) -> tuple[int, ...]:
         if shape is not None:
             single = not isinstance(shape, list | tuple) and np.ndim(shape) == 0
-            return tuple(map(_fixed_length, [shape] if single else shape))
+            return tuple(map(self._fixed_length, [shape] if single else shape))
         if not dims:
-            return tuple(map(_fixed_length, dist.shape))
+            return tuple(map(self._fixed_length, dist.shape))
         known = intake.dim_lengths(self._joint)
         found: list[Any] = [known.get(dim or "") for dim in dims]
         if None in found:
@@ -272,7 +280,20 @@ class Model:
                 f"the dim {dims[found.index(None)]!r} has no length: give it coords, as in "
                 f"Model(coords=...), or pass shape. The dims with a length are {list(known)}."
             )
-        return tuple(map(_fixed_length, found))
+        return tuple(map(self._fixed_length, found))
+
+    def _fixed_length(self, length: Any) -> int:
+        """A length that is computed is taken from the present data, at the initial point."""
+        if isinstance(length, str):
+            raise TypeError(f"a shape has integers: for a named axis, pass dims={length!r}.")
+        if isinstance(length, Variable) and length.known is None:
+            joint = self._joint
+            length = evaluate(length, {} if intake.is_data(length) else joint.split(joint.point()))
+        elif isinstance(length, Variable):
+            length = length.known
+        if operator.index(length) < 0:
+            raise ShapeError(f"a length cannot be {length}.")
+        return int(length)
 
     def _admit(
         self,
@@ -297,21 +318,13 @@ class Model:
         if clash := axes & (drawn if is_data else {name, *drawn}):
             raise ValueError(f"{clash.pop()!r} cannot name both a variable and a dim: rename one.")
         shared_inputs(graphs, [*joint.free, *own])
-        intake.agreed_lengths([*intake.settled_shapes(joint, {}), (name, dims, shape)], coords)
+        if dims:
+            shapes = [*intake.settled_shapes(joint, {}), (name, dims, shape)]
+            intake.agreed_lengths(shapes, coords, "Correct the shape, or use another dim.")
         intake.check_indices(graphs, {})
         joint.coords.update(coords)
         if dims:
             joint.dims[name] = dims
-
-
-def _fixed_length(length: Any) -> int:
-    if isinstance(length, Variable):
-        if length.known is None and not intake.is_data(length):
-            raise ShapeError(f"the length {length} is known only once the model runs: pass shape.")
-        length = evaluate(length, {}) if length.known is None else length.known
-    if operator.index(length) < 0:
-        raise ShapeError(f"a length cannot be {length}.")
-    return int(length)
 
 
 def _check_one_term_each(dist: Distribution, value: Variable, shape: tuple[int, ...]) -> None:
@@ -357,7 +370,9 @@ def as_model(model: Any) -> Model:
         return model
     if any(kind.__module__.startswith("pymc.") for kind in type(model).__mro__):
         return late("from_pymc", "bridge")(model)
-    raise TypeError(f"Expected a tensorlib.Model or a pymc.Model, not {type(model).__name__}.")
+    raise TypeError(
+        f"The first argument must be a tensorlib.Model or a pymc.Model, not {type(model).__name__}."
+    )
 
 
 def as_joint(model: Any) -> Joint:
@@ -365,10 +380,3 @@ def as_joint(model: Any) -> Joint:
     joint = (model if isinstance(model, Density) else as_model(model))._joint
     joint.sync()
     return joint
-
-
-def model_of(joint: Joint) -> Model:
-    """The way in for another front end, which has graphs and no distributions."""
-    model = Model()
-    model._joint = joint
-    return model

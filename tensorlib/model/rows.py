@@ -9,7 +9,7 @@ from tensorlib.compile.function import function
 from tensorlib.compile.mode import get_mode
 from tensorlib.graph.basic import Variable
 from tensorlib.graph.replace import stand_in, transform
-from tensorlib.graph.types import TensorType
+from tensorlib.graph.types import RandomGeneratorType, TensorType
 from tensorlib.ops.scan import loop
 from tensorlib.scan.basic import default_updates
 
@@ -20,6 +20,9 @@ class ForEachRow:
     `definitions` gives other variables in terms of the inputs and of those defined before them.
     It is a loop, so only one row's temporaries exist at a time, and anything can be drawn in it.
     The compiler still vectorises small steps across rows.
+
+    Each row has its own state for each of the `restarted` generators, made from the row's seed.
+    Other generators run on from row to row, and from call to call.
     """
 
     def __init__(
@@ -28,10 +31,12 @@ class ForEachRow:
         definitions: Mapping[Variable, Variable],
         outputs: Mapping[Any, Variable],
         mode: Any,
+        restarted: Sequence[Variable] = (),
     ) -> None:
-        self._keys = list(outputs)
+        self._keys, self._restarted = list(outputs), len(restarted)
+        inputs = [*inputs, *restarted]
         graphs = [*outputs.values(), *definitions.values()]
-        renewed = default_updates(graphs, {}, {*inputs, *definitions})
+        renewed = default_updates(graphs, {x: x for x in restarted}, {*inputs, *definitions})
 
         def step(states: list[Variable], rows: list[Variable]) -> tuple[list[Variable], ...]:
             replaced = dict(zip([*renewed, *inputs], states + rows, strict=True))
@@ -48,10 +53,16 @@ class ForEachRow:
         )
         self._compiles_each_length = get_mode(mode).name == "JAX"
 
-    def __call__(self, leading: tuple[int, ...], *arrays: np.ndarray) -> dict[Any, np.ndarray]:
-        """The results for `arrays`, which like them start with axes of the shape `leading`."""
+    def __call__(
+        self, leading: tuple[int, ...], *arrays: np.ndarray, seeds: Any = None
+    ) -> dict[Any, np.ndarray]:
+        """The results for `arrays`, which like them and `seeds` lead with the shape `leading`."""
         count = padded = int(np.prod(leading))
         stacks = [x.reshape(count, *x.shape[len(leading) :]) for x in arrays]
+        for which in range(self._restarted):
+            generators = (np.random.default_rng([seed, which]) for seed in np.ravel(seeds))
+            states = [RandomGeneratorType().filter(generator) for generator in generators]
+            stacks.append(np.array(states, "uint64").reshape(count, 6))
         if self._compiles_each_length and count:
             padded = 4 ** max(3, ((count - 1).bit_length() + 1) // 2)
             stacks = [x[np.arange(padded) % count] for x in stacks]

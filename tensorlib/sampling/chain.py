@@ -86,10 +86,10 @@ class Job:
 
         return JaxKernel(self.density, self.settings.max_treedepth, self._warmup.max_rank)
 
-    def record(self, positions: np.ndarray, stats: np.ndarray) -> Groups:
-        """What the trace keeps of some draws."""
+    def record(self, positions: np.ndarray, stats: np.ndarray, seeds: Any) -> Groups:
+        """What the trace keeps of some draws. `seeds` decide tracked values that are random."""
         groups = {
-            "posterior": self.density.constrain(positions, names=self.settings.var_names),
+            "posterior": self.density.constrain(positions, self.settings.var_names, seeds=seeds),
             "sample_stats": {name: stats[name] for name in STATS.names or ()},
         }
         if self.settings.log_likelihood:
@@ -135,7 +135,9 @@ class Job:
             room, now = room - done, time.perf_counter()
         if not any(map(len, stats)):
             return Segment(chain, {})
-        return Segment(chain, self.record(np.concatenate(positions), np.concatenate(stats)))
+        end = settings.kept(chain.state.iteration)
+        seeds = np.arange(end - sum(map(len, stats)), end, dtype=np.uint64) + chain.state.key
+        return Segment(chain, self.record(np.concatenate(positions), np.concatenate(stats), seeds))
 
     def _absorb(self, chain: Chain, made: Transitions) -> Chain:
         first = chain.state.iteration

@@ -25,7 +25,7 @@ class Draws(ABC):
 
     def __init__(self, job: Job, chains: list[Chain]) -> None:
         self.job, self.chains = job, chains
-        self._example = job.record(chains[0].state.position[None], np.zeros(1, STATS))
+        self._example = job.record(chains[0].state.position[None], np.zeros(1, STATS), [0])
         self.draw_bytes = sum(a.nbytes for group in self._example.values() for a in group.values())
         self._extent = (len(chains), job.settings.kept(job.settings.iterations))
 

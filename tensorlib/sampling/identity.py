@@ -35,7 +35,7 @@ def _is_reproduced(job: Job, state: State, stored: Datasets) -> bool:
     if not (_agree(logp, state.logp, tolerance) and _agree(gradient, state.gradient, tolerance)):
         return False
 
-    twice = job.record(np.stack([state.position] * 2), np.zeros(2, STATS))
+    twice = job.record(np.stack([state.position] * 2), np.zeros(2, STATS), [0, 1])
     no_draws = {group: {k: v[None, :0] for k, v in twice[group].items()} for group in twice}
     layout, cut = job.label(no_draws, [state.chain]), {"chain": [state.chain], "draw": slice(0)}
     if layout.keys() != stored.keys() or not all(

@@ -1,16 +1,18 @@
-"""Simulating from a model: before it has seen the observations, and after."""
+"""Running a model forwards, from its priors or from the draws in a trace."""
 
+import math
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorlib.compile.sharedvalue import shared
+from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable
 from tensorlib.graph.traversal import ancestors
-from tensorlib.model.data import check_lengths, dim_lengths
-from tensorlib.model.joint import Joint, naming, select
+from tensorlib.model.data import check_lengths, dim_lengths, stale_data
+from tensorlib.model.joint import Joint, generators, naming, select
 from tensorlib.model.model import as_joint
 from tensorlib.model.rows import ForEachRow
 from tensorlib.ops.scalar import isnan
@@ -19,7 +21,7 @@ from tensorlib.sampling.diagnostics import SamplingWarning
 from tensorlib.sampling.settings import checked_count
 from tensorlib.sampling.trace import build_trace, trace_name
 
-__all__ = ["sample_posterior_predictive", "sample_prior_predictive"]
+__all__ = ["compute_log_likelihood", "sample_posterior_predictive", "sample_prior_predictive"]
 
 Seed = int | np.random.Generator | None
 
@@ -57,28 +59,50 @@ def sample_posterior_predictive(
     seed: Seed = None,
     *,
     var_names: Iterable[str] | None = None,
+    new: Iterable[str] = (),
     mode: Any = None,
 ) -> Any:
     """Draw observations at the model's present data, once for each draw in `trace`.
 
     The result is a new trace, whose `posterior_predictive` holds every observed variable, or the
     `var_names`. Tracked values among those are computed afresh, so they too follow `set_data`.
+
+    The parameters named in `new`, such as the effects of groups that were declared after fitting,
+    are drawn from their distributions instead of being read from the trace, and kept by default.
     """
     joint = as_joint(model)
-    names = joint.observations if var_names is None else var_names
+    unseen = select(joint.parameters, new, "parameter")
+    names = [*unseen, *joint.observations] if var_names is None else var_names
     if not (wanted := select(_values(joint), names, "variable")):
         raise ValueError(
             "There is nothing to predict: declare an observed variable, or name tracked values "
             "in var_names."
         )
-    posterior = _posterior(trace)
-    needed = _needed(joint, wanted, given=joint.parameters)
-    given = {name: _draws_of(joint, name, posterior) for name in joint.parameters if name in needed}
-    labels = {axis: posterior[axis].values for axis in ("chain", "draw")}
-    leading = tuple(map(len, labels.values()))
+    posterior, fitted = _posterior(trace), joint.parameters.keys() - unseen.keys()
+    needed = _needed(joint, wanted, given=fitted)
+    given = {name: _draws_of(joint, name, posterior) for name in needed if name in fitted}
     drawn = [name for name in needed if name not in given]
-    results = _simulate(joint, wanted, drawn, given, leading, seed, mode)
-    return _trace(joint, {"posterior_predictive": results}, labels)
+    results = _simulate(joint, wanted, drawn, given, _leading(posterior), seed, mode)
+    return _trace(joint, {"posterior_predictive": results}, _labels(posterior))
+
+
+def compute_log_likelihood(
+    model: Any, trace: Any, *, var_names: Iterable[str] | None = None, mode: Any = None
+) -> Any:
+    """The log-density of each observation, at the present data, for each draw in `trace`.
+
+    The result is a new trace, whose `log_likelihood` holds every observed variable, or the
+    `var_names`. For `arviz.loo`, put that group into `trace`.
+    """
+    joint, posterior = as_joint(model), _posterior(trace)
+    if not (names := select(joint.observations, var_names, "observed variable")):
+        raise ValueError("There is no likelihood to compute: declare an observed variable.")
+    wanted = {name: joint.terms[name].logp for name in names}
+    needed = _needed(joint, wanted, given=joint.variables)
+    given = {name: _draws_of(joint, name, posterior) for name in joint.parameters if name in needed}
+    results = _simulate(joint, wanted, [], given, _leading(posterior), None, mode)
+    check_lengths(joint, results, leading=2)
+    return build_trace({"log_likelihood": results}, joint.dims, joint.coords | _labels(posterior))
 
 
 def _values(joint: Joint) -> dict[str, Variable]:
@@ -100,13 +124,47 @@ def _needed(joint: Joint, wanted: Mapping[str, Variable], given: Iterable[str]) 
 def _simulate(
     joint: Joint,
     wanted: Mapping[Any, Variable],
-    drawn: Iterable[str],
+    drawn: Sequence[str],
     given: Mapping[str, np.ndarray],
     leading: tuple[int, ...],
     seed: Seed,
     mode: Any,
 ) -> dict[Any, np.ndarray]:
-    srng = RandomStream(np.random.default_rng(seed).integers(2**63))
+    """The `wanted` values for each draw. An error names the first variable that raises it."""
+    key = int(np.random.default_rng(seed).integers(2**63))
+    seeds = np.arange(math.prod(leading), dtype=np.uint64) + key
+    rows = _compile(joint, wanted, drawn, list(given), key, mode)
+    try:
+        return rows(leading, *given.values(), seeds=seeds)
+    except ValueError as error:
+        failure = error
+    failure.add_note(
+        "An array whose length is to change must be declared with `Model.data`."
+        if isinstance(failure, ShapeError)
+        else "Look for NaN in the data, and for priors so wide that they give extreme values."
+    )
+    # With the same seed, the draws up to any one variable are the same again.
+    suspects = {name: drawn[: at + 1] for at, name in enumerate(drawn)}
+    for name, earlier in (suspects | {k: drawn for k in wanted if k not in suspects}).items():
+        value = _values(joint)[name] if name in suspects else wanted[name]
+        rows = _compile(joint, {name: value}, earlier, list(given), key, mode)
+        try:
+            rows(leading, *given.values(), seeds=seeds)
+        except ValueError:
+            with naming(name):
+                raise failure from None
+    raise failure
+
+
+def _compile(
+    joint: Joint,
+    wanted: Mapping[Any, Variable],
+    drawn: Sequence[str],
+    given: Sequence[str],
+    key: int,
+    mode: Any,
+) -> ForEachRow:
+    srng = RandomStream(key)
     # As data and not constants, new lengths find the compiled code of the old ones.
     lengths = {dim: shared(np.int64(n), dim) for dim, n in dim_lengths(joint).items()}
     draws = {}
@@ -119,12 +177,18 @@ def _simulate(
             draws[variable.value] = variable.draw(srng, [lengths.get(dim or "") for dim in dims])
     inputs = [joint.variables[name].value for name in given]
     outputs = {key: draws.get(x, x) for key, x in wanted.items()}
-    return ForEachRow(inputs, draws, outputs, mode)(leading, *given.values())
+    # The seed also decides what the model draws from streams of its own.
+    theirs = generators([*wanted.values(), *(joint.terms[name].logp for name in drawn)])
+    return ForEachRow(inputs, draws, outputs, mode, theirs)
 
 
 def _posterior(trace: Any) -> Any:
     """The posterior group of a trace, or a dataset that is one."""
     try:
+        # `arviz.extract` stacks chains and draws along an axis called "sample".
+        if {"sample", "draw"}.intersection(getattr(trace, "dims", ())) == {"sample"}:
+            trace = trace.drop_vars(["sample", "chain", "draw"], errors="ignore")
+            trace = trace.rename(sample="draw").expand_dims("chain")
         posterior = trace if "draw" in getattr(trace, "dims", ()) else trace["posterior"]
     except (IndexError, KeyError, TypeError):
         posterior = None
@@ -136,11 +200,20 @@ def _posterior(trace: Any) -> Any:
     return posterior
 
 
+def _labels(posterior: Any) -> dict[str, np.ndarray]:
+    return {axis: posterior[axis].values for axis in ("chain", "draw")}
+
+
+def _leading(posterior: Any) -> tuple[int, ...]:
+    return tuple(map(len, _labels(posterior).values()))
+
+
 def _draws_of(joint: Joint, name: str, posterior: Any) -> np.ndarray:
     if trace_name(name) not in posterior.data_vars:
         raise ValueError(
             f"The trace has no draws of the parameter {name!r}. Sample this model, and if you "
-            "pass var_names, include that parameter."
+            "pass var_names, include that parameter. To predict with values that are drawn from "
+            f"its distribution, as for a new group, pass new=[{name!r}]."
         )
     kind, dims = joint.variables[name].value.type, joint.dims.get(name, ())
     draws = posterior[trace_name(name)]
@@ -162,12 +235,15 @@ def _draws_of(joint: Joint, name: str, posterior: Any) -> np.ndarray:
 def _trace(joint: Joint, groups: dict[str, dict[str, np.ndarray]], labels: dict[str, Any]) -> Any:
     drawn = {name: x for arrays in groups.values() for name, x in arrays.items()}
     check_lengths(joint, drawn, leading=2)
-    lengths = dim_lengths(joint)
+    lengths, stale = dim_lengths(joint), stale_data(joint)
 
     def is_current(name: str, x: np.ndarray) -> bool:
         """Data that `set_data` has left behind do not belong beside the predictions."""
         pairs = zip(joint.dims.get(name, ()), x.shape, strict=False)
         fits_dims = all(lengths.get(dim or "", n) == n for dim, n in pairs)
+        source = joint.observations[name].data if name in joint.observations else joint.data[name]
+        if not stale.isdisjoint(ancestors([source])):
+            return False
         return fits_dims and (name not in drawn or drawn[name].shape[2:] == x.shape)
 
     given = {"observed_data": joint.observed_data(), "constant_data": joint.constant_data()}

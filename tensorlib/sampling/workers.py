@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import pickle
 import threading
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorlib.distributions.base import Distribution
 from tensorlib.sampling.chain import Chain, Job, Segment
 from tensorlib.sampling.draws import Draws
 from tensorlib.sampling.kernel import Kernel
@@ -54,7 +56,7 @@ class Run:
 
     def on_executor(self, executor: Executor) -> None:
         """Run wherever `executor` sends its tasks. It stays open."""
-        payload = pickle.dumps(self._job)
+        payload = _pack(self._job)
         seconds = _REMOTE_SECONDS + len(payload) / _REMOTE_BYTES_PER_SECOND
         advance = functools.partial(_advance_remotely, payload, seconds, self._draws.draw_bytes)
         self._drive(executor, advance, 0.0)
@@ -104,6 +106,18 @@ def _advance_remotely(payload: bytes, seconds: float, draw_bytes: int, chain: Ch
     job, kernel = _unpack(payload)
     with _one_blas_thread():
         return job.advance(kernel, chain, seconds, draw_bytes, np.zeros(1, np.uint8))
+
+
+class _GraphPickler(pickle.Pickler):
+    """Workers need only graphs. A distribution may hold a user's lambdas, which do not pickle."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        return (type(None), ()) if isinstance(obj, Distribution) else NotImplemented
+
+
+def _pack(job: Job) -> bytes:
+    _GraphPickler(file := io.BytesIO()).dump(job)
+    return file.getvalue()
 
 
 @functools.lru_cache(maxsize=2)

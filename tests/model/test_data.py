@@ -97,3 +97,32 @@ def test_an_index_in_a_branch_that_is_not_taken_is_allowed():
     at, x = m.data("at", 5), m.param("x", dist.Normal(0, 1), shape=2)
     m.potential("guarded", tl.ifelse(at < 2, x[at], -1.0))
     assert m.check()["guarded"] == -1
+
+
+def test_the_columns_of_a_table_must_stay_the_same():
+    table = pd.DataFrame(np.eye(4), columns=list("pqrs"))
+    m = tl.Model(coords={"f": ["p", "q"]})
+    m.data("plain", table[["p", "q"]])
+    m.data("named", np.ones((4, 2)), dims=(None, "f"))
+    for name in ("plain", "named"):
+        for columns in ("qp", "qr", "pr"):
+            with pytest.raises(ValueError, match=rf"'{name}'.*(model has|another order)"):
+                m.set_data({name: table[list(columns)]})
+        m.set_data({name: table[["p", "q"]][:2]})
+    m.set_data({"named": table[["q", "r"]]}, coords={"f": ["q", "r"]})
+
+
+def test_fitting_after_predicting_names_the_observations(mode):
+    m = tl.Model()
+    mean = m.param("a", dist.Normal(0, 1)) * m.data("x", np.ones(3))
+    m.observe("y", dist.Normal(mean, 1), np.ones(3))
+    m.set_data({"x": np.ones(2)})
+    with pytest.raises(ShapeError, match=r"(?s)In 'y'.*\(3,\).*after predicting"):
+        m.compile(mode).value_and_grad([0.0])
+
+
+def test_labels_that_repeat_along_a_parameter():
+    m = tl.Model(coords={"row": ["a", "a", "b"], "group": {"a": 0, "b": 1}.keys()})
+    assert m.param("b", dist.Normal(0, 1), dims="group").type.shape == (2,)
+    with pytest.warns(UserWarning, match="'row' repeat labels, and 'c'"):
+        m.param("c", dist.Normal(0, 1), dims="row")

@@ -87,3 +87,13 @@ def test_a_failed_start_gives_the_same_account(m):
     m.potential("never", pt.log(-1 - m["x"] ** 2))
     with pytest.raises(ValueError, match=r"(?s)'never' is nan.*log of.*test_diagnosis"):
         tl.sample(m, mode="FAST_COMPILE", progressbar=False)
+
+
+def test_the_bound_that_an_observation_breaks(m):
+    m.observe("a", dist.Categorical(pt.special.softmax(m["x"] * np.ones(3))), [1, 3])
+    m.observe("b", dist.LogNormal(m["x"]), [0.0])
+    m.observe("c", dist.Poisson(pt.exp(m["x"])), [2.5])
+    m.potential("d", pt.linalg.cholesky(m["x"] + np.array([[1.0, 2], [2, 1]])))
+    text = complaint(m)
+    assert "a[1] = 3 is above 2." in text and "b[0] = 0 is not above 0." in text
+    assert "c[0] = 2.5 is not an integer" in text and "not positive definite" in text

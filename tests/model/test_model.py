@@ -68,6 +68,8 @@ def test_a_refused_declaration_changes_nothing(grouped):
         (ShapeError, "length 2 along 'shop'", lambda: m.param("p", NORMAL, 2, dims="shop")),
         (ShapeError, "In 'p'", lambda: m.param("p", dist.Normal(np.zeros(3), 1), shape=2)),
         (TypeError, "must be a distribution", lambda: m.param("p", 1.0)),
+        (TypeError, "pass dims='shop'", lambda: m.param("p", NORMAL, "shop")),
+        (TypeError, "no dims.*Model.param", lambda: m.param("p", dist.Normal(dims="shop"))),
         (TypeError, "must be a Transform", lambda: m.param("p", NORMAL, transform="log")),
         (ValueError, "repeat a name", lambda: m.param("p", NORMAL, dims=("shop", "shop"))),
         (MissingInputError, "foreign", lambda: m.potential("p", foreign)),
@@ -112,3 +114,16 @@ def test_the_top_level_loads_heavy_packages_only_when_needed():
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "\n"
     assert all(hasattr(tl, name) for name in tl.__all__)
+
+
+def test_a_length_may_pass_through_parameters():
+    m = tl.Model()
+    x, scale = m.data("x", [0.0, 1.0, 3.0]), m.param("scale", dist.HalfNormal(1))
+    cov = pt.exp(-((x[:, None] - x) ** 2) / scale)
+    assert m.param("f", dist.MvNormal(0, cov)).type.shape == (3,)
+
+
+def test_a_random_density_is_refused(grouped):
+    grouped.potential("shaky", grouped["sigma"] * tl.random.RandomStream(1).normal())
+    with pytest.raises(ValueError, match="'shaky' depends on a RandomStream"):
+        grouped.compile("FAST_COMPILE")

@@ -220,3 +220,13 @@ def test_odd_names_reach_the_trace(quick):
     trace = quick(m)
     assert trace["posterior"]["a\N{DIVISION SLASH}b"].dims[2] == "km\N{DIVISION SLASH}h"
     assert trace["sample_stats"]["energy"].dims == ("chain", "draw")
+
+
+def test_the_seed_decides_tracked_draws(make_schools, quick, assert_same_draws, on_transitions):
+    m = make_schools()
+    m.track("noise", tl.random.RandomStream(0).normal())
+    density = m.compile()
+    expected = quick(density, thin=2)
+    assert len(np.unique(expected["posterior"]["noise"])) == 300
+    on_transitions(lambda state: None)
+    assert_same_draws(quick(density, thin=2, cores=1), expected)

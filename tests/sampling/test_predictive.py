@@ -1,3 +1,4 @@
+import arviz as az
 import numpy as np
 import pytest
 import xarray as xr
@@ -6,7 +7,7 @@ from scipy import stats
 import tensorlib as tl
 from tensorlib import distributions as dist
 from tensorlib.distributions import transforms
-from tensorlib.sampling import SamplingWarning
+from tensorlib.sampling import SamplingWarning, compute_log_likelihood
 from tensorlib.sampling.trace import build_trace
 from tests.support import assert_close
 
@@ -130,3 +131,67 @@ def test_data_left_at_their_old_length_are_not_put_beside_predictions():
     predicted = tl.sample_posterior_predictive(m, posterior, seed=0)
     assert predicted["posterior_predictive"]["y"].shape == (1, 4, 5)
     assert list(predicted["constant_data"].data_vars) == ["x"]
+
+
+def test_observations_are_not_given_the_labels_of_other_rows(line, trace):
+    def shown(data, weeks):
+        line.set_data(data, coords={"week": weeks})
+        result = tl.sample_posterior_predictive(line, trace, **PYTHON)
+        return "observed_data" in result
+
+    assert not shown({"x": [7.0, 8, 9]}, [7, 8, 9])
+    assert shown({"x": [0.0, 1, 2]}, [1, 2, 3])
+    assert shown({"x": [7.0, 8, 9], "y": [0.0, 0, 0]}, [7, 8, 9])
+    assert shown({}, ["a", "b", "c"])
+
+
+def test_a_new_parameter_is_drawn_given_the_trace(line, trace):
+    spread = line.param("spread", dist.HalfNormal(line["sigma"]))
+    line.track("shifted", 1 + line.param("effect", dist.Normal(line["beta"][0], spread), shape=2))
+    with pytest.raises(ValueError, match=r"new=\['spread'\]"):
+        tl.sample_posterior_predictive(line, trace, new="effect", **PYTHON)
+    result = tl.sample_posterior_predictive(line, trace, 1, new=["effect", "spread"], **PYTHON)
+    drawn, posterior = result["posterior_predictive"], trace["posterior"]
+    assert set(drawn.data_vars) == {"effect", "spread", "y"}
+    assert_follows((drawn["spread"] / posterior["sigma"]).values, stats.halfnorm())
+    scores = (drawn["effect"] - posterior["beta"].sel(part="level")) / drawn["spread"]
+    assert_follows(scores.values, stats.norm())
+
+
+def test_the_seed_decides_tracked_draws(mode, line, trace):
+    srng = tl.random.RandomStream(0)
+    line.track("noise", tl.tensor.stack([srng.normal(), srng.normal()]))
+    results = (
+        tl.sample_posterior_predictive(line, trace, seed, var_names="noise", mode=mode)
+        for seed in (1, 1, 2)
+    )
+    first, again, other = (result["posterior_predictive"]["noise"].values for result in results)
+    assert_close(first, again)
+    assert_follows(np.stack([first, other]), stats.norm())
+
+
+def test_extracted_draws_count_as_one_chain(line, trace):
+    some = az.extract(trace, num_samples=20)
+    result = tl.sample_posterior_predictive(line, some, var_names="mu", **PYTHON)
+    level = some["beta"].sel(part="level").values
+    assert_close(result["posterior_predictive"]["mu"].values[0, :, 0], level)
+
+
+def test_log_likelihood_after_sampling(mode, line, trace):
+    line.observe("z", dist.Normal(line["y"], 1), [4.0, 4.0, 4.0], dims="week")
+    trace["log_likelihood"] = compute_log_likelihood(line, trace, mode=mode)["log_likelihood"]
+    beta, sigma = (trace["posterior"][name].values for name in ("beta", "sigma"))
+    law = stats.norm(beta[..., :1] + beta[..., 1:] * np.arange(3), sigma[..., None])
+    assert trace["log_likelihood"]["y"].dims == ("chain", "draw", "week")
+    assert_close(trace["log_likelihood"]["y"].values, law.logpdf([5, 4, 3]))
+    assert_close(trace["log_likelihood"]["z"].values[1, 7], stats.norm.logpdf([1, 0, 1]))
+
+
+def test_an_error_names_the_variable(line, trace):
+    line.observe("k", dist.Poisson(tl.tensor.exp(100 * line["sigma"])), [1, 2])
+    with pytest.raises(ValueError, match=r"(?s)In 'k'.*priors"):
+        tl.sample_prior_predictive(line, seed=1, **PYTHON)
+    line.track("scaled", line["mu"] * np.ones(3))
+    line.set_data({"x": [1.0, 2.0]}, coords={"week": [4, 5]})
+    with pytest.raises(ValueError, match=r"(?s)In 'scaled'.*Model.data"):
+        tl.sample_posterior_predictive(line, trace, var_names=["y", "scaled"], **PYTHON)

@@ -7,6 +7,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import pytest
 import threadpoolctl
 
+import tensorlib as tl
 from tensorlib.sampling import SamplingWarning
 
 
@@ -109,3 +110,11 @@ def test_dask_survives_a_killed_worker(schools, quick, assert_same_draws, monkey
         trace = quick(schools, executor=client.get_executor(), **settings)
     assert killed
     assert_same_draws(trace, expected)
+
+
+def test_a_users_lambdas_need_not_reach_the_workers(quick, assert_same_draws):
+    m = tl.Model()
+    m.param("x", tl.distributions.CustomDist(logp=lambda x: -(x**2)))
+    density = m.compile()
+    with ThreadPoolExecutor(1) as executor:
+        assert_same_draws(quick(density, executor=executor), quick(density))
