@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tensorlib import distributions, linalg, random, signal
     from tensorlib.model import Density, Model
     from tensorlib.sampling import (
+        compute_log_likelihood,
         find_map,
         sample,
         sample_posterior_predictive,
@@ -37,6 +38,7 @@ __all__ = [
     "Rop",
     "__version__",
     "as_op",
+    "compute_log_likelihood",
     "conditional",
     "config",
     "distributions",
@@ -73,7 +75,7 @@ __all__ = [
 _LATE_MODULES = ("bridge", "distributions", "linalg", "model", "random", "sampling", "signal")
 _LATE_NAMES = {
     **dict.fromkeys(("Density", "Model"), "model"),
-    **dict.fromkeys(("find_map", "sample"), "sampling"),
+    **dict.fromkeys(("compute_log_likelihood", "find_map", "sample"), "sampling"),
     **dict.fromkeys(("sample_posterior_predictive", "sample_prior_predictive"), "sampling"),
 }
 
