@@ -25,6 +25,7 @@ from tensorlib.signal import geometric_adstock
 
 LAGS = 12  # The periods over which spend acts, its own included.
 FEWEST_PERIODS = 2 * LAGS
+MOST_WAVES = 6  # The shortest lasts two months.
 INTERVAL = [0.05, 0.95]
 CHANNEL_PARAMETERS = ("retention", "half_saturation", "effect")
 
@@ -82,10 +83,14 @@ class Study:
 
 
 def calendar_terms(index: pd.DatetimeIndex, training: int) -> pd.DataFrame:
-    """A trend and, where the training periods span a year in small steps, two yearly waves."""
+    """A trend and, where the training periods span a year in small steps, yearly waves.
+
+    A peak of a few weeks needs short waves, or it is credited to the spend that goes with it.
+    """
     years = (index - index[0]).days.to_numpy() / 365.25
     terms = {"(trend)": years}
-    for k in (1, 2) if years[training - 1] >= 1 and years[1] < 0.1 else ():
+    waves = min(MOST_WAVES, int(0.2 / years[1])) if years[training - 1] >= 1 else 0
+    for k in range(1, waves + 1):
         angle = 2 * np.pi * k * years
         terms |= {f"(sin {k})": np.sin(angle), f"(cos {k})": np.cos(angle)}
     return pd.DataFrame(terms, index)
@@ -104,7 +109,10 @@ def build_model(study: Study) -> tl.Model:
     retention = m.param("retention", dist.Beta(1.5, 2.5), dims="channel")
     half_saturation = m.param("half_saturation", dist.LogNormal(0.3, 0.8), dims="channel")
     baseline = m.param("baseline", dist.Normal(0.7, 0.5))
-    slopes = m.param("slopes", dist.Normal(0, 0.2), dims="control")
+    # Controls that drift together can fit noise with large, opposite slopes, and then predict
+    # badly. Learning the slopes' usual size holds them back.
+    usual_slope = m.param("usual_slope", dist.Gamma(2, 20))
+    slopes = m.param("slopes", dist.StudentT(4, 0, usual_slope), dims="control")
     noise = m.param("noise", dist.HalfNormal(0.3))
 
     media = media_effect(spend, retention, half_saturation, effect)
