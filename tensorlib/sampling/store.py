@@ -63,7 +63,7 @@ class StoredDraws(Draws):
         held: contextlib.ExitStack,
     ) -> None:
         self._path = path
-        manifest = {
+        manifest: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "digest": job.density.digest(),
             "library": cache.library_digest(),

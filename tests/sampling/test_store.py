@@ -9,6 +9,7 @@ from pathlib import Path
 
 import arviz as az
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 import zarr
@@ -210,3 +211,22 @@ def test_a_trace_too_large_for_the_disk_is_refused(schools, quick, tmp_path):
     with pytest.raises(OSError, match="GiB free"):
         quick(schools, draws=10**14, store=tmp_path / "run")
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.filterwarnings("ignore::tensorlib.sampling.SamplingWarning")
+def test_another_version_knows_any_labels_and_dtypes(
+    quick, assert_same_draws, monkeypatch, tmp_path
+):
+    days = pd.date_range("2024-01-01", periods=3)
+    m = tl.Model(coords={"day": days, "kind": pd.Index(["a", "ß"]), "none": []})
+    m.data("unused", [1.0, np.nan, np.inf], dims="day")
+    x = m.param("a/b", dist.Normal(0, 1), dims="kind")
+    m.track("is_up", x > 0, dims="kind")
+    m.track("rough", x.astype("float32") * np.array([np.inf, 1], "float32"))
+    m.track("noise", tl.random.RandomStream(0).normal())
+    m.observe("y", dist.Bernoulli(logit_p=x.sum()), [True, False, True], dims="day")
+    density = m.compile()
+    expected = quick(density, store=tmp_path, log_likelihood=True)
+    monkeypatch.setattr(tl.Density, "digest", lambda self: "another")
+    monkeypatch.setattr(store.cache, "library_digest", lambda: "another")
+    assert_same_draws(quick(density, store=tmp_path, log_likelihood=True), expected)
