@@ -8,7 +8,7 @@ if importlib.util.find_spec("pytensor") is None:
     )
 
 # Importing these fills the table of rules.
-from tensorlib.bridge import foreign, inner, linalg, random, scalars, tensors  # noqa: F401
+from tensorlib.bridge import foreign, inner, linalg, random, scalars, scan, sparse, tensors  # noqa: F401
 from tensorlib.bridge.linker import register
 from tensorlib.bridge.model import from_pymc
 from tensorlib.bridge.translate import from_pytensor

@@ -11,7 +11,7 @@ from pytensor.tensor import as_tensor_variable
 from pytensor.tensor.exceptions import ShapeError as TheirShapeError
 from pytensor.tensor.type_other import SliceType
 
-from tensorlib.bridge.roots import has_type, type_of
+from tensorlib.bridge.roots import has_type, is_sparse, type_of
 from tensorlib.bridge.translate import Site, Translator, conform, rule
 from tensorlib.errors import NullTypeGradError
 from tensorlib.graph.basic import Apply, Variable
@@ -26,6 +26,8 @@ def detached(node: Any) -> tuple[Any, dict[Any, Any]]:
     def detach(x: Any) -> Any:
         if isinstance(x, TheirConstant):
             return x
+        if is_sparse(x):
+            return TheirConstant(x.type, Translator().one(x))
         if isinstance(x.type, SliceType) and x.owner:
             return x.owner.op(*map(detach, x.owner.inputs))
         originals[fresh := x.type()] = x

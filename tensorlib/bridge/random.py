@@ -12,7 +12,7 @@ from tensorlib.bridge.foreign import foreign
 from tensorlib.bridge.translate import Site, look_up, rule
 from tensorlib.graph.basic import Variable
 from tensorlib.ops.shape import Length, broadcast, common_lengths, drop, lengths, retype
-from tensorlib.tensor.shape import as_lengths
+from tensorlib.tensor.shape import as_length, as_lengths
 
 
 class _Threaded(random.RandomStream):
@@ -67,6 +67,26 @@ def _matrix_normal(
     return mean + rows @ noise @ pt.matrix_transpose(columns)
 
 
+def _stick_breaking(
+    op: Any, stream: _Threaded, size: list[Length], alpha: Variable, breaks: Variable
+) -> Variable:
+    count = as_length(drop(breaks, range(breaks.ndim)))
+    shares = stream.beta(1, alpha[..., None], size=[*size, count])
+    whole = pt.ones([*size, 1])
+    remaining = pt.concatenate([whole, pt.cumprod(1 - shares, -1)], -1)
+    return remaining * pt.concatenate([shares, whole], -1)
+
+
+def _interpolated(op: Any, stream: _Threaded, size: list[Length], *tables: Variable) -> Variable:
+    """The density is linear between two points, so inverting its integral solves a quadratic."""
+    x, pdf, cdf = (drop(table, range(table.ndim - 1)) for table in tables)
+    mass = stream.uniform(size=size)
+    at = pt.searchsorted(cdf[1:-1], mass, "right")
+    excess, slope = mass - cdf[at], (pt.diff(pdf) / pt.diff(x))[at]
+    density = pt.sqrt(pt.maximum(pdf[at] ** 2 + 2 * slope * excess, 0))
+    return x[at] + 2 * excess / (pdf[at] + density)
+
+
 # tensorlib's functions for these have their names, in lower case, and the same parameters.
 _SAME_NAME = """
     Bernoulli Beta Binomial Categorical Cauchy Dirichlet Exponential GenGamma Geometric Gumbel
@@ -92,11 +112,13 @@ _DRAWS: dict[str, Draw] = {
     "ChoiceWithoutReplacement": _choice,
     "BetaClippedRV": _open_beta,
     "DiscreteUniformRV": _family(dist.DiscreteUniform, "lower", "upper"),
+    "InterpolatedRV": _interpolated,
     "MatrixNormalRV": _matrix_normal,
     "MoyalRV": _family(dist.Moyal, "mu", "sigma"),
     "RiceRV": _family(dist.Rice, "b", "sigma"),
     "SkewNormalRV": _family(dist.SkewNormal, "mu", "sigma", "alpha"),
     "SkewStudentTRV": _family(dist.SkewStudentT, "a", "b", "mu", "sigma"),
+    "StickBreakingWeightsRV": _stick_breaking,
     "TruncatedNormalRV": _family(dist.TruncatedNormal, "mu", "sigma", "lower", "upper"),
 }
 

@@ -18,10 +18,14 @@ from tensorlib.graph.types import RandomGeneratorType, TensorType
 _TWINS: weakref.WeakValueDictionary[Any, Variable] = weakref.WeakValueDictionary()
 
 
+def is_sparse(x: Any) -> bool:
+    return hasattr(x.type, "format")
+
+
 def has_type(x: Any) -> bool:
-    """Whether `x` is a value that a graph can hold, unlike `None` or a slice."""
+    """Whether `x` is a value that a graph can hold, unlike `None`, a slice or a sparse matrix."""
     kinds = TheirTensorType | XTensorType | ScalarType | RandomType
-    return isinstance(x.type, kinds) and not hasattr(x.type, "format")
+    return isinstance(x.type, kinds) and not is_sparse(x)
 
 
 def type_of(x: Any) -> TensorType:
@@ -31,7 +35,7 @@ def type_of(x: Any) -> TensorType:
     if not has_type(x) or x.type.dtype.startswith("complex"):
         raise NotImplementedError(
             f"{x} is of type {x.type}, but tensorlib has only dense tensors of real numbers. "
-            "Make sparse matrices dense, and hold complex numbers as two tensors."
+            "Make sparse matrices constant or dense, and hold complex numbers as two tensors."
         )
     return TensorType("float32" if x.type.dtype == "float16" else x.type.dtype, x.type.shape)
 
@@ -66,7 +70,7 @@ class Mirror(SharedVariable):
 def root(x: Any) -> Any:
     """What stands for a constant, a shared variable or an input."""
     if isinstance(x, TheirConstant):
-        if x.data is None or isinstance(x.data, slice):
+        if not has_type(x):
             return x.data
         return constant(x.data, x.name, dtype=type_of(x).dtype)
     twin = _TWINS.get(x)

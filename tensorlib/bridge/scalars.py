@@ -1,7 +1,9 @@
 """Rules for PyTensor's scalar ops, alone and applied to each element."""
 
 import functools
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorlib import dtypes
@@ -12,7 +14,8 @@ from tensorlib.bridge.translate import Site, inline, look_up, rule
 from tensorlib.graph.basic import Constant, Variable, constant
 from tensorlib.ops.elemwise import Cast, cast
 from tensorlib.ops.scan import loop
-from tensorlib.ops.shape import DimShuffle, broadcast, expand, shuffle
+from tensorlib.ops.shape import Broadcast, DimShuffle, broadcast, expand, shuffle
+from tensorlib.ops.special.formula import polynomial
 
 
 def _rounding(function: Callable[[Variable], Variable]) -> Callable[[Variable], Variable]:
@@ -76,8 +79,23 @@ def _as(x: Variable, dtype: str) -> Variable:
 
 def _second(model: Variable, x: Variable) -> Variable:
     """The model's lengths are all that is read of it."""
-    pairs = zip(extents(model), extents(x), strict=True)
-    return broadcast(_unpadded(x), [own if n == 1 else n for n, own in pairs])
+    pairs = itertools.zip_longest(extents(model)[::-1], extents(x)[::-1], fillvalue=1)
+    return broadcast(_unpadded(x), [own if n == 1 else n for n, own in pairs][::-1])
+
+
+def _once(function: Callable[..., Variable], operands: Sequence[Variable]) -> Variable:
+    """`function(*operands)`, computed, and so differentiated, once for elements that repeat.
+
+    PyMC repeats a bound for each observation, and then takes a costly function of it.
+    """
+    repeated = [x for x in operands if isinstance(x.op, Broadcast)]
+    # Lengths that may differ have to meet in one op, which checks them.
+    if repeated and all(extents(x) == extents(repeated[0]) for x in repeated):
+        result = function(*(x.args[0] if x in repeated else x for x in operands))
+        whole = _second(repeated[0], result)
+        if whole.broadcastable.count(False) > result.broadcastable.count(False):
+            return whole
+    return function(*operands)
 
 
 @rule("ScalarOp", "Elemwise")
@@ -92,8 +110,12 @@ def _elementwise(site: Site, *inputs: Variable) -> Any:
         return NotImplemented
     # PyTensor computes in the dtype of the result, but for conditions and comparisons.
     kept = len(inputs) if site.dtype == "bool" else function is pt.switch
-    operands = list(map(_unpadded, inputs))
-    result = function(*operands[:kept], *(_as(x, site.dtype) for x in operands[kept:]))
+
+    def compute(*operands: Variable) -> Variable:
+        given = function(*operands[:kept], *(_as(x, site.dtype) for x in operands[kept:]))
+        return cast(given, site.dtype)
+
+    result = _once(compute, list(map(_unpadded, inputs)))
     return expand(result, range(inputs[0].ndim - result.ndim))
 
 
@@ -108,6 +130,19 @@ def _scalar_loop(op: Any, inputs: list[Variable]) -> list[Variable]:
 
     starts = [*operands[:count], *[constant(False)] * op.is_while]
     return loop(step, cast(steps, "int64"), starts, stops=op.is_while)[0]
+
+
+@rule("SplineWrapper")
+def _spline(site: Site, x: Variable) -> Any:
+    """The density of PyMC's `Interpolated`, or its slope: a polynomial from each knot on."""
+    spline, knots = site.op.spline, site.op.spline.get_knots()
+    if spline.ext != 1:  # SciPy's code for a spline that is zero beyond its knots.
+        return NotImplemented
+    at = pt.searchsorted(knots[1:-1], x, "right")
+    orders = range(len(spline.get_coeffs()) - len(knots) + 2)
+    terms = [constant(spline(knots[:-1], n) / math.factorial(n))[at] for n in orders]
+    inside = polynomial(x - constant(knots)[at], terms)
+    return pt.switch((x < knots[0]) | (x > knots[-1]), 0, inside)
 
 
 @rule("LogAddExp", "XLogY", "XLog1PY")

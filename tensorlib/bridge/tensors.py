@@ -14,7 +14,7 @@ from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.random import RandomOp
 from tensorlib.ops.reduce import reduce
-from tensorlib.ops.shape import Broadcast, Length, Retype, broadcast, expand, full, iota, lengths
+from tensorlib.ops.shape import Broadcast, Length, Retype, broadcast, full, iota, lengths
 from tensorlib.tensor.shape import as_length, as_lengths, vector_of
 
 
@@ -29,7 +29,9 @@ def extents(x: Variable) -> list[Length]:
 
 
 def _axes(site: Site, x: Variable) -> tuple[int, ...]:
-    return tuple(range(x.ndim) if site.op.axis is None else np.atleast_1d(site.op.axis).tolist())
+    """PyTensor lets a scalar be reduced along an axis 0, as PyMC's `CAR` does."""
+    is_whole = site.op.axis is None or not x.ndim
+    return tuple(range(x.ndim) if is_whole else np.atleast_1d(site.op.axis).tolist())
 
 
 def _mode(flag: Variable) -> Any:
@@ -44,6 +46,7 @@ RULES.update(
         ],
         lambda site, x: x,
     ),
+    MinibatchRandomVariable=lambda site, x, *total_size: x,
     ZeroGrad=lambda site, x: gradient.zero_grad(x),
     UndefinedGrad=lambda site, x: gradient.undefined_grad(x),
     DisconnectedGrad=lambda site, x: gradient.disconnected_grad(x),
@@ -170,15 +173,20 @@ def all_of(conditions: Sequence[Variable]) -> Variable | None:
     return pt.all(pt.stack(doubtful)) if len(doubtful) > 1 else next(iter(doubtful), None)
 
 
+def checks_parameters(node: Any) -> bool:
+    """Whether it is a check of PyMC's whose failure means a log-density of -inf, not an error."""
+    return getattr(node.op, "can_be_replaced_by_ninf", False)
+
+
 @rule("CheckAndRaise")
 def _check(site: Site, x: Variable, *conditions: Variable) -> Variable:
     if (ok := all_of(conditions)) is None:
         return x
-    if getattr(site.op, "can_be_replaced_by_ninf", False):
+    if checks_parameters(site.node):
         return pt.switch(ok, x, -math.inf)
     return Check(site.op.exc_type, site.op.msg)(x, ok)
 
 
 @rule("BatchedDiag")
 def _batched_diag(site: Site, x: Variable) -> Variable:
-    return pt.switch(pt.eye(as_variable(lengths(x)[-1]), dtype="bool"), expand(x, [-1]), 0)
+    return pt.switch(pt.eye(as_variable(lengths(x)[-1]), dtype="bool"), x[..., None], 0)

@@ -10,7 +10,7 @@ from pytensor.graph.basic import Variable as TheirVariable
 from pytensor.graph.traversal import graph_inputs
 
 from tensorlib import dtypes
-from tensorlib.bridge.roots import Mirror, has_type, root, type_of
+from tensorlib.bridge.roots import has_type, is_sparse, root, type_of
 from tensorlib.graph.basic import Constant, Variable, as_variable, constant
 from tensorlib.graph.op import Primitive
 from tensorlib.graph.subgraph import Graph, inner_graphs
@@ -54,9 +54,13 @@ def _is_theirs(kind: type) -> bool:
     return kind.__module__.partition(".")[0] in ("pytensor", "pymc")
 
 
-def _rule_for(op: Any) -> Rule | None:
-    family = _FAMILIES.intersection(kind.__name__ for kind in filter(_is_theirs, type(op).__mro__))
-    return RULES[family.pop()] if family else look_up(RULES, op)
+def _rule_for(node: Any) -> Rule | None:
+    kinds = filter(_is_theirs, type(node.op).__mro__)
+    if family := _FAMILIES.intersection(kind.__name__ for kind in kinds):
+        return RULES[family.pop()]
+    if any(map(is_sparse, [*node.inputs, *node.outputs])):
+        return RULES["SparseTensorType"]
+    return look_up(RULES, node.op)
 
 
 class Site(NamedTuple):
@@ -99,7 +103,7 @@ class Translator:
     def apply(self, node: Any) -> list[Any]:
         """The outputs of `node`, even if some of them were given."""
         site, inputs = Site(node.op, node, self), self(node.inputs)
-        function = _rule_for(node.op)
+        function = _rule_for(node)
         try:
             results = function(site, *inputs) if function else NotImplemented
             is_foreign = results is NotImplemented
@@ -179,17 +183,21 @@ def from_pytensor(outputs: Any) -> Any:
             f"from_pytensor takes PyTensor variables, not {strangers[0]!r}. "
             "For a pymc.Model, use from_pymc."
         )
+    for x in theirs:
+        type_of(x)  # This refuses what no tensor can stand for.
     translator = Translator()
-    ours, pending = translator(theirs), theirs
-    while pending:
-        updates = {
-            twin: x.default_update
-            for x in graph_inputs(pending)
-            if isinstance(twin := translator.one(x), Mirror) and twin.default_update is None
-            if x.default_update is not None
-        }
-        pending = list(updates.values())
-        for twin, update in zip(updates, translator(pending), strict=True):
-            twin.default_update = update
-    warn_of_callbacks(ours)
+    ours = translator(theirs)
+    warn_of_callbacks([*ours, *_default_updates(theirs, translator)])
     return ours if several else ours[0]
+
+
+def _default_updates(outputs: Sequence[Any], translator: Translator) -> list[Variable]:
+    """Give these to the shared variables that `outputs` use, and to those that they use in turn."""
+    updates: dict[Any, Variable] = {}
+    pending = list(graph_inputs(outputs))
+    while pending:
+        x = pending.pop()
+        if x not in updates and getattr(x, "default_update", None) is not None:
+            updates[x] = translator.one(x).default_update = translator.one(x.default_update)
+            pending += graph_inputs([x.default_update])
+    return list(updates.values())

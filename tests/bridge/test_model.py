@@ -131,7 +131,7 @@ def test_an_invalid_parameter_rejects_the_point_and_is_named(mode):
 
 
 def test_imputed_values_are_sampled_and_joined_with_the_observed():
-    with pm.Model() as model, pytest.warns(pm.ImputationWarning):
+    with pm.Model() as model, pytest.warns(pm.exceptions.ImputationWarning):
         pm.MvNormal("y", [0, 0], [[1, 0.9], [0.9, 1]], observed=np.array([2.0, np.nan]))
     y = tl.sample(model, **SETTINGS)["posterior"]["y"]
     assert_close(y.mean(("chain", "draw")), [2, 1.8], atol=0.1)
@@ -153,6 +153,9 @@ def test_prior_draws_follow_their_distributions():
         pm.Rice("rice", b=1, sigma=2)
         pm.SkewNormal("skew", mu=1, sigma=2, alpha=3)
         pm.SkewStudentT("skew_t", a=2, b=3, mu=1, sigma=2)
+        pm.Interpolated("tent", np.array([-1.0, 0, 1, 3, 4]), np.array([0.0, 0, 2, 0, 0]))
+        pm.Deterministic("stick", pm.StickBreakingWeights("sticks", 3, K=2)[0])
+        pm.Deterministic("rest", model["sticks"][2] + model["sticks"][1])
         pm.Deterministic("last", pm.AR("ar", [0.5], init_dist=pm.Normal.dist(), steps=2)[-1])
     draws = tl.sample_prior_predictive(model, 2000, seed=0)
     expected = {
@@ -166,6 +169,9 @@ def test_prior_draws_follow_their_distributions():
         "rice": stats.rice(1, 0, 2).cdf,
         "skew": stats.skewnorm(3, 1, 2).cdf,
         "skew_t": stats.jf_skew_t(2, 3, 1, 2).cdf,
+        "tent": stats.triang(1 / 3, 0, 3).cdf,
+        "stick": stats.beta(1, 3).cdf,
+        "rest": stats.beta(3, 1).cdf,
         "last": stats.norm(0, np.sqrt(1 + 1 / 4 + 1 / 16)).cdf,
     }
     for name, cdf in expected.items():
@@ -207,6 +213,42 @@ def test_a_pickled_density_needs_no_pymc():
     assert_close(float(output), density.value_and_grad([1, 2])[0])
 
 
+def test_a_pickled_model_has_data_of_its_own():
+    copy = pickle.loads(pickle.dumps(bridge.from_pymc(model := groups())))
+    copy.set_data({"seen": np.zeros(5)})
+    assert_close(copy.compile().value_and_grad([0, 0])[0], 7 * stats.norm.logpdf(0))
+    assert_close(model["seen"].get_value(), Y)
+
+
+def test_a_deterministic_with_draws_of_its_own_is_left_out():
+    with pm.Model() as model:
+        x, noise = pm.Normal("x"), pm.Normal.dist(pm.Data("means", np.zeros(2)))
+        pm.Deterministic("noisy", x + noise)
+        pm.Deterministic("measured", x + (2 * noise).shape[0])
+    with pytest.warns(UserWarning, match=r"\['noisy'\] make random draws"):
+        density = bridge.from_pymc(model).compile()
+    assert density.constrain([1.0]) == {"x": 1, "measured": 3}
+
+
+def test_starts_from_the_prior_do_not_depend_on_pymcs_generators():
+    def start():
+        with pm.Model() as model:
+            pm.Normal("a", initval="prior")
+            pm.Normal("b", initval="prior")
+        return list(bridge.from_pymc(model).compile("FAST_COMPILE").initial_point())
+
+    assert (first := start()) == start() and len({0, *first}) == 3
+
+
+def test_a_model_may_waive_its_checks_and_scale_its_likelihood():
+    with pm.Model(check_bounds=False) as model:
+        weights = pm.math.stack([pm.Flat("w"), 0.5])
+        pm.Potential("p", 2 * pm.logp(pm.Categorical.dist(weights), 0))
+        pm.Normal("y", observed=[1.0], total_size=3)
+    logp, _ = bridge.from_pymc(model).compile().value_and_grad([0.9])
+    assert_close(logp, 2 * np.log(0.9) + 3 * stats.norm.logpdf(1))
+
+
 def test_refusals():
     with pm.Model() as model:
         pm.Normal("y", pm.Poisson("count", 3), observed=1.0)
@@ -214,7 +256,7 @@ def test_refusals():
         tl.sample(model)
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mu"), observed=pm.Minibatch(Y, batch_size=2), total_size=5)
-    with pytest.raises(TypeError, match="'y' has a total_size"):
+    with pytest.raises(TypeError, match=r"'y'.* is random"):
         bridge.from_pymc(model)
     with pytest.raises(TypeError, match=r"takes a pymc\.Model, not dict"):
         bridge.from_pymc({})

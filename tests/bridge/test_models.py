@@ -7,9 +7,12 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from scipy import sparse
 
+import tensorlib as tl
 from benchmarks.pymc_models import MODELS
 from tensorlib import bridge
+from tensorlib.graph.traversal import ancestors
 from tests.support import assert_close, central_differences
 
 pytestmark = pytest.mark.filterwarnings("error:tensorlib has no translation")
@@ -25,6 +28,7 @@ def families():
         pm.Triangular("peak", lower=mu - 1, c=mu, upper=mu + scale)
         pm.Pareto("tail", 3, scale)
         pm.GaussianRandomWalk("walk", mu, scale, init_dist=pm.Normal.dist(), steps=4)
+        pm.Interpolated("learnt", np.linspace(-3, 4, 12), unit, shape=3)
         pm.HalfFlat("flat", initval=2.0)
         cuts = pm.Normal("cuts", [-1, 1], transform=pm.distributions.transforms.ordered)
         pm.OrderedProbit("grade", mu, cuts, observed=counts % 3)
@@ -58,6 +62,9 @@ def matrices():
         pm.MatrixNormal("matrix", pt.zeros((6, 3)), rowcov=np.eye(6), colcov=cov, observed=rows)
         pm.DirichletMultinomial("counts", 6, pt.exp(mu), observed=[[1, 2, 3], [0, 0, 6]])
         pm.StickBreakingWeights("sticks", scale, K=3)
+        neighbours = np.eye(3, k=1) + np.eye(3, k=-1)
+        pm.CAR("car", mu, neighbours, 0.5, scale)
+        pm.CAR("sparse", mu, sparse.csr_matrix(neighbours), pt.sigmoid(mu[0]), scale)
         pm.LKJCorr("corr", n=3, eta=2)
         kernel = pm.gp.cov.ExpQuad(1, scale)
         pm.Normal("y", pm.gp.HSGP([4], c=2, cov_func=kernel).prior("f", x), observed=x[:, 0])
@@ -101,6 +108,15 @@ def test_density_matches_pytensor(name):
             if not sound.all():
                 expected = central_differences(lambda y, d=density: d.value_and_grad(y)[0], [x], 0)
                 assert_close(slopes[~sound], expected[~sound], rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, functools.partial(pm.Data, "seen")])
+def test_a_bound_is_not_normalised_once_for_each_observation(wrap):
+    with pm.Model() as model:
+        base = pm.Gamma.dist(pm.HalfFlat("shape"), 1)
+        pm.Truncated("y", base, lower=0.5, upper=4, observed=wrap(np.linspace(1, 3, 50)))
+    graph = ancestors([bridge.from_pymc(model).logp()])
+    assert [x.type.shape for x in graph if x.op == tl.tensor.gammainc(1.0, 1.0).op] == [(), ()]
 
 
 @pytest.mark.parametrize(

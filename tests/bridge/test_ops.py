@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytensor
+import pytensor.sparse as ps
 import pytensor.tensor as pt
 import pytensor.xtensor as px
 import pytest
@@ -11,11 +12,11 @@ from pytensor.ifelse import ifelse
 from pytensor.raise_op import Assert
 from pytensor.scan.utils import until
 from pytensor.tensor.signal import convolve1d, convolve2d
-from scipy import stats
+from scipy import sparse, stats
 
 import tensorlib as tl
 from tensorlib.bridge import from_pytensor
-from tensorlib.errors import NullTypeGradError
+from tensorlib.errors import NullTypeGradError, ShapeError
 from tests.support import assert_close, central_differences
 
 pytestmark = pytest.mark.filterwarnings("error:tensorlib has no translation")
@@ -228,6 +229,12 @@ def loops_and_branches():
     ]
 
 
+def sparse_constants():
+    a = ps.as_sparse_variable(sparse.csr_matrix([[0, 2.0, 0], [0, 0, 0], [-1, 0, 3], [4, 0, 0]]))
+    products = [ps.structured_dot(a, m), ps.dot(m, a.T), ps.dot(a - 3 * a, v)]
+    return [*products, a.toarray() @ v, ps.sp_sum(a * a, axis=0), a.shape]
+
+
 def their_gradients():
     cost = sum((y**2).sum() for y in loops_and_branches()[:4]) + v.prod()
     return [*pytensor.grad(cost, [v, m]), pytensor.grad(pt.gammainc(v + 1, 2.0).sum(), v)]
@@ -256,7 +263,7 @@ def xtensors():
 
 
 GROUPS = [elementwise, shapes_and_indices, reductions_and_products, linear_algebra]
-GROUPS += [loops_and_branches, their_gradients, xtensors]
+GROUPS += [loops_and_branches, sparse_constants, their_gradients, xtensors]
 
 
 def compiled(outputs, mode):
@@ -328,6 +335,13 @@ def test_shared_variables_share_their_values_and_updates(mode):
     assert function() == 20
 
 
+def test_repeated_operands_must_still_have_one_length(mode):
+    outputs = from_pytensor([pt.ones_like(v) + pt.ones_like(at), pt.ones_like(v) * m[0]])
+    for output, misfit in zip(outputs, [{}, {v: np.ones(4)}], strict=True):
+        with pytest.raises(ShapeError, match="must be equal"):
+            compiled(output, mode)(*(VALUES | misfit).values())
+
+
 def test_an_assertion_keeps_its_message(mode):
     function = tl.function([from_pytensor(v)], from_pytensor(Assert("too low")(v, v[0] > 0)), mode)
     with pytest.raises(AssertionError, match="too low"):
@@ -383,5 +397,8 @@ def test_an_op_from_graph_keeps_its_own_gradient():
 def test_refusals():
     with pytest.raises(NotImplementedError, match=r"z is of type .*complex"):
         from_pytensor(pt.zvector("z"))
+    for matrix in (ps.csr_dmatrix("s"), ps.csr_from_dense(m)):
+        with pytest.raises(NotImplementedError, match="sparse matrices constant or dense"):
+            from_pytensor(ps.dot(matrix, v))
     with pytest.raises(TypeError, match="takes PyTensor variables"):
         from_pytensor(np.ones(2))
