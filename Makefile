@@ -37,7 +37,8 @@ limits: .venv/has-dev
 	$(BIN)/python -m pytest -m long --ignore tests/bridge $(ARGS)
 
 # This needs GCC on Linux. test_memory.py measures memory, which the sanitizer distorts.
-SANITIZED := CC="env LD_PRELOAD= cc -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all" \
+# Optimising instrumented code takes several times as long as all the rest.
+SANITIZED := CC="env LD_PRELOAD= cc -O0 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so)" $(BIN)/python
 sanitize: .venv/has-dev
