@@ -190,7 +190,10 @@ class Eigh(Primitive):
 
 @dataclass(frozen=True)
 class SVD(Primitive):
-    """`U, s, Vh` with `s` descending. `U` and `Vh` are square if `full`."""
+    """`U, s, Vh` with `s` descending. `U` and `Vh` are square if `full`.
+
+    `linalg.svd` completes the bases itself, for their gradients' sake; stored graphs may be `full`.
+    """
 
     full: bool
 
