@@ -271,10 +271,12 @@ def constant(
     array = x.data if isinstance(x, Constant) else as_array(x)
     if dtype is None:
         if array.dtype.kind in "OSU":
-            raise TypeError(
-                f"The {type(x).__name__} {reprlib.repr(x)} cannot be a tensor, as it holds more "
-                "than numbers. Turn labels into integer codes first, as pandas.factorize does."
+            remedy = (
+                "Turn labels into integer codes first, as pandas.factorize does."
+                if any(isinstance(item, str | bytes) for item in array.flat)
+                else "Pass numbers, an array of them, or a variable."
             )
+            raise TypeError(f"The {type(x).__name__} {reprlib.repr(x)} is not a tensor. {remedy}")
         untyped = type(x) in (float, list, tuple) and array.dtype == "float64"
         dtype = config.floatX if untyped else array.dtype
     if ndim is not None:
