@@ -12,7 +12,7 @@ from tensorlib.graph.op import Cotangents, Primitive, dtype_of, is_batched
 from tensorlib.graph.shapes import Shape, StaticShapes
 from tensorlib.graph.subgraph import Graph
 from tensorlib.graph.types import StaticShape
-from tensorlib.ops.shape import with_full_batch
+from tensorlib.ops.shape import retype, with_full_batch
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,10 @@ class IfElse(Primitive):
         return list(self.branches(values)[not flag])
 
     def vjp_node(self, node: Apply, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
-        return [None, *cotangents, *cotangents]  # Reverse mode guards each by its branch.
+        # What later nodes have learnt of a length holds only for the branch that is taken.
+        pairs = zip(cotangents, node.outputs, strict=True)
+        each = [None if g is None else retype(g, out.type.shape) for g, out in pairs]
+        return [None, *each, *each]  # Reverse mode guards each by its branch.
 
     def batch_node(self, node: Apply, inputs: Sequence[Variable], rank: int) -> Any:
         flags = is_batched(node, inputs)

@@ -59,6 +59,15 @@ def test_a_batched_scan_of_no_steps_keeps_the_shape_of_its_state(mode):
     assert function(np.ones((0, 8)), np.ones((3, 8)), np.ones(3)).shape == (3, 0, 8)
 
 
+def test_the_gradient_of_branches_with_different_static_lengths(mode):
+    flag, long, short = pt.scalar(dtype="bool"), pt.tensor(shape=(3, 3)), pt.tensor(shape=(2,))
+    chosen = tl.ifelse(flag, (long @ long)[0], short)
+    cost = (pt.stack([chosen, short]) @ np.array([1.0, 2.0])).sum()
+    function = tl.function([flag, long, short], tl.grad(cost, [long, short]), mode=mode)
+    unused, used = function(False, np.eye(3), np.ones(2))
+    assert (unused.tolist(), used.tolist()) == ([[0] * 3] * 3, [2, 4])
+
+
 def test_a_generic_processor(monkeypatch):
     monkeypatch.setenv("TENSORLIB_CPU", "generic")
     for seed in range(30):
