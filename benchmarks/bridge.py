@@ -9,21 +9,17 @@ import argparse
 import contextlib
 import json
 import os
-import shutil
-import subprocess
 import sys
 import tempfile
 import time
 import warnings
 from pathlib import Path
-from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
 
+from benchmarks.harness import Row, Side, mean_ratios, show
 from benchmarks.timing import evaluate, microseconds
-
-Row = dict[str, Any]
 
 
 def primer() -> Any:
@@ -66,8 +62,11 @@ def measure(side: str, name: str, mode: str, draws: int) -> Row:
             trace = tl.sample(compiled, **settings, progressbar=False)
         else:
             trace = nutpie.sample(compiled, **settings, progress_bar=False)
-        row["sample_s"] = time.perf_counter() - start
-        row["means"], row["errors"] = summarise(trace, [rv.name for rv in model.free_RVs])
+        seconds = time.perf_counter() - start
+        row["diverged"] = float(trace["sample_stats"]["diverging"].mean())
+        if row["diverged"] < 0.5:  # Chains that NaN gradients have stopped give no posterior.
+            row["sample_s"] = seconds
+            row["means"], row["errors"] = summarise(trace, [rv.name for rv in model.free_RVs])
     return row
 
 
@@ -78,23 +77,6 @@ def summarise(trace: Any, names: list[str]) -> list[list[float]]:
     posterior = trace["posterior"].to_dataset()[names]
     tables = posterior.mean(("chain", "draw")), az.mcse(posterior)
     return [np.concatenate([t[name].values.ravel() for name in names]).tolist() for t in tables]
-
-
-def run(side: str, name: str, cache: Path, options: argparse.Namespace) -> Row:
-    environment = {
-        "TENSORLIB_CACHE_DIR": str(cache),
-        "PYTENSOR_FLAGS": f"base_compiledir={cache}",
-        "BENCHMARK_RETAIL": str(options.retail.resolve()) if options.retail else "",
-        "OPENBLAS_NUM_THREADS": "1",
-        "PYTHONHASHSEED": "0",  # Bambi's order of variables depends on it.
-    }
-    arguments = ["--side", side, "--mode", options.mode, "--draws", str(options.draws), name]
-    output = subprocess.check_output(
-        [sys.executable, "-m", "benchmarks.bridge", *arguments],
-        env=os.environ | environment,
-        cwd=Path(__file__).parents[1],
-    )
-    return json.loads(output.splitlines()[-1])
 
 
 def compare(ours: Row, peer: Row) -> Row:
@@ -108,7 +90,11 @@ def compare(ours: Row, peer: Row) -> Row:
     if "values" in peer:
         pairs = zip(ours.get("values", [np.nan] * 2), peer["values"], strict=True)
         row["gap"] = np.max([np.abs(np.subtract(a, b)).max() / np.abs(b).max() for a, b in pairs])
-    if "means" in ours and "means" in peer:
+    if "diverged" in ours:
+        row |= {"diverged": ours["diverged"], "peer_diverged": peer.get("diverged", 1.0)}
+    if "means" in peer and "means" not in ours:
+        row["z"] = np.inf
+    elif "means" in peer:
         errors = np.hypot(ours["errors"], peer["errors"])
         row["z"] = np.nanmax(np.abs(np.subtract(ours["means"], peer["means"])) / errors)
     return row
@@ -133,21 +119,17 @@ def main() -> None:
 
     if unknown := set(options.models).difference(MODELS):
         parser.error(f"there are no models {sorted(unknown)}; choose from {list(MODELS)}")
+    if options.retail:
+        os.environ["BENCHMARK_RETAIL"] = str(options.retail.resolve())
+    command = [sys.executable, "-m", "benchmarks.bridge", "--mode", options.mode]
+    command += ["--draws", str(options.draws), "--side"]
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        cache, primed = Path(folder, "cache"), Path(folder, "primed")
-        cache.mkdir(mode=0o700)
-        for side in ("ours", "peer"):
-            run(side, "primer", cache, options)
-        shutil.copytree(cache, primed)
+        ours, peer = (Side([*command, side], Path(folder, side)) for side in ("ours", "peer"))
         for name in options.models or MODELS:
-            rows.append(compare(*(run(side, name, cache, options) for side in ("ours", "peer"))))
-            print(f"{name:24}", *(f"{k}={v:.3g}" for k, v in rows[-1].items()), flush=True)
-            shutil.rmtree(cache)
-            shutil.copytree(primed, cache)
-    for key in ("x_compile", "x_grad", "x_sample"):
-        if ratios := [row[key] for row in rows if key in row]:
-            print(f"{key}: {geometric_mean(ratios):.3g} (geometric mean of {len(ratios)})")
+            rows.append(compare(ours.run_new(name), peer.run_new(name)))
+            show(name, rows[-1])
+    show("geometric mean", mean_ratios(rows))
     sys.exit(not all(row.get("gap", 0) < 1e-8 and row.get("z", 0) < 5 for row in rows))
 
 

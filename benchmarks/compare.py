@@ -12,47 +12,15 @@ tensorlib. It exits 1 if the two sides' densities differ or a posterior is off i
 import argparse
 import json
 import os
-import shutil
-import subprocess
 import sys
 import tempfile
 from importlib.util import find_spec
 from pathlib import Path
-from statistics import geometric_mean
-from typing import Any
 
 import numpy as np
 
+from benchmarks.harness import Row, Side, mean_ratios, show
 from benchmarks.models import MODELS
-
-Row = dict[str, Any]
-
-
-class Side:
-    """One library, run in a fresh process for each measurement."""
-
-    def __init__(self, side: str, python: str, options: argparse.Namespace, folder: str) -> None:
-        what = "grad" if options.what == "scale" else options.what
-        self._command, self._mode = [python, "-m", "benchmarks.measure", side, what], options.mode
-        self._cache, self._primed = Path(folder, side), Path(folder, f"{side}-primed")
-        self._cache.mkdir(mode=0o700)
-        self.primer = self.run("primer")
-        shutil.copytree(self._cache, self._primed)
-
-    def run(self, name: str, **environment: str) -> Row:
-        environment |= {"TENSORLIB_CACHE_DIR": str(self._cache), "OPENBLAS_NUM_THREADS": "1"}
-        environment |= {"PYTENSOR_FLAGS": f"base_compiledir={self._cache}"}
-        output = subprocess.check_output(
-            [*self._command, name, self._mode],
-            env=os.environ | environment,
-            cwd=Path(__file__).parents[1],
-        )
-        return json.loads(output.splitlines()[-1])
-
-    def run_new(self, name: str, **environment: str) -> Row:
-        shutil.rmtree(self._cache)
-        shutil.copytree(self._primed, self._cache)
-        return self.run(name, **environment)
 
 
 def grad(name: str, ours: Side, peer: Side | None) -> Row:
@@ -96,11 +64,6 @@ def scale(name: str, ours: Side, peer: Side | None) -> Row:
     small, large = (ours.run_new(name, BENCHMARK_DATA="", BENCHMARK_SCALE=n) for n in ("1", "10"))
     growth = {f"{key}_grows": large[key] / small[key] for key in ("us", "compile_s")}
     return growth | {"extra_mb": large["peak_mb"] - small["peak_mb"]}
-
-
-def show(name: str, row: Row) -> None:
-    cells = (f"{key}={x:.3g}" if isinstance(x, float) else f"{key}={x}" for key, x in row.items())
-    print(f"{name:14}", *cells, flush=True)
 
 
 def draw_chart(rows: dict[str, Row], ratios: list[str], path: Path) -> None:
@@ -149,8 +112,11 @@ def main() -> int:
 
     rows, measure = {}, globals()[options.what]
     with tempfile.TemporaryDirectory() as folder:
-        ours = Side("ours", sys.executable, options, folder)
-        peer = Side("peer", python, options, folder) if python and measure is not scale else None
+        arguments = ["-m", "benchmarks.measure", "grad" if measure is scale else options.what]
+        arguments.append(options.mode)
+        ours, peer = Side([sys.executable, *arguments, "ours"], Path(folder, "ours")), None
+        if python and measure is not scale:
+            peer = Side([python, *arguments, "peer"], Path(folder, "peer"))
         if measure is sample:
             show(
                 "once",
@@ -159,13 +125,10 @@ def main() -> int:
         for name in ["2 * x + 1"] if measure is overhead else options.names or MODELS:
             rows[name] = measure(name, ours, peer)
             show(name, rows[name])
-    if ratios := [key for key in next(iter(rows.values())) if key.startswith("x_")]:
-        show(
-            "geometric mean",
-            {key: geometric_mean(row[key] for row in rows.values()) for key in ratios},
-        )
+    if ratios := mean_ratios(rows.values()):
+        show("geometric mean", ratios)
         if options.chart:
-            draw_chart(rows, ratios, options.chart)
+            draw_chart(rows, list(ratios), options.chart)
     if options.json:
         options.json.write_text(json.dumps(rows, indent=1))
     return not all(row.get("ok", True) for row in rows.values())

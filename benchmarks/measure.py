@@ -1,6 +1,6 @@
 """One measurement in one fresh process, printed as a line of JSON.
 
-usage: python -m benchmarks.measure {ours|peer} {grad|sample|overhead} MODEL MODE
+usage: python -m benchmarks.measure {grad|sample|overhead} MODE {ours|peer} MODEL
 The peer is the same model in PyMC, compiled by PyTensor and sampled by nutpie. Times start after
 the imports, with building the model.
 """
@@ -15,7 +15,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-Row = dict[str, Any]
+from benchmarks.harness import Row
 
 
 def overhead(is_peer: bool) -> Row:
@@ -144,7 +144,7 @@ def _quality(trace: Any, name: str) -> Row:
     }
 
 
-def main(side: str, what: str, name: str, mode: str) -> None:
+def main(what: str, mode: str, side: str, name: str) -> None:
     if what == "overhead":
         print(json.dumps(overhead(side == "peer")))
     else:

@@ -140,7 +140,7 @@ def _spline(site: Site, x: Variable) -> Any:
         return NotImplemented
     at = pt.searchsorted(knots[1:-1], x, "right")
     orders = range(len(spline.get_coeffs()) - len(knots) + 2)
-    terms = [constant(spline(knots[:-1], n) / math.factorial(n))[at] for n in orders]
+    terms: Any = [constant(spline(knots[:-1], n) / math.factorial(n))[at] for n in orders]
     inside = polynomial(x - constant(knots)[at], terms)
     return pt.switch((x < knots[0]) | (x > knots[-1]), 0, inside)
 
