@@ -4,7 +4,8 @@
 BIN := .venv/bin
 PYTEST := -m pytest -n auto
 
-.PHONY: demo test test-bridge lint format docs fuzz limits sanitize installs benchmark lower-bounds clean
+.PHONY: demo test test-bridge test-newest-pytensor lint format docs fuzz limits
+.PHONY: sanitize installs benchmark lower-bounds clean
 
 demo: .venv/has-demo
 	$(BIN)/python examples/media_mix.py $(ARGS)
@@ -15,6 +16,11 @@ test: .venv/has-dev
 test-bridge: .venv-bridge/ready
 	.venv-bridge/bin/python $(PYTEST) tests/bridge tests/test_api.py \
 		tests/test_docs.py::test_examples_with_pymc $(ARGS)
+
+# pymc-marketing holds PyTensor at 3.3, so the newest one needs an environment without it.
+test-newest-pytensor: .venv-newest/ready
+	.venv-newest/bin/python $(PYTEST) tests/bridge --ignore tests/bridge/test_example.py \
+		-k "not mmm_ and not clv_ and not bambi_" $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -74,6 +80,7 @@ clean:
 
 # PyMC needs Python 3.12, and holds back the versions of other packages.
 .venv-bridge/ready: PACKAGES := ".[bridge,jax]" pytest pytest-xdist pymc-marketing bambi
+.venv-newest/ready: PACKAGES := ".[bridge,jax]" "pytensor>=3.4" pytest pytest-xdist
 .venv-benchmark/ready: PACKAGES := ".[jax]" pymc nutpie matplotlib
 .venv-%/ready: pyproject.toml
 	python=$$(.ci/find-python 12) && "$$python" -m venv $(@D)
