@@ -34,6 +34,11 @@ def _converted(text: str, dtype: str) -> str:
     return f"__builtin_convertvector({text}, {dtype}_v)"
 
 
+def _moved(address: str, offset: object) -> str:
+    """In integers: a partial sum of offsets may lie outside the array, where no C pointer may."""
+    return f"((ptr_t)((uint64_t){address} + {offset}))"
+
+
 class _Printer:
     def __init__(self, lanes: int) -> None:
         self.lines: list[str] = []
@@ -119,7 +124,7 @@ class _Printer:
         """The stored dtype of a part of a vector, its address, and how many lanes it has in use."""
         skipped = part * self._lanes
         count = f"{self._name(where[1])} - {skipped}" if where[1:] else None
-        address = f"({self._name(where[0])} + {skipped * type.itemsize})"
+        address = _moved(self._name(where[0]), skipped * type.itemsize)
         return "uint8" if type.dtype == "bool" else type.dtype, address, count
 
     def _store(self, value: Value, part: int) -> str:
@@ -148,7 +153,7 @@ class _Printer:
             case "call" | "apply":
                 return self._call(value)
             case "offset":
-                return f"{names[0]} + {names[1]} * {Type(value.detail).itemsize}"
+                return _moved(names[0], f"{names[1]} * {Type(value.detail).itemsize}")
             case "lane":
                 which, at = divmod(value.detail, self._lanes)
                 return f"{'-' * (type.dtype == 'bool')}{self._name(args[0], which)}[{at}]"

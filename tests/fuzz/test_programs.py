@@ -68,6 +68,14 @@ def test_the_gradient_of_branches_with_different_static_lengths(mode):
     assert (unused.tolist(), used.tolist()) == ([[0] * 3] * 3, [2, 4])
 
 
+def test_a_backward_slice_of_a_small_array_is_updated_whole(mode):
+    x, value = pt.tensor("x", shape=(None, 8)), np.arange(1.0, 25).reshape(3, 8)
+    squares = x[:, ::-1][-3] ** 2
+    part, expected = squares[:, None][::-3], value[0, ::-1] ** 2
+    expected[::-3] += expected[1::3].copy()
+    assert tl.function([x], part.inc(part[::-1])[:, 0], mode)(value).tolist() == expected.tolist()
+
+
 def test_a_generic_processor(monkeypatch):
     monkeypatch.setenv("TENSORLIB_CPU", "generic")
     for seed in range(30):
