@@ -69,11 +69,11 @@ def test_the_gradient_of_branches_with_different_static_lengths(mode):
 
 
 def test_a_backward_slice_of_a_small_array_is_updated_whole(mode):
-    x, value = pt.tensor("x", shape=(None, 8)), np.arange(1.0, 25).reshape(3, 8)
-    squares = x[:, ::-1][-3] ** 2
+    value = np.arange(1.0, 25).reshape(3, 8)
+    squares = tl.shared(value, shape=(None, 8))[:, ::-1][-3] ** 2
     part, expected = squares[:, None][::-3], value[0, ::-1] ** 2
     expected[::-3] += expected[1::3].copy()
-    assert tl.function([x], part.inc(part[::-1])[:, 0], mode)(value).tolist() == expected.tolist()
+    assert tl.function([], part.inc(part[::-1])[:, 0], mode)().tolist() == expected.tolist()
 
 
 def test_a_generic_processor(monkeypatch):
