@@ -54,8 +54,12 @@ def sample(name: str, ours: Side, peer: Side | None) -> Row:
 
 
 def overhead(name: str, ours: Side, peer: Side | None) -> Row:
-    row = ours.run(name)
-    for key, theirs in peer.run(name).items() if peer else ():
+    """The best of several processes, taken in turn, as one import is too short to time well."""
+    rounds = [(ours.run(name), peer.run(name) if peer else {}) for _ in range(9)]
+    row, other = (
+        {key: min(r[key] for r in rows) for key in rows[0]} for rows in zip(*rounds, strict=True)
+    )
+    for key, theirs in other.items():
         row |= {f"peer_{key}": theirs, f"x_{key.partition('_')[0]}": theirs / row[key]}
     return row
 

@@ -5,20 +5,28 @@ import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from tensorlib import conditional, gradient, graph, printing, raise_op, tensor
-from tensorlib.compile import In, Mode, Out, function, get_mode, shared
-from tensorlib.compile.builders import OpFromGraph
-from tensorlib.compile.ops import as_op, wrap_py
-from tensorlib.gradient import Lop, Rop, grad, pullback, pushforward
+from tensorlib import conditional, graph, raise_op, tensor
 from tensorlib.ifelse import ifelse
-from tensorlib.printing import dprint
 from tensorlib.scan import foldl, foldr, map, reduce, scan
 from tensorlib.settings import config
 from tensorlib.version import __version__
 
 if TYPE_CHECKING:
-    from tensorlib import distributions, linalg, random, signal
+    from tensorlib import distributions, gradient, linalg, printing, random, signal
+    from tensorlib.compile import (
+        In,
+        Mode,
+        OpFromGraph,
+        Out,
+        as_op,
+        function,
+        get_mode,
+        shared,
+        wrap_py,
+    )
+    from tensorlib.gradient import Lop, Rop, grad, pullback, pushforward
     from tensorlib.model import Density, Model
+    from tensorlib.printing import dprint
     from tensorlib.sampling import (
         compute_log_likelihood,
         find_map,
@@ -70,21 +78,25 @@ __all__ = [
     "wrap_py",
 ]
 
-# These load on first use, so that the compiler alone imports quickly. The bridge needs PyMC, and so
-# is left out of `__all__`.
-_LATE_MODULES = ("bridge", "distributions", "linalg", "model", "random", "sampling", "signal")
-_LATE_NAMES = {
-    **dict.fromkeys(("Density", "Model"), "model"),
-    **dict.fromkeys(("compute_log_likelihood", "find_map", "sample"), "sampling"),
-    **dict.fromkeys(("sample_posterior_predictive", "sample_prior_predictive"), "sampling"),
+# These modules, and the names that each gives, load on first use, so that importing stays quick.
+# The bridge needs PyMC, and so is left out of `__all__`.
+_LATE = {
+    **dict.fromkeys(("bridge", "distributions", "linalg", "random", "signal"), ""),
+    "compile": "In Mode OpFromGraph Out as_op function get_mode shared wrap_py",
+    "gradient": "Lop Rop grad pullback pushforward",
+    "model": "Density Model",
+    "printing": "dprint",
+    "sampling": "compute_log_likelihood find_map sample sample_posterior_predictive "
+    "sample_prior_predictive",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in _LATE_MODULES:
+    if name in _LATE:
         return importlib.import_module(f"tensorlib.{name}")
-    if name in _LATE_NAMES:
-        return getattr(__getattr__(_LATE_NAMES[name]), name)
+    for module, names in _LATE.items():
+        if name in names.split():
+            return globals().setdefault(name, getattr(__getattr__(module), name))
     raise AttributeError(f"module 'tensorlib' has no attribute {name!r}")
 
 

@@ -98,4 +98,5 @@ for attempt in (
 def test_importing_loads_no_back_end(installed):
     loaded = run_bare(installed, "print(*sys.modules)").split()
     assert "tensorlib.tensor" in loaded
+    assert not {"tensorlib.compile", "tensorlib.linalg", "tensorlib.rewrite"}.intersection(loaded)
     assert not {"arviz", "llvmlite", "numba", "pytensor", "xarray"}.intersection(loaded)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import os
 import reprlib
@@ -126,7 +125,9 @@ class Constant(Variable):
 
     @cached_property
     def checksum(self) -> bytes:
-        return hashlib.sha256(self.data.data).digest()
+        from hashlib import sha256  # Loading OpenSSL would be a tenth of importing tensorlib.
+
+        return sha256(self.data.data).digest()
 
     def clone(self) -> Variable:
         return self

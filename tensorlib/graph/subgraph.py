@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 import sys
 from collections.abc import Sequence
 from functools import cached_property
@@ -131,7 +130,9 @@ def fingerprint(graph: Graph) -> tuple[str | None, list[Constant]]:
 
     There is no digest where an op's behaviour is a user's Python code.
     """
-    digest, data = hashlib.sha256(), dict[Any, tuple[int, Constant]]()
+    from hashlib import sha256
+
+    digest, data = sha256(), dict[Any, tuple[int, Constant]]()
     built_in = _feed(graph, digest, data)
     return digest.hexdigest() if built_in else None, [x for _, x in data.values()]
 
