@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -151,6 +153,9 @@ class Primitive(Op):
 
     Axes count from the right, so that leading batch axes need no rule. Subclasses define `extents`,
     `evaluate` and `vjp`; those with several outputs give and receive lists.
+
+    Ops with equal fields are equal. Those that every import loads leave `eq` and `repr` to this
+    class, as having `dataclass` generate them takes a fifth of tensorlib's own time to import.
     """
 
     # How many trailing axes of each operand are not broadcast against the other operands.
@@ -172,6 +177,12 @@ class Primitive(Op):
 
     def __str__(self) -> str:
         return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _identity(self) -> Any:
+        return tuple([getattr(self, name) for name in _compared_fields(type(self))])
 
     def is_closed(self) -> bool:
         """Whether the op's fields say all about it, so that its compiled code may be cached."""
@@ -230,6 +241,11 @@ class Primitive(Op):
             for old, new, lead in zip(node.inputs, operands, leads, strict=False)
         ]
         return self.make_node(*aligned, *lengths).outputs
+
+
+@cache
+def _compared_fields(kind: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind) if field.compare]
 
 
 def dtype_of(x: Variable) -> str | TensorType:

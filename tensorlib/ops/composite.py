@@ -52,7 +52,7 @@ class Composite(Primitive):
         return vectorize_graph(self.expansion(proxies), dict(zip(proxies, inputs, strict=True)))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Identity(Composite):
     """The input, as a variable that rewrites do not look through while it is differentiated."""
 
@@ -63,7 +63,7 @@ class Identity(Composite):
         return [cotangent]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class StopGradient(Composite):
     """The input, with a gradient of zero or, if `disconnects`, no path for a gradient at all."""
 
@@ -86,7 +86,7 @@ def _shifted_exponentials(
     return peak, shifted, reduce("add", exp(shifted), axes)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class LogSumExp(Composite):
     """`log(sum(exp(x)))` without overflow."""
 
@@ -104,7 +104,7 @@ class LogSumExp(Composite):
         return [expand(cotangent, self.axes) * weights]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Softmax(Composite):
     """`exp(x)`, scaled to sum to one."""
 
@@ -118,7 +118,7 @@ class Softmax(Composite):
         return [out * (cotangent - expand(reduce("add", cotangent * out, self.axes), self.axes))]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class LogSoftmax(Composite):
     """The logarithm of `Softmax`, finite where that underflows."""
 

@@ -15,7 +15,7 @@ from tensorlib.graph.types import StaticShape
 from tensorlib.ops.shape import retype, with_full_batch
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Check(Primitive):
     """`Check(error, message)(x, ok, *shown)` is `x`, unless some element of `ok` is false.
 
@@ -75,7 +75,7 @@ def _either_shape(a: Variable, b: Variable) -> StaticShape:
     return tuple(m if m == n else None for m, n in zip(a.type.shape, b.type.shape, strict=True))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class IfElse(Primitive):
     """`IfElse()(flag, *thens, *elses)`: a lazy choice between variables of the surrounding graph.
 
@@ -118,7 +118,7 @@ class IfElse(Primitive):
         return self.make_node(inputs[0], *chosen).outputs
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Cond(Primitive):
     """`Cond(then, otherwise)(flag, *operands)` runs one of two graphs on the operands."""
 

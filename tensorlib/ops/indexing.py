@@ -36,7 +36,7 @@ def _with_length(shape: Shape, axis: int, extent: Any) -> Shape:
     return (*shape[:axis], extent, *shape[axis:][1:])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Slice(Primitive):
     """`count` elements of an axis from `start` on. Whoever builds it keeps them within the axis."""
 
@@ -63,7 +63,7 @@ def window(x: Variable, axis: int, start: Length, count: Length, step: int = 1) 
     return Slice(axis % x.ndim - x.ndim, step)(x, start, count)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Flip(Primitive):
     """An axis in reverse order."""
 
@@ -83,7 +83,7 @@ def flip(x: Variable, axis: int = -1) -> Variable:
     return Flip(axis % x.ndim - x.ndim)(x)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class SliceUpdate(Primitive):
     """A copy of `x` with `y` written over, or added to, the part that `Slice` would read."""
 
@@ -143,7 +143,7 @@ def _batch_indices(node: Apply, x: Variable, indices: list[Variable], rank: int)
     return [*(iota(length(x, axis), rank - 1 - axis + depth) for axis in own), *aligned]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Gather(Primitive):
     """NumPy's `x[i, j, ...]` for int64 arrays that index the leading axes."""
 
@@ -172,7 +172,7 @@ class Gather(Primitive):
         return [move(picked, max(index.ndim for index in indices), rank, 0)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Scatter(Primitive):
     """A copy of `x` with `y` added to, or written over, the part that `Gather` would read.
 
@@ -224,7 +224,7 @@ class Scatter(Primitive):
         return [self(x, y, *indices)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Nonzero(Primitive):
     """The positions at which a boolean vector is true."""
 
@@ -244,7 +244,7 @@ class Nonzero(Primitive):
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Argsort(Primitive):
     """The positions that sort the last axis. The sort is stable and puts NaN last."""
 
@@ -258,7 +258,7 @@ class Argsort(Primitive):
         return np.argsort(x, kind="stable")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class SearchSorted(Primitive):
     """Where each of `values` belongs in the sorted vector `table`, of the same dtype."""
 

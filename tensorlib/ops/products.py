@@ -11,7 +11,7 @@ from tensorlib.ops.indexing import flip
 from tensorlib.ops.shape import length
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class MatMul(Primitive):
     """The product of matrices of one numeric dtype. Leading axes broadcast."""
 
@@ -32,7 +32,7 @@ class MatMul(Primitive):
         return [self(cotangent, b.mT), self(a.mT, cotangent)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Convolve(Primitive):
     """`count` elements, from `start` on, of the full convolution along the last axes.
 

@@ -37,7 +37,7 @@ _NAMES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Reduce(Primitive):
     """Axes collapsed by an elementwise function, in the input's dtype.
 
@@ -110,7 +110,7 @@ def _product_before(x: Variable, axis: int, reverse: bool) -> Variable:
     return _shifted(Cumulative("mul", axis, reverse)(x), axis, reverse, 1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ArgReduce(Primitive):
     """The first position of the extreme, or of a NaN, in the last axis."""
 
@@ -130,7 +130,7 @@ class ArgReduce(Primitive):
         return x.argmax(-1) if self.combiner == "maximum" else x.argmin(-1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Cumulative(Primitive):
     """The running sum or product along an axis, in the input's dtype, which is not bool."""
 

@@ -37,7 +37,7 @@ class Parts(NamedTuple):
     constants: list[Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Scan(Primitive):
     """`Scan(...)(steps, *carries, *sequences, *constants)` gives `(*carries, *stacks)`.
 

@@ -16,7 +16,7 @@ from tensorlib.graph.types import StaticShape
 Length = int | Variable
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dim(Primitive):
     """The length of an axis."""
 
@@ -50,7 +50,7 @@ def dims(x: Variable) -> list[Variable]:
     return [Dim(axis)(x) for axis in range(-x.ndim, 0)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class DimShuffle(Primitive):
     """The last `ndim` axes in a new order. `None` adds an axis; those left out have length 1."""
 
@@ -109,7 +109,7 @@ def move(x: Variable, start: int, count: int, to: int) -> Variable:
     return shuffle(x, [*rest[:to], *block, *rest[to:]])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Retype(Primitive):
     """The same value with other static lengths in its last axes. Those declared are checked."""
 
@@ -140,7 +140,7 @@ def retype(x: Variable, shape: StaticShape) -> Variable:
     return x if x.type.shape == shape else Retype(shape)(x)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Broadcast(Primitive):
     """Copies of the first input that fill the shape which the others give."""
 
@@ -188,7 +188,7 @@ def with_full_batch(node: Apply, inputs: Sequence[Variable], rank: int) -> list[
     ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Reshape(Primitive):
     """The same elements, in row-major order, in the shape which the other inputs give."""
 
@@ -212,7 +212,7 @@ class Reshape(Primitive):
         return [self(operands[0], *lengths(operands[0])[:rank], *sizes)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Iota(Primitive):
     """The integers from 0 up to the input."""
 
@@ -232,7 +232,7 @@ def iota(count: Length, trailing: int = 0) -> Variable:
     return expand(Iota()(count), range(1, 1 + trailing))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Concat(Primitive):
     """Inputs of one dtype and rank, joined along an axis."""
 

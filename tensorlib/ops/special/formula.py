@@ -47,7 +47,7 @@ def _double(x: Any) -> Variable:
     return cast(x, "float64")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Formula(Composite):
     """An elementwise `function` of float64 graphs, differentiated in the operands listed in `wrt`.
 
@@ -94,7 +94,7 @@ class Formula(Composite):
         ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Series(Composite):
     """`_Series(...)(needed, *firsts, *state, *parameters)`: see `series`."""
 
