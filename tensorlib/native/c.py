@@ -36,7 +36,16 @@ def _converted(text: str, dtype: str) -> str:
 
 def _moved(address: str, offset: object) -> str:
     """In integers: a partial sum of offsets may lie outside the array, where no C pointer may."""
-    return f"((ptr_t)((uint64_t){address} + {offset}))"
+    return f"((ptr_t)((uint64_t){address} + {offset}))" if offset else address
+
+
+def _stays_in_local(offset: Value) -> bool:
+    """Such an address is left as a pointer, which lets the compiler keep the array in registers."""
+    base, count = offset.args
+    if base.op != "local" or count.constant is None:
+        return False
+    element, length = base.detail
+    return 0 <= count.constant * Type(offset.detail).itemsize < length * element.itemsize
 
 
 class _Printer:
@@ -153,7 +162,10 @@ class _Printer:
             case "call" | "apply":
                 return self._call(value)
             case "offset":
-                return _moved(names[0], f"{names[1]} * {Type(value.detail).itemsize}")
+                offset = f"{names[1]} * {Type(value.detail).itemsize}"
+                return (
+                    f"{names[0]} + {offset}" if _stays_in_local(value) else _moved(names[0], offset)
+                )
             case "lane":
                 which, at = divmod(value.detail, self._lanes)
                 return f"{'-' * (type.dtype == 'bool')}{self._name(args[0], which)}[{at}]"
