@@ -13,17 +13,12 @@ from tensorlib.version import __version__
 
 if TYPE_CHECKING:
     from tensorlib import distributions, gradient, linalg, printing, random, signal
-    from tensorlib.compile import (
-        In,
-        Mode,
-        OpFromGraph,
-        Out,
-        as_op,
-        function,
-        get_mode,
-        shared,
-        wrap_py,
-    )
+    from tensorlib.compile.builders import OpFromGraph
+    from tensorlib.compile.function import function
+    from tensorlib.compile.io import In, Out
+    from tensorlib.compile.mode import Mode, get_mode
+    from tensorlib.compile.ops import as_op, wrap_py
+    from tensorlib.compile.sharedvalue import shared
     from tensorlib.gradient import Lop, Rop, grad, pullback, pushforward
     from tensorlib.model import Density, Model
     from tensorlib.printing import dprint

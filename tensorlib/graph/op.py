@@ -182,7 +182,8 @@ class Primitive(Op):
         return str(self)
 
     def _identity(self) -> Any:
-        return tuple([getattr(self, name) for name in _compared_fields(type(self))])
+        kind: type = type(self)
+        return tuple([getattr(self, name) for name in _compared_fields(kind)])
 
     def is_closed(self) -> bool:
         """Whether the op's fields say all about it, so that its compiled code may be cached."""
