@@ -164,8 +164,7 @@ def _identifying_fields(op: Any) -> list[Any] | None:
         isinstance(op, Primitive) and op.__module__.startswith("tensorlib.") and op.is_closed()
     ):
         return None
-    fields = [getattr(op, f.name) for f in dataclasses.fields(op) if f.compare]  # type: ignore[arg-type]
-    plain = [type(op), *(value for value in fields if not isinstance(value, Graph))]
+    plain = [type(op), *(value for value in op._identity() if not isinstance(value, Graph))]
     return plain if all(map(_is_told_by_repr, plain)) else None
 
 
