@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import pytensor
 from pytensor.compile import mode as modes
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.link.basic import JITLinker
@@ -12,7 +13,8 @@ from tensorlib.bridge.roots import type_of
 from tensorlib.bridge.translate import inline, warn_of_callbacks
 from tensorlib.compile.function import function
 
-_NAME = "TENSORLIB"
+MODE_NAME = "TENSORLIB"
+_MODE_SETTING: Any = vars(type(pytensor.config))["mode"]
 
 
 class TensorlibLinker(JITLinker):
@@ -41,11 +43,32 @@ class TensorlibLinker(JITLinker):
         return [storage_map[x] for x in self.fgraph.inputs]
 
 
-def register() -> None:
-    """Give PyTensor the mode "TENSORLIB", for `pytensor.function` and PyMC's `backend` arguments.
+def register_mode() -> None:
+    """Give PyTensor the mode "TENSORLIB", for `pytensor.function`, `pytensor.config.mode` and
+    PyMC's `backend` arguments.
 
     Its functions are compiled in tensorlib's `config.mode`. Calling this again does nothing.
     """
-    if _NAME not in modes.predefined_modes:
-        modes.register_linker(_NAME.lower(), linker := TensorlibLinker())
-        modes.register_mode(_NAME, modes.Mode(linker, RewriteDatabaseQuery(include=[])))
+    if MODE_NAME in modes.predefined_modes:
+        return
+    modes.register_linker(MODE_NAME.lower(), linker := TensorlibLinker())
+    modes.register_mode(MODE_NAME, modes.Mode(linker, RewriteDatabaseQuery(include=[])))
+    # The setting checks a name against a fixed list, and not against the registered modes.
+    check = _MODE_SETTING.apply
+    _MODE_SETTING.apply = lambda mode: mode if mode == MODE_NAME else check(mode)
+
+
+def unregister_mode() -> None:
+    """Undo `register_mode`. If the mode is PyTensor's default, PyTensor's own takes its place.
+
+    Functions that are compiled already keep working.
+    """
+    if MODE_NAME not in modes.predefined_modes:
+        return
+    if isinstance(modes.get_default_mode().linker, TensorlibLinker):
+        pytensor.config.mode = _MODE_SETTING.default
+    del _MODE_SETTING.apply
+    del modes.predefined_modes[MODE_NAME], modes.predefined_linkers[MODE_NAME.lower()]
+
+
+register = register_mode

@@ -8,13 +8,13 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 
-from tensorlib import bridge
+from tensorlib.bridge.linker import TensorlibLinker, register_mode, unregister_mode
 from tests.support import assert_close
 
 
 @pytest.fixture(autouse=True)
 def registered():
-    bridge.register()
+    register_mode()
 
 
 def test_functions_update_copy_and_pickle():
@@ -27,6 +27,18 @@ def test_functions_update_copy_and_pickle():
     assert_close(function.copy(swap={total: pytensor.shared(10.0)})([1])[0], [11])
     assert_close(pickle.loads(pickle.dumps(function))([1])[0], [5])
     assert total.get_value() == 4
+
+
+def test_the_mode_can_be_the_default_by_name_until_it_is_unregistered():
+    x = pt.dscalar("x")
+    with pytensor.config.change_flags(mode="TENSORLIB"):
+        double = pytensor.function([x], 2 * x)
+        assert isinstance(double.maker.linker, TensorlibLinker)
+        unregister_mode()
+        assert pytensor.config.mode == "Mode"
+        assert double(3.0) == 6
+        with pytest.raises(ValueError, match="TENSORLIB"):
+            pytensor.config.mode = "TENSORLIB"
 
 
 def test_a_function_may_have_only_updates():
