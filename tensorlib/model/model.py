@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -365,7 +366,12 @@ def _formula(x: Variable) -> str:
 
 
 def as_model(model: Any) -> Model:
-    """`model` itself, or the translation of a `pymc.Model`."""
+    """`model` itself, or the translation of a `pymc.Model`.
+
+    `None` stands for the model of the enclosing `with pymc.Model()` block.
+    """
+    if model is None:
+        model = _enclosing_pymc_model()
     if isinstance(model, Model):
         return model
     if any(kind.__module__.startswith("pymc.") for kind in type(model).__mro__):
@@ -373,6 +379,14 @@ def as_model(model: Any) -> Model:
     raise TypeError(
         f"The first argument must be a tensorlib.Model or a pymc.Model, not {type(model).__name__}."
     )
+
+
+def _enclosing_pymc_model() -> Any:
+    pymc = sys.modules.get("pymc")  # No block can be open unless the user has imported PyMC.
+    model = pymc.Model.get_context(error_if_none=False) if pymc else None
+    if model is None:
+        raise TypeError("No model was given: pass one, or call this inside `with pymc.Model():`.")
+    return model
 
 
 def as_joint(model: Any) -> Joint:
