@@ -45,26 +45,34 @@ class Chain:
 
 
 class Segment(NamedTuple):
-    """A chain after some more work, and the draws that this added to the trace, by group."""
+    """A chain after some more work, and the draws that this added to the trace, by group.
+
+    `warmup` has the warm-up draws that it made, if the job records those.
+    """
 
     chain: Chain
     groups: Groups
+    warmup: Groups | None = None
 
 
 class Job:
     """What all the chains of a run share."""
 
-    def __init__(self, density: Density, settings: Settings) -> None:
-        self.density, self.settings = density, settings
+    def __init__(self, density: Density, settings: Settings, record_warmup: bool = False) -> None:
+        self.density, self.settings, self._records_warmup = density, settings, record_warmup
         self._warmup = Warmup(settings, density.ndim, _NANOSECONDS_PER_ELEMENT * density.work)
 
-    def start(self, index: int, key: int, initvals: Mapping[str, Any] | None) -> Chain:
+    def start(
+        self, index: int, key: int, initvals: Mapping[str, Any] | None, jitter: bool = True
+    ) -> Chain:
         """A chain at a point where the density and its gradient are finite."""
         rng = np.random.default_rng(key)
         centre = np.asarray(self.density.initial_point(initvals), np.float64)
         jitters = (0.0, *_JITTERS) if initvals else _JITTERS
-        for jitter in jitters:
-            position = centre + rng.uniform(-jitter, jitter, centre.size)
+        if not jitter:
+            jitters = (0.0,)
+        for width in jitters:
+            position = centre + rng.uniform(-width, width, centre.size)
             with np.errstate(all="ignore"):
                 logp, gradient = self.density.value_and_grad(position)
             if np.isfinite(logp) and np.isfinite(gradient).all():
@@ -88,13 +96,16 @@ class Job:
 
     def record(self, positions: np.ndarray, stats: np.ndarray, seeds: Any) -> Groups:
         """What the trace keeps of some draws. `seeds` decide tracked values that are random."""
-        groups = {
-            "posterior": self.density.constrain(positions, self.settings.var_names, seeds=seeds),
-            "sample_stats": {name: stats[name] for name in STATS.names or ()},
-        }
+        groups = self._values_and_stats(positions, stats, seeds)
         if self.settings.log_likelihood:
             groups["log_likelihood"] = self.density.log_likelihood(positions)
         return groups
+
+    def _values_and_stats(self, positions: np.ndarray, stats: np.ndarray, seeds: Any) -> Groups:
+        return {
+            "posterior": self.density.constrain(positions, self.settings.var_names, seeds=seeds),
+            "sample_stats": {name: stats[name] for name in STATS.names or ()},
+        }
 
     def label(self, groups: Groups, chains: list[int]) -> dict[str, xarray.Dataset]:
         """Recorded draws of `chains`, and the model's data, as the groups of a trace."""
@@ -116,7 +127,7 @@ class Job:
         settings, now = self.settings, time.perf_counter()
         deadline = now + seconds
         room = max(1, _SEGMENT_BYTES // (draw_bytes + 16 * self.density.ndim))
-        positions, stats = [], []
+        positions, stats, warming = [], [], []
         while room and now < deadline and chain.state.iteration < settings.iterations:
             first = chain.state.iteration
             # A poor guess at the pace costs little if it is made for a part of the time at once.
@@ -130,14 +141,27 @@ class Job:
                 kept = slice((settings.tune - first - 1) % settings.thin, None, settings.thin)
                 positions.append(made.positions[kept])
                 stats.append(made.stats[kept])
+            elif done and self._records_warmup:
+                warming.append(made)
             if stop[0]:
                 break
             room, now = room - done, time.perf_counter()
+        warmup = self._record_warmup(chain.state, warming) if warming else None
         if not any(map(len, stats)):
-            return Segment(chain, {})
+            return Segment(chain, {}, warmup)
         end = settings.kept(chain.state.iteration)
         seeds = np.arange(end - sum(map(len, stats)), end, dtype=np.uint64) + chain.state.key
-        return Segment(chain, self.record(np.concatenate(positions), np.concatenate(stats), seeds))
+        groups = self.record(np.concatenate(positions), np.concatenate(stats), seeds)
+        return Segment(chain, groups, warmup)
+
+    def _record_warmup(self, state: State, parts: list[Transitions]) -> Groups:
+        """The latest warm-up draws of the chain that is now at `state`."""
+        positions = np.concatenate([part.positions for part in parts])
+        stats = np.concatenate([part.stats for part in parts])
+        # Counted from the end of the run, so that these seeds are not those of the kept draws.
+        end = self.settings.iterations + min(state.iteration, self.settings.tune)
+        seeds = np.arange(end - len(stats), end, dtype=np.uint64) + state.key
+        return self._values_and_stats(positions, stats, seeds)
 
     def _absorb(self, chain: Chain, made: Transitions) -> Chain:
         first = chain.state.iteration

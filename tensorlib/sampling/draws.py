@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,21 +28,23 @@ class Draws(ABC):
     def __init__(self, job: Job, chains: list[Chain]) -> None:
         self.job, self.chains = job, chains
         self._example = job.record(chains[0].state.position[None], np.zeros(1, STATS), [0])
-        self.draw_bytes = sum(a.nbytes for group in self._example.values() for a in group.values())
+        self.draw_bytes = _bytes(self._example)
         self._extent = (len(chains), job.settings.kept(job.settings.iterations))
 
     def add(self, segment: Segment) -> None:
         """Keep a segment. Adding the same one twice does no harm."""
         state = segment.chain.state
-        end = self.job.settings.kept(state.iteration)
-        for group, arrays in segment.groups.items():
-            for name, values in arrays.items():
-                self.arrays[group][name][state.chain, end - len(values) : end] = values
+        _write(self.arrays, segment.groups, state.chain, self.job.settings.kept(state.iteration))
         self.chains[state.chain] = segment.chain
 
-    def rectangle(self) -> tuple[list[int], int]:
-        """The chains and the length that hold most draws, since a trace cannot be ragged."""
-        lengths = [self.job.settings.kept(chain.state.iteration) for chain in self.chains]
+    def rectangle(self, iterations: Sequence[int] | None = None) -> tuple[list[int], int]:
+        """The chains and the length that hold most draws, since a trace cannot be ragged.
+
+        If `iterations` are given, each chain counts only as far as its entry there.
+        """
+        if iterations is None:
+            iterations = [chain.state.iteration for chain in self.chains]
+        lengths = [self.job.settings.kept(count) for count in iterations]
         length = max(sorted(lengths), key=lambda n: n * sum(other >= n for other in lengths))
         return [index for index, other in enumerate(lengths) if other >= length], length
 
@@ -57,29 +61,65 @@ class MemoryDraws(Draws):
 
     segment_seconds = 0.1
 
-    def __init__(self, job: Job, chains: list[Chain]) -> None:
+    def __init__(self, job: Job, chains: list[Chain], keep_warmup: bool = False) -> None:
         super().__init__(job, chains)
+        warmup_extent = (len(chains), job.settings.tune)
+        warmup_groups = ("posterior", "sample_stats") if keep_warmup else ()
+        warmup_example = {group: self._example[group] for group in warmup_groups}
+        needed = self._total_bytes() + _bytes(warmup_example) * math.prod(warmup_extent)
         too_large = MemoryError(
             f"sample: {self._extent[0]} chains of {self._extent[1]} draws need "
-            f"{self._total_bytes() / 2**30:.3g} GiB, more memory than this process can have. Write "
+            f"{needed / 2**30:.3g} GiB, more memory than this process can have. Write "
             "them to disk with `store=`, or keep less with `var_names=` or `thin=`."
         )
         # The system may promise memory that it does not have, and kill the process on its use.
-        if self._total_bytes() > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
             raise too_large
         try:
-            self.arrays = {
-                group: {k: np.empty(self._extent + v.shape[1:], v.dtype) for k, v in arrays.items()}
-                for group, arrays in self._example.items()
-            }
+            self.arrays = _allocate(self._example, self._extent)
+            self._warmup = _allocate(warmup_example, warmup_extent)
         except MemoryError:
             raise too_large from None
 
+    def add(self, segment: Segment) -> None:
+        """Keep a segment. Adding the same one twice does no harm."""
+        if self._warmup and segment.warmup:
+            state = segment.chain.state
+            end = min(state.iteration, self.job.settings.tune)
+            _write(self._warmup, segment.warmup, state.chain, end)
+        super().add(segment)
+
     def datasets(self, chains: list[int], length: int) -> dict[str, xarray.Dataset]:
         """Each group of the trace, cut to `length` draws of `chains`."""
+        datasets = self.job.label(self._cut(self.arrays, chains, length), chains)
+        if self._warmup:
+            warmed = min(self.chains[index].state.iteration for index in chains)
+            labelled = self.job.label(self._cut(self._warmup, chains, warmed), chains)
+            datasets |= {f"warmup_{group}": labelled[group] for group in self._warmup}
+        return datasets
+
+    def _cut(self, groups: Groups, chains: list[int], length: int) -> Groups:
         rows = chains if len(chains) < len(self.chains) else slice(None)
-        groups = {
+        return {
             group: {name: array[rows, :length] for name, array in arrays.items()}
-            for group, arrays in self.arrays.items()
+            for group, arrays in groups.items()
         }
-        return self.job.label(groups, chains)
+
+
+def _bytes(groups: Groups) -> int:
+    return sum(array.nbytes for arrays in groups.values() for array in arrays.values())
+
+
+def _allocate(example: Groups, extent: tuple[int, int]) -> Groups:
+    """Empty arrays for (chains, draws) of what `example` has one draw of."""
+    return {
+        group: {name: np.empty(extent + one.shape[1:], one.dtype) for name, one in arrays.items()}
+        for group, arrays in example.items()
+    }
+
+
+def _write(target: Groups, groups: Groups, chain: int, end: int) -> None:
+    """Copy into `target` some draws of `chain`, the last of which is number `end - 1`."""
+    for group, arrays in groups.items():
+        for name, values in arrays.items():
+            target[group][name][chain, end - len(values) : end] = values

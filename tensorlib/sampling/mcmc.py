@@ -15,10 +15,12 @@ import numpy as np
 
 from tensorlib.model import Density, as_model
 from tensorlib.sampling import trace
-from tensorlib.sampling.chain import Chain, Job
+from tensorlib.sampling.callback import Callback, DrawReporter
+from tensorlib.sampling.chain import Chain, Job, Segment
 from tensorlib.sampling.diagnostics import SamplingWarning, advice
 from tensorlib.sampling.draws import Draws, MemoryDraws
 from tensorlib.sampling.settings import Settings, checked_count
+from tensorlib.sampling.spelling import accepts_pymc_spelling
 from tensorlib.sampling.workers import Run
 
 __all__ = ["sample"]
@@ -26,13 +28,14 @@ __all__ = ["sample"]
 Point = Mapping[str, Any]
 
 
+@accepts_pymc_spelling("draws")
 def sample(
-    model: Any,
+    model: Any = None,
     draws: int = 1000,
     tune: int = 1000,
     chains: int = 4,
     cores: int | None = None,
-    seed: int | np.random.Generator | None = None,
+    seed: int | Sequence[int] | np.random.Generator | None = None,
     mode: Any = "NUMBA",
     target_accept: float = 0.8,
     metric: str = "auto",
@@ -45,18 +48,23 @@ def sample(
     max_treedepth: int = 10,
     var_names: Iterable[str] | None = None,
     thin: int = 1,
+    jitter: bool = True,
+    keep_warmup: bool = False,
+    callback: Callback | None = None,
 ) -> Any:
     """Draw from a posterior with the No-U-Turn sampler.
 
     Ctrl-C returns the draws so far, and a chain that fails leaves the others running.
 
     Args:
-        model: A `Model`, a `pymc.Model`, or a `Density`, which keeps its own mode.
+        model: A `Model`, a `pymc.Model`, or a `Density`, which keeps its own mode. By default, the
+            model of the enclosing `with pm.Model()`.
         draws: Transitions of each chain after warm-up.
-        tune: Warm-up transitions of each chain, which adapt the sampler and are not kept.
+        tune: Warm-up transitions of each chain, which adapt the sampler.
         chains: The number of independent chains.
         cores: How many chains run at once; by default, one for each processor.
-        seed: Gives the same draws whatever `cores`, `store` and `executor` are.
+        seed: An integer, one for each chain, or a `Generator`. It gives the same draws whatever
+            `cores`, `store` and `executor` are.
         mode: How the model is compiled. "JAX" samples with BlackJAX.
         target_accept: The mean acceptance rate sought. Higher means smaller steps.
         metric: "diagonal", "low_rank", "dense", or "auto" for the rank that pays for itself.
@@ -68,6 +76,11 @@ def sample(
         max_treedepth: A transition takes fewer than `2**max_treedepth` gradients.
         var_names: The parameters and tracked values to keep; by default, all.
         thin: Keep one in this many of the `draws`.
+        jitter: If false, chains start exactly at the initial point.
+        keep_warmup: Whether to add the groups `warmup_posterior` and `warmup_sample_stats`.
+        callback: Called in this thread as `callback(chain, iteration, is_warmup, values, stats)`
+            for each draw, warm-up included, in each chain's order. Iterations count from the start
+            of warm-up. Raising `KeyboardInterrupt` returns the draws that it has been given.
 
     Returns:
         An `xarray.DataTree` with ArviZ 1, or an `arviz.InferenceData` with ArviZ 0.x.
@@ -83,34 +96,48 @@ def sample(
             f"sample: executor must be a concurrent.futures.Executor, not {executor!r}. "
             "For Dask, pass `client.get_executor()`."
         )
+    if callback is not None and not callable(callback):
+        raise TypeError(f"sample: callback must be a function, not {callback!r}.")
+    if keep_warmup and store is not None:
+        raise ValueError(
+            "sample: keep_warmup=True cannot be used with `store=`, which holds no warm-up draws. "
+            "Leave one out, or collect those draws with `callback=`."
+        )
     starts = _one_for_each_chain(initvals, settings.chains)
     keys = _keys(seed, settings.chains)
 
-    job = Job(_compile(model, mode, settings), settings)
+    job = Job(_compile(model, mode, settings), settings, keep_warmup or callback is not None)
 
     def start() -> list[Chain]:
-        return [job.start(index, keys[index], starts[index]) for index in range(len(keys))]
+        return [job.start(index, keys[index], starts[index], jitter) for index in range(len(keys))]
 
     with contextlib.ExitStack() as held:
         if store is None:
-            kept: Draws = MemoryDraws(job, start())
+            kept: Draws = MemoryDraws(job, start(), keep_warmup)
         else:
             from tensorlib.sampling.store import StoredDraws
 
             path = Path(store).expanduser().resolve()
             kept = StoredDraws(job, path, None if seed is None else keys, start, held)
-        run = _run(kept, executor, min(cores, settings.chains), progressbar)
-    return _finish(run, kept)
+        reporter = None if callback is None else DrawReporter(callback, settings, kept.chains)
+        run = _run(kept, executor, min(cores, settings.chains), progressbar, reporter)
+    return _finish(run, kept, reporter)
 
 
-def _run(draws: Draws, executor: Executor | None, cores: int, progressbar: bool) -> Run:
+def _run(
+    draws: Draws,
+    executor: Executor | None,
+    cores: int,
+    progressbar: bool,
+    reporter: DrawReporter | None,
+) -> Run:
     if executor is None:
         kernel = draws.job.kernel()
         threading.Thread(target=trace.prepare).start()
     else:
         trace.prepare()  # An executor may fork, and a child forked in mid-import can hang.
-    with _progress(draws) if progressbar else contextlib.nullcontext(lambda: None) as report:
-        run = Run(draws.job, draws, report)
+    with _progress(draws) if progressbar else contextlib.nullcontext() as display:
+        run = Run(draws.job, draws, [each for each in (display, reporter) if each is not None])
         if executor is None:
             run.on_threads(kernel, cores)
         else:
@@ -125,11 +152,17 @@ def _processors() -> int:
 
 
 def _keys(seed: Any, chains: int) -> list[int]:
+    """The key of each chain's random numbers."""
     try:
+        if np.shape(seed) == (chains,):
+            # Chains that are given the same seed take successive keys, so they stay independent.
+            generators = {each: np.random.default_rng(each) for each in seed}
+            return [int(generators[each].integers(2**63)) for each in seed]
         return np.random.default_rng(seed).integers(2**63, size=chains).tolist()
     except (TypeError, ValueError):
         raise ValueError(
-            f"sample: seed must be a non-negative integer, a Generator or None, not {seed!r}."
+            "sample: seed must be a non-negative integer, one for each chain, a Generator or None, "
+            f"not {seed!r}."
         ) from None
 
 
@@ -164,7 +197,7 @@ def _compile(model: Any, mode: Any, settings: Settings) -> Density:
 
 
 @contextlib.contextmanager
-def _progress(draws: Draws) -> Iterator[Callable[[], None]]:
+def _progress(draws: Draws) -> Iterator[Callable[[Segment], None]]:
     from tqdm.auto import tqdm
 
     settings = draws.job.settings
@@ -172,7 +205,7 @@ def _progress(draws: Draws) -> Iterator[Callable[[], None]]:
     def done() -> int:
         return sum(chain.state.iteration for chain in draws.chains)
 
-    def report() -> None:
+    def report(segment: Segment) -> None:
         warming = any(chain.state.iteration < settings.tune for chain in draws.chains)
         bar.set_description("Warming up" if warming else "Sampling", refresh=False)
         bar.set_postfix(divergences=sum(c.divergences for c in draws.chains), refresh=False)
@@ -182,8 +215,8 @@ def _progress(draws: Draws) -> Iterator[Callable[[], None]]:
         yield report
 
 
-def _finish(run: Run, draws: Draws) -> Any:
-    chains, length = draws.rectangle()
+def _finish(run: Run, draws: Draws, reporter: DrawReporter | None) -> Any:
+    chains, length = draws.rectangle(None if reporter is None else reporter.reached)
     if run.failures and not length:
         index, error = min(run.failures.items())
         error.add_note(f"This stopped chain {index}, and no chain has any draws.")
@@ -199,7 +232,10 @@ def _finish(run: Run, draws: Draws) -> Any:
             messages.extend(advice(draws, chains, length))
     if run.interrupted:
         messages.append(f"Sampling was interrupted{'' if length else ' in warm-up'}. {holds}")
-    result = trace.as_trace(draws.datasets(chains, length))
+    datasets = draws.datasets(chains, length)
+    for group in datasets.keys() - set(trace.DATA_GROUPS):
+        datasets[group].attrs["sampling_time"] = run.seconds
+    result = trace.as_trace(datasets)
     for message in messages:
-        warnings.warn(message, SamplingWarning, stacklevel=3)
+        warnings.warn(message, SamplingWarning, stacklevel=4)
     return result

@@ -9,14 +9,16 @@ import numpy as np
 from tensorlib.model.density import Density, density_of
 from tensorlib.model.model import as_joint
 from tensorlib.sampling.diagnostics import SamplingWarning
+from tensorlib.sampling.spelling import accepts_pymc_spelling
 
 __all__ = ["find_map"]
 
 _RESTARTS = 20
 
 
+@accepts_pymc_spelling("start")
 def find_map(
-    model: Any,
+    model: Any = None,
     initvals: Mapping[str, Any] | None = None,
     *,
     jacobian: bool = False,
@@ -63,7 +65,7 @@ def find_map(
             f"still {steepest:.3g}. Raise max_iterations or pass initvals; but the density may "
             "have no smooth maximum, as when a hierarchical scale can shrink to zero.",
             SamplingWarning,
-            stacklevel=2,
+            stacklevel=3,
         )
     return density.constrain(x)
 

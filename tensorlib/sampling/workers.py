@@ -11,7 +11,8 @@ import functools
 import io
 import pickle
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from typing import Any
 
@@ -31,12 +32,18 @@ _GRACE_SECONDS = 0.4
 
 
 class Run:
-    """Takes the chains of `draws` to their ends, and remembers what got in the way."""
+    """Takes the chains of `draws` to their ends, and remembers what got in the way.
 
-    def __init__(self, job: Job, draws: Draws, report: Callable[[], None]) -> None:
+    Each of `listeners` is given every segment, in the calling thread, until the run is interrupted.
+    """
+
+    def __init__(
+        self, job: Job, draws: Draws, listeners: Sequence[Callable[[Segment], None]]
+    ) -> None:
         self.failures: dict[int, BaseException] = {}
         self.interrupted = False
-        self._job, self._draws, self._report = job, draws, report
+        self.seconds = 0.0
+        self._job, self._draws, self._listeners = job, draws, listeners
         self._pending: dict[Future[Segment], int] = {}
         self._stop = np.zeros(1, np.uint8)
 
@@ -71,6 +78,7 @@ class Run:
             except RuntimeError as error:  # The executor broke or was shut down.
                 self.failures[index] = error
 
+        began = time.perf_counter()
         try:
             for index in range(len(self._draws.chains)):
                 submit(index)
@@ -87,6 +95,7 @@ class Run:
             started = [future for future in self._pending if not future.cancel()]
         for future in wait(started, grace).done:
             self._collect(future)
+        self.seconds = time.perf_counter() - began
 
     def _collect(self, future: Future[Segment]) -> int:
         """Safe to repeat, as it will be if Ctrl-C lands in the middle."""
@@ -97,7 +106,8 @@ class Run:
             self.failures[index] = error
         else:
             self._draws.add(segment)
-            self._report()
+            for listener in () if self.interrupted else self._listeners:
+                listener(segment)
         del self._pending[future]
         return index
 

@@ -83,6 +83,26 @@ def test_a_seed_fixes_the_draws(schools, quick, assert_same_draws, on_transition
     assert not np.isin(mu, quick(schools, seed=2)["posterior"]["mu"]).any()
 
 
+def test_each_chain_may_have_its_own_seed(schools, quick):
+    first, second, repeated = quick(schools, chains=3, seed=[5, 1, 5])["posterior"]["mu"].values
+    np.testing.assert_array_equal(second, quick(schools, chains=1, seed=1)["posterior"]["mu"][0])
+    assert not np.isin(first, repeated).any()
+
+
+def test_without_jitter_chains_start_at_the_initial_point(schools, quick, on_transitions):
+    starts = {}
+    on_transitions(lambda state: starts.setdefault(state.chain, state.position))
+    quick(schools, jitter=False)
+    np.testing.assert_array_equal(list(starts.values()), [schools.initial_point()] * 2)
+
+
+def test_the_trace_tells_how_long_sampling_took(schools, quick):
+    trace = quick(schools)
+    for group in ("posterior", "sample_stats"):
+        assert trace[group].attrs["sampling_time"] > 0
+        assert trace[group].attrs["tuning_steps"] == 200
+
+
 def test_thinning_and_var_names(schools, quick, assert_same_draws, on_transitions):
     expected = quick(schools)
     assert set(quick(schools, var_names=["tau", "theta"])["posterior"].data_vars) == {
@@ -136,6 +156,9 @@ def test_a_hopeless_start_names_the_term(quick):
         ({"initvals": {"nu": 1.0}}, "nu"),
         ({"var_names": ["nu"]}, "nu"),
         ({"var_names": []}, "empty"),
+        ({"seed": [1, -1]}, "seed"),
+        ({"callback": 3}, "callback must be a function"),
+        ({"keep_warmup": True, "store": "unused"}, "keep_warmup=True.*`store=`"),
     ],
 )
 def test_bad_arguments_are_named(schools, quick, arguments, message):
