@@ -15,6 +15,7 @@ test: .venv/has-dev
 
 test-bridge: .venv-bridge/ready
 	.venv-bridge/bin/python $(PYTEST) tests/bridge tests/test_api.py \
+		tests/stored/test_catalogue.py::test_a_model_from_pymc \
 		tests/test_docs.py::test_examples_with_pymc $(ARGS)
 
 # pymc-marketing holds PyTensor at 3.3, so the newest one needs an environment without it.

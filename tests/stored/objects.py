@@ -1,11 +1,7 @@
-"""What users pickle. After a release, `python -m tests.stored.objects NAME` keeps its pickles."""
+"""What users pickle and store. `write.py` keeps these as the fixtures of a release."""
 
-import gzip
 import importlib
-import pickle
 import pkgutil
-import sys
-from pathlib import Path
 
 import numpy as np
 
@@ -18,6 +14,8 @@ from tensorlib.random import RandomStream
 
 X = np.array([0.3, 1.2, 0.7, 2.0])
 MATRIX = np.eye(4) * 3 + np.outer(X, X)
+Y = np.array([0.9, 2.1, 1.6, 4.4])
+GROUPS = np.array([0, 1, 1, 0])
 
 
 def graph():
@@ -62,10 +60,28 @@ def names():
     yield from FUNCTIONS.values()
 
 
-if __name__ == "__main__":
-    called = function()
-    called()
-    objects = {"graph": graph(), "function": called, "model": model(), "density": model().compile()}
-    objects["names"] = [x for x in names() if x.__module__.startswith("tensorlib.")]
-    content = pickle.dumps({name: pickle.dumps(x, 4) for name, x in objects.items()}, 4)
-    Path(__file__).with_name(f"{sys.argv[1]}.pickle.gz").write_bytes(gzip.compress(content))
+def sample_regression(store):
+    """A short run on a model whose posterior is normal, into a new store or an existing one."""
+    m = tl.Model(coords={"row": list("abcd"), "term": ["intercept", "slope"]})
+    beta = m.param("beta", dist.Normal(0, 2), dims="term")
+    mean = m.track("mean", beta[0] + beta[1] * m.data("x", X, dims="row"), dims="row")
+    m.observe("y", dist.Normal(mean, 0.5), Y, dims="row")
+    return tl.sample(m, 200, 200, 2, seed=1, progressbar=False, log_likelihood=True, store=store)
+
+
+def from_pymc():
+    """A translated model, and its density, which opens without PyMC."""
+    import pymc as pm
+
+    from tensorlib import bridge
+
+    with pm.Model(coords={"row": list("abcd"), "group": ["u", "v"]}) as theirs:
+        x = pm.Data("x", X, dims="row")
+        scale = pm.HalfNormal("scale", 2)
+        slope = pm.Normal("slope", 0, scale, dims="group")
+        share = pm.Beta("share", 2, 3)
+        mean = pm.Deterministic("mean", share * slope[GROUPS] * x, dims="row")
+        pm.Potential("tilt", -share)
+        pm.StudentT("y", nu=4, mu=mean, sigma=0.5, observed=Y, dims="row")
+    translated = bridge.from_pymc(theirs)
+    return {"model": translated, "density": translated.compile()}
