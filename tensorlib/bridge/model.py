@@ -4,8 +4,9 @@ PyMC supplies the graphs: each variable's log-density in terms of constrained va
 and its start. Nothing is compiled or differentiated by PyTensor.
 """
 
+import contextlib
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from pytensor.compile.ops import TypeCastingOp
@@ -15,6 +16,8 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Sum
 from pytensor.tensor.shape import SpecifyShape
 
+from tensorlib.bridge.initvals import InitvalsReader
+from tensorlib.bridge.origins import LocatingTranslator, built_like
 from tensorlib.bridge.roots import Mirror, root, type_of
 from tensorlib.bridge.tensors import all_of, checks_parameters
 from tensorlib.bridge.ties import Draw, Link
@@ -32,6 +35,16 @@ from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import Cast
 from tensorlib.ops.shape import Dim, Retype, retype
 
+_USE_PYMCS_STEPS = "use pymc.sample(backend='TENSORLIB') after tensorlib.bridge.register()."
+
+
+class UnsupportedModelError(TypeError):
+    """A valid PyMC model that NUTS cannot sample. `reason` says why, without the remedy."""
+
+    def __init__(self, reason: str, remedy: str = "") -> None:
+        super().__init__(f"{reason} {remedy}".rstrip())
+        self.reason = reason
+
 
 def from_pymc(model: Any) -> Model:
     """A `pymc.Model` as a tensorlib `Model`, whose flat vector follows `model.value_vars`.
@@ -43,9 +56,9 @@ def from_pymc(model: Any) -> Model:
     joint = Joint(dims={name: tuple(dims) for name, dims in model.named_vars_to_dims.items()})
     joint.refresh = link = Link(model, joint)
     given = link.static_lengths()
-    translator = Translator(given)
+    translator = LocatingTranslator(given)
     for rv in _in_order(model):
-        with naming(rv.name):
+        with _declaration(model, rv):
             draw = Draw(rv, given)
             if rv in link.starts:
                 variable: Any = _parameter(model, rv, translator, link, draw)
@@ -53,6 +66,7 @@ def from_pymc(model: Any) -> Model:
                 variable = _observation(model, rv, translator, draw)
         joint.variables[rv.name] = variable
         given[rv] = translator.known[rv] = variable.value
+    joint.read_initvals = InitvalsReader(model, joint, given)
     joint.terms = _terms(model, translator)
     joint.tracked = {x.name: translator.one(x) for x in model.deterministics}
     _exclude_draws(joint)
@@ -67,6 +81,16 @@ def from_pymc(model: Any) -> Model:
     return _Bridged(joint)
 
 
+@contextlib.contextmanager
+def _declaration(model: Any, rv: Any) -> Iterator[None]:
+    """Errors name `rv`, and the formulas that PyMC writes for it report the line declaring it."""
+    with (
+        naming(rv.name),
+        built_like(rv, *([model.rvs_to_values[rv]] if rv in model.free_RVs else [])),
+    ):
+        yield
+
+
 def _is_random(x: Variable) -> bool:
     """Whether `x` depends on more of a draw than its lengths."""
     measured = {y for y in ancestors([x]) if isinstance(y.op, Dim)}
@@ -76,9 +100,10 @@ def _is_random(x: Variable) -> bool:
 def _exclude_draws(joint: Joint) -> None:
     """Nothing advances the generator of a draw that is not a model variable, so it would repeat."""
     if noisy := [name for name, term in joint.terms.items() if _is_random(term.logp)]:
-        raise TypeError(
-            f"The log-density of {noisy} is random, but sampling needs one that is not. Observe "
-            "all the data instead of a pymc.Minibatch, and name each `.dist()` that it draws from."
+        raise UnsupportedModelError(
+            f"The log-density of {noisy} is random, but NUTS needs one that is not.",
+            "Observe all the data instead of a pymc.Minibatch, and name each `.dist()` that it "
+            "draws from.",
         )
     if noisy := [name for name, x in joint.tracked.items() if _is_random(x)]:
         warnings.warn(
@@ -122,11 +147,31 @@ def _require_supported(model: Any) -> None:
             "has one as `.model` after `build_model`, and Bambi's is `.backend.model`."
         )
     if discrete := [rv.name for rv in model.free_RVs if not rv.dtype.startswith("float")]:
-        raise TypeError(
-            f"The free variables {discrete} are discrete, and tensorlib samples only by gradients. "
-            "Sum them out, for example with pymc.Mixture or pymc_extras.marginalize, or use "
-            "pymc.sample(backend='TENSORLIB') after tensorlib.bridge.register()."
+        raise UnsupportedModelError(
+            f"The free variables {discrete} are discrete, and tensorlib samples only by gradients.",
+            "Sum them out, for example with pymc.Mixture or pymc_extras.marginalize, or "
+            f"{_USE_PYMCS_STEPS}",
         )
+    if steps := _steps_other_than_nuts(model):
+        listed = ", ".join(f"{name!r} with {step}" for name, step in steps.items())
+        raise UnsupportedModelError(
+            f"PyMC samples {listed}, not with NUTS, which may give a wrong posterior for it.",
+            f"Instead, {_USE_PYMCS_STEPS}",
+        )
+
+
+def _steps_other_than_nuts(model: Any) -> dict[str, str]:
+    """The step that PyMC would choose, for each free variable that it would not give to NUTS.
+
+    Such a variable's log-density may be a mere placeholder, as that of BART is.
+    """
+    from pymc.step_methods import NUTS, STEP_METHODS
+
+    def best_step(rv: Any) -> type:
+        return max(STEP_METHODS, key=lambda step: step._competence(rv, True))
+
+    steps = {rv.name: best_step(rv) for rv in model.free_RVs}
+    return {name: step.__name__ for name, step in steps.items() if not issubclass(step, NUTS)}
 
 
 def _in_order(model: Any) -> list[Any]:
@@ -186,7 +231,7 @@ def _terms(model: Any, translator: Translator) -> dict[str, Term]:
         _bypass(filter(checks_parameters, nodes), translator)
     terms = {}
     for rv, logp in zip(values, logps, strict=True):
-        with naming(rv.name):
+        with _declaration(model, rv):
             jacobian = None
             if (mapping := model.rvs_to_transforms[rv]) is not None and rv in model.free_RVs:
                 theirs = mapping.log_jac_det(model.rvs_to_values[rv], *rv.owner.inputs)

@@ -8,8 +8,9 @@ import numpy as np
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.random.type import RandomType
 
+from tensorlib.bridge.origins import LocatingTranslator, built_like
 from tensorlib.bridge.roots import Mirror, root
-from tensorlib.bridge.translate import Translator, warn_of_callbacks
+from tensorlib.bridge.translate import warn_of_callbacks
 from tensorlib.compile.sharedvalue import shared
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable, constant
@@ -21,14 +22,14 @@ def _generators(outputs: Sequence[Any], blockers: Sequence[Any] = ()) -> list[An
     return [x for x in graph_inputs(outputs, blockers) if isinstance(x.type, RandomType)]
 
 
-class _Tie:
-    """It is pickled as `None`, so that workers need no PyMC."""
+class Tie:
+    """A reference to the PyMC model. It is pickled as `None`, so that workers need no PyMC."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()
 
 
-class Link(_Tie):
+class Link(Tie):
     """Measures the parameters. When called, it follows new coords and refuses new shapes."""
 
     def __init__(self, model: Any, joint: Joint) -> None:
@@ -42,7 +43,7 @@ class Link(_Tie):
             return_transformed=True,
         )
         # A start drawn from the prior is the same each time, so that a seed decides the trace.
-        translator = Translator(
+        translator = LocatingTranslator(
             (x, shared(np.random.default_rng(at))) for at, x in enumerate(_generators(starts))
         )
         self.starts = dict(zip(model.free_RVs, translator(starts), strict=True))
@@ -117,7 +118,7 @@ def _as_index(labels: Sequence[Any]) -> Any:
     return pandas.Index(labels, tupleize_cols=False)
 
 
-class Draw(_Tie):
+class Draw(Tie):
     """One draw of a variable, as PyMC defines it, given the values of those before it."""
 
     # The observed and the imputed part of a variable come from one node, and so from one draw.
@@ -129,7 +130,8 @@ class Draw(_Tie):
     def __call__(self, srng: Any, lengths: Sequence[Variable | None]) -> Variable:
         made, node = self._made.setdefault(srng, {}), self._rv.owner
         if node not in made:
-            made[node] = self._outputs(srng)
+            with built_like(self._rv):
+                made[node] = self._outputs(srng)
         return made[node][self._rv.index]
 
     def _outputs(self, srng: Any) -> list[Variable]:
@@ -138,7 +140,7 @@ class Draw(_Tie):
         node = self._rv.owner
         parents = [x for x in self._given if x.owner is not node]
         generators = {x: srng.normal().rng for x in _generators(node.inputs, parents)}
-        translator = Translator({x: self._given[x] for x in parents} | generators)
+        translator = LocatingTranslator({x: self._given[x] for x in parents} | generators)
         outputs = translator(node.outputs)
         for x, update in collect_default_updates(node.outputs, inputs=parents).items():
             generators[x].default_update = translator.one(update)

@@ -79,6 +79,7 @@ class Joint:
 
     `columns` has the column names of data that came as a table, and `left_at` the coords of any
     `outcomes` that stayed as they were when the data beside them moved on to other labels.
+    `read_initvals` turns another front end's spellings of starting values into those of `point`.
     """
 
     variables: dict[str, Parameter | Observation] = field(default_factory=dict)
@@ -90,6 +91,7 @@ class Joint:
     refresh: Callable[[], None] | None = None
     columns: dict[str, list[Any]] = field(default_factory=dict)
     left_at: dict[str, dict[str, Any]] = field(default_factory=dict)
+    read_initvals: Callable[..., dict[str, Any]] | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(Joint()) | state)  # Version 0.1.0 had fewer fields.
@@ -149,12 +151,16 @@ class Joint:
         """The flat vector for some constrained values, with the other parameters at their start."""
         self.sync()
         given = {} if given is None else given
+        if given and self.read_initvals:
+            given = self.read_initvals(given)
         parameters = self.parameters
         select(parameters, list(given), "parameter")
         known: Known = {}
         for name, parameter in parameters.items():
             with naming(name):
-                value = given[name] if name in given else evaluate(parameter.start, known)
+                value = given.get(name, parameter.start)
+                if isinstance(value, Variable):
+                    value = evaluate(value, known)
                 may_move = parameter.start_is_guess and name not in given
                 known[parameter.free] = _unconstrained(parameter, value, known, may_move)
                 known[parameter.value] = evaluate(parameter.value, known)

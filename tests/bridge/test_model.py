@@ -1,5 +1,6 @@
 """What a PyMC user does with a model: sample, predict, change the data."""
 
+import inspect
 import pickle
 import subprocess
 import sys
@@ -7,7 +8,9 @@ import sys
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pymc.dims as pmd
 import pytest
+from pymc.step_methods.compound import Competence
 from scipy import stats
 
 import tensorlib as tl
@@ -260,3 +263,67 @@ def test_refusals():
         bridge.from_pymc(model)
     with pytest.raises(TypeError, match=r"takes a pymc\.Model, not dict"):
         bridge.from_pymc({})
+
+
+def test_a_variable_that_pymc_gives_to_another_step_is_refused(monkeypatch):
+    class Trees(pm.Metropolis):
+        @staticmethod
+        def competence(var, has_grad):
+            return Competence.IDEAL if var.name == "forest" else Competence.INCOMPATIBLE
+
+    monkeypatch.setattr(pm.step_methods, "STEP_METHODS", [*pm.step_methods.STEP_METHODS, Trees])
+    with pm.Model() as model:
+        pm.Normal("y", pm.Flat("forest"), pm.HalfNormal("noise"), observed=Y)
+    with pytest.raises(TypeError, match="PyMC samples 'forest' with Trees, not with NUTS"):
+        tl.sample(model)
+
+
+def likelihood_outside_its_support():
+    rate = pm.HalfNormal("rate")
+    pm.Gamma("y", 2, rate, observed=[1.0, -1.0])  # At fault.
+
+
+def logarithm_of_a_negative_number():
+    mean = pm.math.log(pm.Normal("x") - 5)  # PyMC rebuilds this formula, and forgets its line.
+    pm.Normal("y", mean, observed=Y)  # At fault.
+
+
+def invalid_parameter():
+    scale = pm.Normal("scale", -3)
+    pm.Normal("y", 0, scale, observed=Y)  # At fault.
+
+
+def index_out_of_range():
+    mean = pm.Normal("mean", shape=2)[pm.Data("g", GROUPS + 1)]  # At fault.
+    pm.Normal("y", mean, observed=Y)
+
+
+def infinite_potential():
+    x = pm.Normal("x")
+    pm.Potential("barrier", pm.math.log(x))  # At fault.
+
+
+def variable_with_dims():
+    rate = pmd.HalfNormal("rate")
+    seen = pmd.as_xtensor(Y, dims=("day",))
+    pmd.Gamma("y", 2, rate, observed=seen)  # At fault.
+
+
+@pytest.mark.parametrize(
+    "declare",
+    [
+        likelihood_outside_its_support,
+        logarithm_of_a_negative_number,
+        invalid_parameter,
+        index_out_of_range,
+        infinite_potential,
+        variable_with_dims,
+    ],
+)
+def test_an_error_points_to_the_line_that_built_the_faulty_term(declare):
+    with pm.Model(coords={"day": range(5)}) as model:
+        declare()
+    lines, first = inspect.getsourcelines(declare)
+    (number,) = (first + at for at, line in enumerate(lines) if "At fault" in line)
+    with pytest.raises(ValueError, match=rf"test_model\.py, line {number}\b"):
+        bridge.from_pymc(model).check()
