@@ -3,6 +3,8 @@
 from math import inf
 from typing import Any
 
+import numpy as np
+
 from tensorlib.graph.basic import Variable
 from tensorlib.ops.control import IfElse
 from tensorlib.ops.indexing import window
@@ -64,6 +66,16 @@ def multivariate_hypergeometric(draw: Drawer, colors: Any, nsample: Any) -> Vari
     )
 
 
+def _rounding_error(cov: Variable, vectors: Variable) -> Variable:
+    """How much variance rounding can leave along each column of `vectors` where `cov` has none.
+
+    The root of such a remainder is about 1e-8 and depends on the BLAS kernel. The bound weighs the
+    elements of `cov` by each direction, so that a small variance beside a large one is kept.
+    """
+    size = reduce("add", abs(vectors) * (abs(cov) @ abs(vectors)), [-2])
+    return 4 * float(np.finfo(cov.dtype).eps) * length(cov, -1) * size
+
+
 def _square_root(cov: Variable, method: str) -> Variable:
     """A matrix that, times its transpose, is `cov`, provided that `cov` is a covariance."""
     check_option("multivariate_normal", "method", method, ["cholesky", "svd", "eigh"])
@@ -73,7 +85,8 @@ def _square_root(cov: Variable, method: str) -> Variable:
         values, vectors = Eigh()(cov)
     else:
         vectors, values, _ = SVD(full=False)(cov)
-    return vectors * expand(sqrt(abs(values)), [-2])
+    variances = switch(abs(values) <= _rounding_error(cov, vectors), 0, abs(values))
+    return vectors * expand(sqrt(variances), [-2])
 
 
 @distribution(mean=finite._replace(core=1), cov=finite._replace(core=2))

@@ -26,7 +26,7 @@ CALLS = [
     lambda g: g.multinomial(50, [0.1] * 10, size=3),
     lambda g: g.dirichlet([0.01, 0.05, 0.02], size=4),
     lambda g: g.dirichlet([2.0, 0.0, 1.0]),
-    lambda g: g.multivariate_normal([0.0, 1.0], np.ones((2, 2)), method="svd"),
+    lambda g: g.multivariate_normal([0.0, 1.0], [[2.0, 0.6], [0.6, 1.0]], method="svd"),
     lambda g: g.choice(CUBE, size=(2, 2)),
     lambda g: g.choice(0, size=0),
     lambda g: g.choice(5),
@@ -51,6 +51,20 @@ def test_calls_agree_with_numpy(mode):
         assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
         if mode != "JAX":
             assert_close(result, expected, rtol=1e-10, atol=1e-12)
+
+
+@pytest.mark.parametrize("method", ["svd", "eigh"])
+def test_draws_from_a_singular_covariance_stay_in_its_span(method, mode):
+    """NumPy is no reference here: its draws stray by 1e-8, differently on each processor."""
+    stream, cov = random.RandomStream(1), pt.dmatrix("cov")
+    draws = stream.multivariate_normal(pt.zeros(cov.shape[0]), cov, size=2000, method=method)
+    draw = tl.function([cov], draws, mode=mode)
+    for factor in np.ones((2, 1)), np.array([[1.0, 0.3], [-0.7, 2.0], [0.1, 0.9], [1.3, -0.2]]):
+        found = np.asarray(draw(factor @ factor.T))
+        assert_close(found @ factor @ np.linalg.pinv(factor), found, atol=1e-12)
+        assert_close(np.cov(found.T), factor @ factor.T, rtol=0.1, atol=0.15)
+    unlike_scales = np.asarray(draw(np.diag([1e20, 1e-6, 0])))
+    assert_close(unlike_scales.std(axis=0), [1e10, 1e-3, 0], rtol=0.1)
 
 
 def test_batches_of_vectors(mode):
