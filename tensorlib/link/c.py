@@ -74,7 +74,8 @@ class CExecutable(NativeExecutable):
             except OSError as error:
                 raise BackendUnavailableError(
                     f"C mode could not load its code: {error}. If that folder allows no programs, "
-                    "set TMPDIR to one that does, or use NUMBA mode, which needs none."
+                    "set TMPDIR to one that does. If a symbol is undefined, check the options in "
+                    "config.cxx. NUMBA mode needs neither a folder nor a compiler."
                 ) from None
         weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False  # type: ignore[attr-defined]
         return lambda name: address(library[name])

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorlib import cache
+from tensorlib.errors import BackendUnavailableError
 from tensorlib.graph.basic import Constant
 from tensorlib.graph.operators import late
 from tensorlib.graph.subgraph import fingerprint
@@ -116,17 +117,26 @@ class NativeExecutable(Executable):
         self.target = current_target()
         digest, self._constants = fingerprint(job.graph)
         key = digest and not job.profile and self._cache_key(digest)
-        if key and (entry := cache.load(key)):
-            self.interface, code = pickle.loads(entry)
-        else:
+        if not (key and self._load_from_cache(key)):
             self.interface, source = self._generate()
             code = self.compile(source)
+            self.address_of = self.load(code)
             if key and not self.interface.embedded:
                 cache.store(key, pickle.dumps((self.interface, code)))
-        self.address_of = self.load(code)
         self._run = _RUN(self.address_of("run"))
         self.template = _blank_frame(self.interface, self._constants)
         self._idle: list[Caller] = []
+
+    def _load_from_cache(self, key: str) -> bool:
+        """Load the cached code and its interface. An entry that does not load counts as missing."""
+        if (entry := cache.load(key)) is None:
+            return False
+        self.interface, code = pickle.loads(entry)
+        try:
+            self.address_of = self.load(code)
+        except BackendUnavailableError:
+            return False
+        return True
 
     def _cache_key(self, digest: str) -> str:
         job, target = self.job, (self.target.machine, sorted(self.target.features))

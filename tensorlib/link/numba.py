@@ -32,7 +32,7 @@ class NumbaExecutable(NativeExecutable):
             passes.add_sroa_pass()
             passes.add_simplify_cfg_pass()
             passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(1)))
-            return machine.emit_object(module)
+            return machine_code.emit(module, machine)
 
     def load(self, code: bytes) -> Callable[[str], int]:
         return machine_code.load(code, self.target)

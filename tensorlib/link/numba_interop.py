@@ -14,9 +14,11 @@ from numba import types
 from numba.extending import intrinsic
 
 from tensorlib.graph.basic import Apply, Variable
+from tensorlib.link.base import Failure
 from tensorlib.link.native import NativeExecutable
 from tensorlib.native.interface import descriptions
 
+_CHECK_FAILED = "A check failed inside jit_fn. Call the function itself to see which."
 _malloc = types.ExternalFunction("malloc", types.intp(types.intp))
 _free = types.ExternalFunction("free", types.void(types.intp))
 
@@ -70,8 +72,30 @@ def _define(parameters: Sequence[str], lines: Sequence[str], **names: Any) -> An
     return scope["glue"]
 
 
+def is_jit_enabled() -> bool:
+    """False under `NUMBA_DISABLE_JIT`, with which a user asks for Numba code to run as Python."""
+    return not numba.config.DISABLE_JIT  # type: ignore[attr-defined]
+
+
+def _without_jit(executable: NativeExecutable) -> Callable[..., Any]:
+    """A plain Python function that behaves like `dispatcher`'s."""
+
+    def call(*arguments: Any) -> tuple[np.ndarray, ...]:
+        pairs = zip(executable.job.graph.inputs, arguments, strict=True)
+        # Copies, because the executable takes data that are the same object to be unchanged.
+        arrays = [x.type.filter(np.array(given, x.dtype)) for x, given in pairs]
+        try:
+            return tuple(executable(arrays))
+        except Failure as failure:
+            raise failure.error(_CHECK_FAILED) from None
+
+    return call
+
+
 def dispatcher(executable: NativeExecutable) -> Callable[..., Any]:
     """A Numba function that runs the code. Each call has a frame of its own, so any thread may."""
+    if not is_jit_enabled():
+        return _without_jit(executable)
     graph = executable.job.graph
     inputs, lines = _places(graph.inputs, 1), ["words = template.copy()"]
     for at, x, word in inputs:
@@ -98,7 +122,7 @@ def dispatcher(executable: NativeExecutable) -> Callable[..., Any]:
         slots=np.array(executable.interface.frame.slots, "int64"),
         run=ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(executable.address_of("run")),
         keep=numba.njit(lambda arrays: None),
-        failed="A check failed inside jit_fn. Call the function itself to see which.",
+        failed=_CHECK_FAILED,
         owner=executable,
         **errors,
     )

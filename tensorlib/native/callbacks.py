@@ -6,7 +6,7 @@ output's. The callee leaves each output in memory from `malloc`, which the calle
 
 import ctypes
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,10 +35,22 @@ def view(start: int, dtype: str, shape: Sequence[int]) -> np.ndarray:
     return np.ndarray(shape, dtype, memory)
 
 
+def _evaluate(
+    node: Apply, function: Callable[..., Any] | None, inputs: Sequence[np.ndarray]
+) -> list[np.ndarray]:
+    """Run a node in Python: by its `perform`, or by its Numba `function` where the JIT is off."""
+    if function is None:
+        return node.op.evaluate_node(node, inputs)
+    returned = function(*(x.copy() for x in inputs))
+    results = returned if len(node.outputs) > 1 else [returned]
+    pairs = zip(node.outputs, results, strict=True)
+    return [x.type.filter(result, allow_downcast=True) for x, result in pairs]
+
+
 def entry_point(node: Apply) -> int:
     """The address of the function that runs `node`. It lives as long as the node does."""
     function = node.op.numba_function(node)
-    if function is not None:
+    if function is not None and late("is_jit_enabled", "link.numba_interop")():
         compiled = late("native_entry_point", "link.numba_interop")(node, function)
         vars(node)["entry_point"] = compiled
         return compiled.address
@@ -51,7 +63,7 @@ def entry_point(node: Apply) -> int:
                 view(words[at][0], x.dtype, words[at][1:])
                 for x, at in zip(node.inputs, places, strict=False)
             ]
-            results = node.op.evaluate_node(node, inputs)
+            results = _evaluate(node, function, inputs)
             for at, result in zip(places[len(node.inputs) :], results, strict=True):
                 if not (memory := _malloc(result.nbytes + 1)):
                     raise MemoryError(f"There is no room for the result of {node.op}.")

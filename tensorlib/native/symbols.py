@@ -7,6 +7,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
+from tensorlib.errors import BackendUnavailableError
+
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
@@ -40,6 +42,20 @@ def _in_capsule(path: str) -> int:
 
 
 @cache
+def _with_32_bit_integers(path: str) -> int:
+    """The address of a BLAS or LAPACK routine, which generated code passes 32-bit integers to."""
+    module, _, name = path.rpartition(".")
+    signature = _capsule_name(import_module(module).__pyx_capi__[name]).decode()
+    if not re.search(r"(\(|, )int \*", signature):
+        raise BackendUnavailableError(
+            f"{path} takes 64-bit integers (ILP64), but Numba and C modes pass 32-bit ones. "
+            "Install SciPy from PyPI or conda-forge, or use mode='JAX' or 'FAST_COMPILE'. "
+            f"Its signature is `{signature}`."
+        )
+    return _in_capsule(path)
+
+
+@cache
 def _special_on_doubles(name: str) -> int:
     module = "scipy.special.cython_special"
     for key, capsule in import_module(module).__pyx_capi__.items():
@@ -60,11 +76,11 @@ def libc(name: str) -> Symbol:
 
 
 def blas(name: str) -> Symbol:
-    return Symbol(_in_capsule, f"scipy.linalg.cython_blas.{name}")
+    return Symbol(_with_32_bit_integers, f"scipy.linalg.cython_blas.{name}")
 
 
 def lapack(name: str) -> Symbol:
-    return Symbol(_in_capsule, f"scipy.linalg.cython_lapack.{name}")
+    return Symbol(_with_32_bit_integers, f"scipy.linalg.cython_lapack.{name}")
 
 
 def special(name: str) -> Symbol:

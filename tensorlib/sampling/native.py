@@ -3,17 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import functools
-import hashlib
 import threading
-from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tensorlib import cache
 from tensorlib.sampling.kernel import STATS, State, Transitions
 from tensorlib.sampling.stepsize import StepSize
 
@@ -39,7 +33,6 @@ CALL = np.dtype(
     + [("key", "u8"), ("random", "u8")]
 )
 
-_SOURCES = ("kernel.py", "native.py", "nuts.py", "stepsize.py")
 _loading = threading.Lock()
 
 
@@ -47,12 +40,14 @@ class NativeKernel:
     """NUTS on any density that has a `c_callable`."""
 
     def __init__(self, density: Density) -> None:
+        from tensorlib.sampling.native_code import load_sampler  # Importing it loads LLVM.
+
         self._density = density
         # A callable repeats the work on the data alone when first used, so each is kept for reuse.
         self._opened = contextlib.ExitStack()
         self._idle: list[CCallable] = []
         with _loading:
-            self._run = _load()
+            self._run = load_sampler()
 
     def __call__(self, state: State, count: int, max_depth: int, stop: np.ndarray) -> Transitions:
         """Up to `count` transitions from `state`, fewer if `stop[0]` is set meanwhile."""
@@ -98,39 +93,3 @@ class NativeKernel:
             )
         made = slice(1, done + 1)
         return Transitions(positions[made], gradients[made], stats[made], StepSize(*step.tolist()))
-
-
-@functools.cache
-def _load() -> Callable[[int], int]:
-    """Loading machine code takes milliseconds, where Numba's own cache takes over a second."""
-    from tensorlib.link import machine_code
-    from tensorlib.native.target import current_target
-
-    target = current_target()
-    sources = [Path(__file__).with_name(name).read_text("utf-8") for name in _SOURCES]
-    key = hashlib.sha256(repr((sources, machine_code.toolchain(target))).encode()).hexdigest()
-    if (code := cache.load(key)) is None:
-        code = _compile(machine_code.generator(target, effort=3))
-        cache.store(key, code)
-    address_of = machine_code.load(code, target)
-    run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(address_of("nuts"))
-    vars(run)["address_of"] = address_of  # The code lives as long as this does.
-    return run
-
-
-def _compile(machine: Any) -> bytes:
-    import llvmlite.binding as llvm
-
-    from tensorlib.sampling import nuts
-
-    text, entry = nuts.compile_to_llvm()
-    module = llvm.parse_assembly(text)
-    # With the rest made private, LLVM sees that nothing raises and drops the calls into Numba.
-    for function in module.functions:
-        if function.name == entry:
-            function.name = "nuts"
-        elif not function.is_declaration:
-            function.linkage = "internal"
-    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
-    builder.getModulePassManager().run(module, builder)
-    return machine.emit_object(module)

@@ -2,7 +2,7 @@
 
 Trajectories are sampled multinomially, favouring the newer half (Betancourt, 2017, appendix A),
 and built leaf by leaf without recursion. Nothing here allocates, raises or touches Python, so the
-machine code runs without Numba's runtime: `native.py` caches it and loads it on its own.
+machine code runs without Numba's runtime: `native_code.py` caches it and loads it on its own.
 """
 
 import math
