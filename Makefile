@@ -37,8 +37,8 @@ docs: .venv/has-docs
 	$(BIN)/python -m mkdocs build --strict
 
 fuzz: .venv/has-dev
-	$(BIN)/python -m tests.fuzz.run 0 18000 FAST_COMPILE NUMBA
-	$(BIN)/python -m tests.fuzz.run 18000 2000
+	$(BIN)/python -m tests.fuzz.run programs 0 18000 FAST_COMPILE NUMBA
+	$(BIN)/python -m tests.fuzz.run programs 18000 2000
 
 limits: .venv/has-dev
 	$(BIN)/python -m pytest -m long --ignore tests/bridge $(ARGS)
@@ -51,7 +51,7 @@ SANITIZED := CC="env LD_PRELOAD= cc -O0 -fsanitize=address,undefined,float-cast-
 sanitize: .venv/has-dev
 	$(SANITIZED) -m pytest --modes C --by-mode --capture=sys --ignore tests/bridge \
 		--ignore tests/robustness/test_memory.py $(ARGS)
-	$(SANITIZED) -m tests.fuzz.run 20000 100 C
+	$(SANITIZED) -m tests.fuzz.run programs 20000 100 C
 
 installs:
 	.ci/installs

@@ -24,6 +24,7 @@ from tensorlib.graph.traversal import ancestors, explicit_graph_inputs
 from tensorlib.graph.types import TensorType
 from tensorlib.link.base import Executable, Failure
 from tensorlib.rewrite.program import Job
+from tensorlib.rewrite.stabilize import Stabilizer
 from tensorlib.settings import config
 
 __all__ = ["Function", "function"]
@@ -33,16 +34,27 @@ def explain(failure: Failure, graph: Graph, arguments: Sequence[np.ndarray]) -> 
     """Raise the error behind `failure`, with names, values and the line that built the node.
 
     Compiled code only reports that a check failed. Running the user's own graph in NumPy finds the
-    same fault, so that errors read alike in every mode.
+    same fault, so that errors read alike in every mode. Stabilising may have brought a fault about
+    or mended another, so the stabilised graph, which is the one that ran, has the last word.
     """
-    try:
-        graph.evaluate(arguments)
-    except Exception as error:
+    written = _error_of(graph, arguments)
+    ran = _error_of(Graph(graph.inputs, Stabilizer()(graph.outputs)), arguments)
+    # Where they agree, the graph as written has more of the user's names.
+    same_place = getattr(written, "origin", None) == getattr(ran, "origin", None)
+    if error := (written or ran) if same_place else (ran or written):
         raise error from None
     raise failure.error(
         f"A check failed in compiled code, for arguments of shapes {[x.shape for x in arguments]}. "
         "It did not fail again in NumPy, so it turns on rounding or on this mode's random draws."
     ) from failure.__cause__
+
+
+def _error_of(graph: Graph, arguments: Sequence[np.ndarray]) -> Exception | None:
+    try:
+        graph.evaluate(arguments)
+    except Exception as error:
+        return error
+    return None
 
 
 class Function:

@@ -82,7 +82,7 @@ def _run(node: Apply, values: _Values, is_lazy: bool) -> list[np.ndarray]:
                 error.args = (f"In {place}: {error}. It was {line}.",)
             else:
                 error.add_note(f"Raised by {place}, {line}.")
-            error.__dict__["node"] = str(node)
+            error.__dict__.update(node=str(node), origin=node.origin)
         raise
 
 
@@ -119,10 +119,10 @@ def is_literal(x: Variable) -> bool:
 
 
 def merge_key(x: Constant) -> Any:
-    """The same for constants that the compiler takes as one: equal literals, and equal indices."""
+    """The same for constants that the compiler takes as one: those of equal type and elements."""
     if is_literal(x):
         return x.type, x.data.tobytes()
-    return (x.type, x.checksum) if x.dtype == "int64" else x
+    return x.type, x.checksum
 
 
 def fingerprint(graph: Graph) -> tuple[str | None, list[Constant]]:

@@ -53,6 +53,11 @@ def graph_inputs(
     return (variable for variable in ancestors(graphs, blockers) if not variable.owner)
 
 
+def is_data(x: Variable, data: Collection[Variable] = ()) -> bool:
+    """Whether `x` depends on nothing but constants, shared variables and the inputs `data`."""
+    return all(root in data for root in explicit_graph_inputs(x))
+
+
 def explicit_graph_inputs(graph: Variable | Iterable[Variable]) -> Iterator[Variable]:
     """The inputs for which a function of `graph` needs arguments."""
     roots = graph_inputs([graph] if isinstance(graph, Variable) else graph)

@@ -22,6 +22,7 @@ from tensorlib.graph.traversal import ancestors
 from tensorlib.graph.types import TensorType
 from tensorlib.link.base import CCallable, Failure
 from tensorlib.model.data import check_lengths
+from tensorlib.model.diagnosis import Report, diagnose, reconcile
 from tensorlib.model.joint import (
     Dims,
     Joint,
@@ -36,7 +37,7 @@ from tensorlib.model.joint import (
 )
 from tensorlib.model.rows import ForEachRow
 from tensorlib.ops.shape import full
-from tensorlib.rewrite.program import Job, unflatten
+from tensorlib.rewrite.program import Job, optimize, unflatten
 
 __all__ = ["Density"]
 
@@ -211,9 +212,15 @@ class Density:
 
     def explain(self, x: Any) -> str:
         """Each term's value at `x`, and the cause of any value or gradient that is not finite."""
-        from tensorlib.model.diagnosis import diagnose
+        return str(self._diagnose(as_points(x, self.ndim)))
 
-        return str(diagnose(self._joint, as_points(x, self.ndim)))
+    def _diagnose(self, point: np.ndarray) -> Report:
+        report, arguments = diagnose(self._joint, point), [point, *self._data()]
+        try:
+            is_finite = all(np.isfinite(x).all() for x in self._executable(arguments))
+        except Failure:
+            is_finite = False
+        return reconcile(report, optimize(self._job), arguments, is_finite)
 
     @property
     def dims(self) -> dict[str, Dims]:

@@ -19,6 +19,7 @@ from tensorlib.ops.linalg import Cholesky
 from tensorlib.ops.reverse import backpropagate
 from tensorlib.ops.scalar import switch
 from tensorlib.ops.scan import Scan
+from tensorlib.rewrite.program import Program
 from tensorlib.rewrite.sampling import BEFORE_GRADIENT
 from tensorlib.rewrite.stabilize import STABILIZE, Stabilizer
 
@@ -61,6 +62,37 @@ def diagnose(joint: Joint, point: np.ndarray) -> Report:
             details = "\n  ".join([str(error), *getattr(error, "__notes__", ())])
             report.faults.append(f"The term {name!r} raised {type(error).__name__}: {details}")
     return report
+
+
+def reconcile(
+    report: Report, program: Program, arguments: Sequence[np.ndarray], is_finite: bool
+) -> Report:
+    """`report`, made to agree with what the compiled `program` gave at its `arguments`.
+
+    The program sums the terms, and rounds and orders its work otherwise than they do one by one.
+    """
+    if is_finite == (not report.faults):
+        return report
+    if is_finite:
+        note = "As compiled, the log-density and its gradient are finite. Term by term, in NumPy:"
+        return Report(report.values, [note, *report.faults])
+    opening = "Each term alone is finite, but as compiled the log-density or its gradient is not."
+    return Report(report.values, [f"{opening}\n  {_cause_in_program(program, arguments)}"])
+
+
+def _cause_in_program(program: Program, arguments: Sequence[np.ndarray]) -> str:
+    values = _Values(dict(zip(program.inputs, arguments, strict=True)))
+    try:
+        for output in program.outputs:
+            if (flags := values.bad(output)).any():
+                cause = _cause(output, _first(flags), values, set(program.inputs))
+                return cause if isinstance(cause, str) else f"The cause is {values.shown(*cause)}."
+    except (AssertionError, IndexError, ValueError) as error:
+        return " ".join(["A check on the parameters fails.", *getattr(error, "__notes__", ())])
+    return (
+        "The same program is finite in NumPy, so this mode's rounding decides it: some value lies "
+        "right at the edge of its range, or is about to overflow."
+    )
 
 
 def _stabilised(joint: Joint) -> dict[str, list[Variable]]:

@@ -63,6 +63,7 @@ _EXACT: dict[str, Callable[..., Value]] = {
     **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "and_", "or_", "xor")},
     **{name: _unary(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
     "true_div": operator.truediv,
+    "rounded": lambda x: x,
     "int_div": lambda a, b: _divmod(a, b)[0],
     "mod": lambda a, b: _divmod(a, b)[1],
     "eq": Value.eq,

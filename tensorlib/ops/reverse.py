@@ -3,7 +3,8 @@
 What a choice did not take must contribute exactly zero, even where its derivative is NaN. Two
 devices see to that. A cotangent that passed a scalar choice carries the condition as a *guard*,
 which is applied only where it meets a cotangent from elsewhere. One that passed an elementwise
-choice is *shielded*: from then on its zeros absorb whatever they multiply.
+choice is *shielded*: from then on its zeros absorb whatever they multiply. So is one that passed a
+function which levels off at an infinity in the data (`poles.py`).
 """
 
 import functools
@@ -19,6 +20,7 @@ from tensorlib.graph.replace import stand_in
 from tensorlib.graph.traversal import toposort
 from tensorlib.ops.control import IfElse
 from tensorlib.ops.elemwise import Elemwise, cast
+from tensorlib.ops.poles import levelling_nodes
 from tensorlib.ops.reduce import reduce
 from tensorlib.ops.scalar import MASKING, add, switch
 from tensorlib.ops.shape import dims, drop, expand, full
@@ -62,6 +64,7 @@ def backpropagate(
             active.update(
                 x for x in node.outputs if x.dtype in dtypes.FLOATS and x not in constants
             )
+    levelling = levelling_nodes(nodes, active)
     terms: dict[Variable, list[_Term]] = defaultdict(list)
     for x, cotangent in seeds:
         terms[x].append(_Term(_conform(cotangent, x), (), shielded))
@@ -74,7 +77,7 @@ def backpropagate(
         if flowing and not active.isdisjoint(node.inputs):
             with on_behalf_of(node):
                 for x, term in _pull_back(node, flowing, [x in active for x in node.inputs]):
-                    terms[x].append(term)
+                    terms[x].append(term._replace(shielded=True) if node in levelling else term)
     return [stand_in(_total(x, terms[x], 0).value, x) if x in terms else None for x in wrt]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlib.graph.basic import Constant, Variable
+from tensorlib.graph.basic import Constant, Variable, constant
 from tensorlib.ops.elemwise import Elemwise, row, scipy_special
 
 
@@ -23,7 +23,8 @@ def _log1mexp(x: np.ndarray) -> np.ndarray:
 
 
 def _pow_partials(out: Variable, x: Variable, p: Variable) -> list[Any]:
-    slope = absorbing_mul(p, pow(x, p - 1))
+    is_number = isinstance(p, Constant) and not p.ndim
+    slope = absorbing_mul(p, pow(x, constant(p.data - 1) if is_number else p - 1))  # type: ignore[attr-defined]
     if not isinstance(p, Constant):
         # An exact zero under a fitted exponent below 1 (a week without spend) has no finite slope,
         # and whatever it was computed from has none to pass on: infinity would only give NaN.
@@ -56,6 +57,8 @@ minimum = row("minimum", 2, "number", np.minimum, lambda out, a, b: [~(a > b), a
 switch = row("switch", 3, "select", np.where, lambda out, c, a, b: [None, c, ~c])
 # A product in which a zero on the left absorbs anything, even NaN or infinity.
 absorbing_mul = row("absorbing_mul", 2, "number", _absorbing_mul, lambda out, a, b: [b, a])
+# The operand as a finished float, which no back end may merge with the operation that uses it.
+rounded = row("rounded", 1, "float", np.positive, lambda out, x: [1])
 
 floor = row("floor", 1, "float", np.floor, None)
 ceil = row("ceil", 1, "float", np.ceil, None)

@@ -22,7 +22,7 @@ from tensorlib.ops.shape import (
     expand,
     shuffle,
 )
-from tensorlib.rewrite.rules import RuleSet, number, rule
+from tensorlib.rewrite.rules import Context, RuleSet, number, rule
 
 
 def _like(x: Variable, out: Variable) -> Variable:
@@ -45,7 +45,7 @@ def neutral_operand(out: Variable, a: Variable, b: Variable) -> Variable | None:
         return None
     neutral = int(out.op in (s.mul, s.true_div, s.and_))
     commutes = out.op not in (s.sub, s.true_div)
-    for x, y in [(a, b), (b, a)][: 1 + commutes]:
+    for x, y in [(a, b), (b, a)] if commutes else [(a, b)]:
         if number(y) == neutral:
             return _like(x, out)
         if number(y) == -1 and out.op == s.mul:
@@ -59,13 +59,23 @@ def absorb_negation(out: Variable, *xs: Variable) -> Variable | None:
     match out:
         case Call(s.neg, (Call(s.neg, (x,)),)):
             return x
-        case Call(s.abs, (Call(s.neg, (x,)),)):
+        case Call(s.abs, (Call(s.neg, (x,)),)) if not x.dtype.startswith("uint"):  # Those wrap.
             return s.abs(x)
         case Call(s.add, (a, Call(s.neg, (b,)))) | Call(s.add, (Call(s.neg, (b,)), a)):
             return a - b
         case Call(s.sub, (a, Call(s.neg, (b,)))):
             return a + b
     return None
+
+
+@rule(s.add, s.sub)
+def round_products_first(
+    out: Variable, a: Variable, b: Variable, *, context: Context
+) -> Variable | None:
+    """Keep a back end from fusing a product with a sum whose every bit matters."""
+    if not context.exact or out.dtype not in dtypes.FLOATS or s.mul not in (a.op, b.op):
+        return None
+    return out.op(*(s.rounded(x) if x.op == s.mul else x for x in (a, b)))
 
 
 @rule(s.absorbing_mul)
@@ -215,6 +225,7 @@ SIMPLIFY = RuleSet(
     compute_before_broadcasting,
     neutral_operand,
     absorb_negation,
+    round_products_first,
     nothing_to_absorb,
     settled_switch,
     small_power,

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Literal
@@ -10,16 +10,16 @@ from typing import Any, Literal
 import numpy as np
 
 from tensorlib.errors import ShapeError
-from tensorlib.graph.basic import Apply, Variable, constant, on_behalf_of
+from tensorlib.graph.basic import Apply, Variable, constant
 from tensorlib.graph.op import Op, Primitive
-from tensorlib.graph.replace import stand_in
 from tensorlib.graph.shapes import Extent, Shape, StaticShapes
 from tensorlib.graph.subgraph import inner_graphs, is_literal, merge_key
 from tensorlib.graph.traversal import toposort
 from tensorlib.ops.elemwise import Cast, Elemwise, scipy_special
 from tensorlib.ops.scalar import add, minimum, mul
 from tensorlib.ops.shape import Broadcast, Dim, Iota, Retype
-from tensorlib.rewrite.rules import RuleSet
+from tensorlib.rewrite.rewriter import Rewriter
+from tensorlib.rewrite.rules import Context, RuleSet
 
 
 class Phase(IntEnum):
@@ -49,7 +49,7 @@ class Require(Primitive):
         return []
 
 
-class Simplifier(StaticShapes):
+class Simplifier(Rewriter, StaticShapes):
     """Builds the private copy bottom-up, and reads each op's `extents` symbolically on the way.
 
     A length is an integer or an integer variable. Lengths that must agree are merged, with the one
@@ -57,40 +57,44 @@ class Simplifier(StaticShapes):
     for it survives.
     """
 
-    def __init__(self, varying: Sequence[Variable], data: Sequence[Variable]) -> None:
-        self.rules = RuleSet()
+    def __init__(
+        self, rules: RuleSet, varying: Sequence[Variable], data: Sequence[Variable]
+    ) -> None:
+        super().__init__(rules, Context(self.is_data, exact=False))
         self.requirements: list[Apply] = []
         self.rank: dict[Variable | Apply, tuple[int, float]] = {}
-        self._copies: dict[Variable, Variable] = {}
+        # The nodes of the copy that stand for one whose rounding must be kept.
+        self.exact: set[Apply] = set()
         self._interned: dict[Any, list[Variable]] = {}
+        self._rewritten: dict[tuple[Apply, bool], list[Variable]] = {}
         self._shapes: dict[Variable, Shape] = {}
         self._stands_for: dict[Variable, Extent] = {}
         for phase, inputs in (Phase.DATA_SCALARS, data), (Phase.SCALARS, varying):
             for x in inputs:
                 self._admit(x, x.type.shape, phase)
 
-    def __call__(self, outputs: Sequence[Variable]) -> list[Variable]:
-        for node in toposort(outputs, blockers=self._copies):
-            if node.outputs[0] not in self._copies:
-                with on_behalf_of(node):
-                    results = self._build(node, [self._copy(x) for x in node.inputs])
-                    for old, new in zip(node.outputs, results, strict=True):
-                        self._copies[old] = self._one(stand_in(new, old))
-        return [self._copy(x) for x in outputs]
+    def simplify(self, outputs: Sequence[Variable], exact: Collection[Apply]) -> list[Variable]:
+        """The copies of `outputs`. Rules are told which nodes must keep their `exact` rounding."""
+        for node in toposort(outputs, blockers=self.copies):
+            self.context = Context(self.is_data, node in exact)
+            self.visit(node)
+        return self(outputs)
 
     def _one(self, x: Variable) -> Variable:
-        return self._copies[x] if x in self._copies else self([x])[0]
+        return self.copies[x] if x in self.copies else self([x])[0]
 
-    def _copy(self, x: Any) -> Variable:
-        if x not in self._copies:  # A constant that has not been met yet.
-            key = merge_key(x)
-            (self._copies[x],) = self._interned.setdefault(key, [x])
-            if self._copies[x] is x:
+    def finish(self, old: Variable, new: Variable) -> Variable:
+        return self._one(new)
+
+    def copy_of(self, x: Any) -> Variable:
+        if x not in self.copies:  # A constant that has not been met yet.
+            (self.copies[x],) = self._interned.setdefault(merge_key(x), [x])
+            if self.copies[x] is x:
                 self._admit(x, x.type.shape, Phase.DATA_SCALARS)
-        return self._copies[x]
+        return self.copies[x]
 
     def _admit(self, x: Variable, shape: Shape, phase: int) -> None:
-        self._copies[x], self.rank[x] = x, (phase, len(self.rank))
+        self.copies[x], self.rank[x] = x, (phase, len(self.rank))
         extents = list(shape)
         for axis in range(-x.ndim, 0):
             if extents[axis] is None:
@@ -98,24 +102,31 @@ class Simplifier(StaticShapes):
                 self._admit(extents[axis], (), phase)
         self._shapes[x] = tuple(extents)
 
-    def _build(self, node: Apply, inputs: list[Variable]) -> list[Variable]:
-        op = node.op
-        if isinstance(op, Dim):
-            return [self.variable(self.of(inputs[0])[op.axis])]
-        key = (op, *inputs)
-        if key not in self._interned:
-            try:
-                outputs = op.rebuild_node(node, inputs)
-            except ShapeError:  # An error only if this graph, perhaps a branch, is ever run.
-                self._require("eq", 0, 1)
-                outputs = Op.rebuild_node(op, node, inputs)
-            self._interned[key] = outputs
-            self._interned[key] = self._improve(outputs[0].owner)  # type: ignore[arg-type]
-        return self._interned[key]
+    def rebuild(self, node: Apply, inputs: list[Variable]) -> list[Variable]:
+        if isinstance(node.op, Dim):
+            return [self.variable(self.of(inputs[0])[node.op.axis])]
+        if (key := (node.op, *inputs)) not in self._interned:
+            self._interned[key] = self._new_outputs(node, inputs)
+        outputs = self._interned[key]
+        if not (merged := outputs[0].owner):
+            return outputs
+        if self.context.exact:
+            self.exact.add(merged)
+        if (use := (merged, self.context.exact)) not in self._rewritten:
+            self._rewritten[use] = outputs  # A rule may build this very node again.
+            self._rewritten[use] = self.apply_rules(outputs)
+        return self._rewritten[use]
 
-    def _improve(self, node: Apply) -> list[Variable]:
+    def _new_outputs(self, original: Apply, inputs: list[Variable]) -> list[Variable]:
+        """Build a node that the copy does not have yet, or the constants that it folds to."""
+        try:
+            outputs = original.op.rebuild_node(original, inputs)
+        except ShapeError:  # An error only if this graph, perhaps a branch, is ever run.
+            self._require("eq", 0, 1)
+            outputs = Op.rebuild_node(original.op, original, inputs)
+        node: Any = outputs[0].owner
         if folded := _fold(node):
-            return [self._copy(x) for x in folded]
+            return [self.copy_of(x) for x in folded]
         shapes = node.op.extents_node(node, self)
         phase = max((self.rank[x][0] for x in node.inputs), default=0)
         if not (isinstance(node.op, Elemwise | Cast) and not node.outputs[0].ndim):
@@ -124,15 +135,14 @@ class Simplifier(StaticShapes):
             phase = Phase.TENSORS
         for x, shape in zip(node.outputs, shapes, strict=True):
             self._admit(x, shape, phase)
-        better = self.rules.apply(node.out) if len(node.outputs) == 1 else None
-        return node.outputs if better is None else self([better])
+        return outputs
 
     def is_data(self, x: Variable) -> bool:
         """Whether a variable of the copy depends on data and constants alone."""
         return self.rank[x][0] <= Phase.DATA
 
     def variable(self, extent: Extent) -> Variable:
-        return extent if isinstance(extent, Variable) else self._copy(constant(extent))
+        return extent if isinstance(extent, Variable) else self.copy_of(constant(extent))
 
     def _find(self, extent: Extent) -> Extent:
         path = []

@@ -18,8 +18,9 @@ from tensorlib.rewrite.algebra import SIMPLIFY
 from tensorlib.rewrite.branches import isolate_branches
 from tensorlib.rewrite.engine import Phase, Simplifier
 from tensorlib.rewrite.loops import trim_loops
+from tensorlib.rewrite.rounding import exact_nodes
 from tensorlib.rewrite.rules import RuleSet
-from tensorlib.rewrite.sampling import BEFORE_GRADIENT, after_gradient
+from tensorlib.rewrite.sampling import AFTER_GRADIENT, BEFORE_GRADIENT
 from tensorlib.rewrite.stabilize import STABILIZE, Stabilizer
 
 _LENGTH = TensorType("int64", ())
@@ -120,11 +121,11 @@ def _tidy(outputs: Sequence[Variable]) -> list[Variable]:
     return isolate_branches(_expand(outputs))
 
 
-def _finish(job: Job, lowering: RuleSet) -> Program:
-    simplifier = Simplifier(job.varying, job.data)
-    for_sampling = after_gradient(simplifier.is_data) if job.density else RuleSet()
-    simplifier.rules = SIMPLIFY + for_sampling + lowering
-    outputs = simplifier(trim_loops(_tidy(job.graph.outputs), _tidy))
+def _finish(job: Job, lowering: RuleSet, exact: bool = False) -> Program:
+    rules = SIMPLIFY + (AFTER_GRADIENT if job.density else RuleSet()) + lowering
+    simplifier = Simplifier(rules, job.varying, job.data)
+    outputs = trim_loops(_tidy(job.graph.outputs), _tidy)
+    outputs = simplifier.simplify(outputs, exact_nodes(outputs, exact))
 
     # A variable needs its lengths as well as its operands.
     shapes: dict[Variable, Shape] = {}
@@ -143,7 +144,10 @@ def _finish(job: Job, lowering: RuleSet) -> Program:
 
     ordered = sorted(nodes, key=rank)
     inner = {
-        node: [_finish(Job(graph, 0, job.density), lowering) for graph in graphs.values()]
+        node: [
+            _finish(Job(graph, 0, job.density), lowering, node in simplifier.exact)
+            for graph in graphs.values()
+        ]
         for node in ordered
         if (graphs := inner_graphs(node.op))
     }

@@ -1,18 +1,16 @@
 """Rewrites for a log-density and its gradient alone.
 
 A sampler rejects any point where either is not finite, so these may exchange one non-finite
-result for another, which the rules for ordinary functions may not.
+result for another, which the rules for ordinary functions may not. They may also round otherwise,
+but only where `rounding.py` finds that nothing magnifies the difference.
 """
 
-from collections.abc import Callable
-
-from tensorlib import dtypes
 from tensorlib.graph.basic import Call, Variable
 from tensorlib.ops import scalar as s
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.reduce import Reduce
 from tensorlib.ops.shape import DimShuffle, broadcast, dims
-from tensorlib.rewrite.rules import RuleSet, number, rule
+from tensorlib.rewrite.rules import Context, RuleSet, number, rule
 
 
 @rule(s.sqrt, s.pow)
@@ -24,9 +22,18 @@ def flat_at_zero(out: Variable, x: Variable, *exponent: Variable) -> Variable | 
     """
     power = number(exponent[0]) if exponent else 0.5
     match x:
-        case Call(s.switch, (Call(s.eq), _, _)):
-            return None
+        case Call(s.switch, (Call(s.eq, (tested, zero)), _, kept)) if tested is kept:
+            if number(zero) == 0:
+                return None
     return out.op(s.switch(s.eq(x, 0), 0, x), *exponent) if power and 0 < power < 1 else None
+
+
+def _may_regroup(out: Variable, context: Context) -> bool:
+    """Whether the factors or terms of `out` may be combined in another order.
+
+    In single precision a reciprocal or a partial product overflows at sizes that real data reach.
+    """
+    return out.dtype == "float64" and not context.exact
 
 
 def _scaled(x: Variable) -> tuple[Variable | None, Variable]:
@@ -40,14 +47,16 @@ def _scaled(x: Variable) -> tuple[Variable | None, Variable]:
 
 
 @rule(s.mul, s.absorbing_mul)
-def gather_scalar_factors(out: Variable, a: Variable, b: Variable) -> Variable | None:
-    """The chain rule multiplies by one scalar after another. Outermost, they become one."""
+def gather_scalar_factors(
+    out: Variable, a: Variable, b: Variable, *, context: Context
+) -> Variable | None:
+    """Move scalar factors outwards, where the many that the chain rule makes become one."""
     (first, x), (second, y) = _scaled(a), _scaled(b)
     if out.op == s.absorbing_mul:  # A factor that may be zero or NaN has to stay where it is.
         first, x = (first, x) if first is not None and number(first) else (None, a)
         second, y = (second, y) if second is not None and number(second) else (None, b)
     factors = [factor for factor in (first, second) if factor is not None]
-    if not factors or out.dtype not in dtypes.FLOATS:
+    if not factors or not _may_regroup(out, context):
         return None
     factor = factors[0] if len(factors) == 1 else factors[0] * factors[1]
     if out.op == s.mul and not (x.ndim and y.ndim):
@@ -56,35 +65,38 @@ def gather_scalar_factors(out: Variable, a: Variable, b: Variable) -> Variable |
 
 
 @rule(s.neg, DimShuffle, Reduce)
-def scale_afterwards(out: Variable, x: Variable) -> Variable | None:
+def scale_afterwards(out: Variable, x: Variable, *, context: Context) -> Variable | None:
     """A sum can be scaled once, instead of each of its terms."""
     factor, rest = _scaled(x)
-    if factor is None or (isinstance(out.op, Reduce) and out.op.combiner != "add"):
+    if factor is None or not _may_regroup(out, context):
+        return None
+    if isinstance(out.op, Reduce) and out.op.combiner != "add":
         return None
     return -factor * rest if out.op == s.neg else factor * out.op(rest)
 
 
+@rule(s.true_div)
+def multiply_by_reciprocal(
+    out: Variable, a: Variable, b: Variable, *, context: Context
+) -> Variable | None:
+    """Division is slow, and the gradient needs the reciprocal of a parameter anyway."""
+    if context.is_data(b) or number(a) == 1 or not out.ndim or not _may_regroup(out, context):
+        return None
+    return a * (1 / b)
+
+
+@rule(Reduce)
+def sum_terms_apart(out: Variable, x: Variable, *, context: Context) -> Variable | None:
+    """Take a scalar that is added to every term out of the sum, unless it may cancel data."""
+    if out.op.combiner != "add" or x.op not in (s.add, s.sub) or not _may_regroup(out, context):
+        return None
+    tensors = [term for term in x.args if term.ndim]
+    if len(tensors) == 2 or any(map(context.is_data, tensors)):
+        return None
+    return x.op(*(out.op(broadcast(term, dims(x))) for term in x.args))
+
+
 BEFORE_GRADIENT = RuleSet(flat_at_zero)
-
-
-def after_gradient(is_data: Callable[[Variable], bool]) -> RuleSet:
-    """The rules for the whole program, given which variables depend on no parameter."""
-
-    @rule(s.true_div)
-    def multiply_by_reciprocal(out: Variable, a: Variable, b: Variable) -> Variable | None:
-        """Division is slow, and the gradient needs the reciprocal anyway.
-
-        Quotients of data stay exact, as they may be rounded to integers.
-        """
-        return None if is_data(b) or number(a) == 1 or not out.ndim else a * (1 / b)
-
-    @rule(Reduce)
-    def sum_terms_apart(out: Variable, x: Variable) -> Variable | None:
-        """A scalar in every term is just multiplied; but not beside data, which it may cancel."""
-        if out.op.combiner != "add" or x.op not in (s.add, s.sub):
-            return None
-        if all(term.ndim for term in x.args) or any(term.ndim and is_data(term) for term in x.args):
-            return None
-        return x.op(*(out.op(broadcast(term, dims(x))) for term in x.args))
-
-    return RuleSet(multiply_by_reciprocal, gather_scalar_factors, scale_afterwards, sum_terms_apart)
+AFTER_GRADIENT = RuleSet(
+    multiply_by_reciprocal, gather_scalar_factors, scale_afterwards, sum_terms_apart
+)

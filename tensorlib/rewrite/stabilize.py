@@ -5,27 +5,31 @@ unstable too.
 """
 
 import dataclasses
+import math
 from collections.abc import Collection, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 from tensorlib import dtypes
 from tensorlib.graph.basic import Apply, Call, Constant, Variable
 from tensorlib.graph.op import insert_axes
-from tensorlib.graph.replace import stand_in, transform
+from tensorlib.graph.replace import transform
 from tensorlib.graph.subgraph import Graph
-from tensorlib.graph.traversal import ancestors
+from tensorlib.graph.traversal import ancestors, is_data
 from tensorlib.linalg.solvers import Det, SLogDet
 from tensorlib.ops import scalar as s
 from tensorlib.ops.composite import Composite, Identity, LogSoftmax, LogSumExp, Softmax
 from tensorlib.ops.control import Check
-from tensorlib.ops.elemwise import Cast
+from tensorlib.ops.elemwise import Cast, cast
 from tensorlib.ops.indexing import Flip, Gather, Slice
 from tensorlib.ops.products import Convolve
 from tensorlib.ops.reduce import Reduce
 from tensorlib.ops.reverse import backpropagate
 from tensorlib.ops.scan import Scan
-from tensorlib.ops.shape import Broadcast, DimShuffle, Reshape, Retype
+from tensorlib.ops.shape import Broadcast, DimShuffle, Reshape, Retype, broadcast, dims
 from tensorlib.ops.special import normal
-from tensorlib.rewrite.rules import RuleSet, is_scalar, rule
+from tensorlib.rewrite.rewriter import Rewriter
+from tensorlib.rewrite.rules import Context, RuleSet, is_scalar, number, rule, same_expression
 
 # Each picks or repeats elements of its first input, so it commutes with any elementwise function.
 _REARRANGING = DimShuffle | Broadcast | Reshape | Retype | Slice | Flip | Gather | Check
@@ -46,19 +50,14 @@ def _beside_one(x: Variable) -> Variable | None:
     return None
 
 
-def _exact_log(x: Variable, depth: int = 6, summed: bool = False) -> Variable | None:
-    """The logarithm of `x`, if it can be had without computing `x`, which may underflow.
-
-    A term that is `summed` must be surely non-negative. Elsewhere that gives NaN either way.
-    """
+def _log_of_nonnegative(x: Variable, depth: int = 6) -> Variable | None:
+    """`log(x)` without computing `x`, for an `x` whose form shows that it cannot be negative."""
     if depth <= 0:
         return None
 
-    def logs(a: Variable, b: Variable, strict: bool) -> list[Variable] | None:
-        found = [_exact_log(y, depth - 2, strict) for y in (a, b)]
-        if found.count(None) > (0 if strict else 1):
-            return None
-        return [s.log(y) if log is None else log for y, log in zip((a, b), found, strict=True)]
+    def logs(*operands: Variable) -> list[Any]:
+        found = [_log_of_nonnegative(y, depth - 2) for y in operands]
+        return [] if None in found else found
 
     match x:
         case Call(s.exp, (y,)):
@@ -69,26 +68,83 @@ def _exact_log(x: Variable, depth: int = 6, summed: bool = False) -> Variable | 
             return s.switch(y < 1, s.log1p(-normal.erf(y)), s.log(normal.erfcx(y)) - y * y)
         case Call(Softmax(axes), (y,)):
             return LogSoftmax(axes)(y)
-        case Call(Reduce("add", axes), (y,)) if (log := _exact_log(y, depth - 1, True)) is not None:
-            return LogSumExp(axes)(log)
-        case Call(s.add, (a, b)) if pair := logs(a, b, True):
+        case Call(Reduce("add", axes), (y,)):
+            log = _log_of_nonnegative(y, depth - 1)
+            return None if log is None else LogSumExp(axes)(log)
+        case Call(s.add, (a, b)) if pair := logs(a, b):
             return s.logaddexp(*pair)
-        case Call(s.mul | s.true_div as op, (a, b)) if pair := logs(a, b, summed):
+        case Call(s.mul | s.true_div as op, (a, b)) if pair := logs(a, b):
             return (s.add if op == s.mul else s.sub)(*pair)
-        case Call(s.switch, (flag, a, b)) if pair := logs(a, b, summed):
+        case Call(s.switch, (flag, a, b)) if pair := logs(a, b):
             return s.switch(flag, *pair)
-        case Call(op, (y, *others)) if isinstance(op, _REARRANGING) or (
-            isinstance(op, Cast) and y.dtype in dtypes.FLOATS
-        ):
-            log = _exact_log(y, depth - 1, summed)
+        case Call(op, (y, *others)) if _commutes_with_log(x):
+            log = _log_of_nonnegative(y, depth - 1)
             return None if log is None else op(log, *others)
     return None
+
+
+def _commutes_with_log(x: Variable) -> bool:
+    is_float_cast = isinstance(x.op, Cast) and x.args[0].dtype in dtypes.FLOATS
+    return is_float_cast or isinstance(x.op, _REARRANGING)
+
+
+class _SignedLog(NamedTuple):
+    """A value as `sign * exp(log_size)`. A `sign` of `None` is 1."""
+
+    log_size: Variable
+    sign: Variable | None
+
+    @classmethod
+    def of(cls, x: Variable) -> "_SignedLog":
+        if (value := number(x)) is not None and value > 0:
+            return cls(s.log(x), None)
+        return cls(s.log(s.abs(x)), s.sign(x))
+
+
+def _signed_log(x: Variable, depth: int = 6) -> _SignedLog | None:
+    """`x` on the log scale, if some factor of it has a logarithm that can be had directly.
+
+    The other factors may have either sign, and an even number of them may be negative.
+    """
+    if (log := _log_of_nonnegative(x, depth)) is not None:
+        return _SignedLog(log, None)
+    if depth <= 0:
+        return None
+    if _commutes_with_log(x):
+        if not (inner := _signed_log(x.args[0], depth - 1)):
+            return None
+        log, sign = (None if part is None else x.op(part, *x.args[1:]) for part in inner)
+        return _SignedLog(log, sign)  # type: ignore[arg-type]
+    if x.op not in (s.mul, s.true_div, s.switch):
+        return None
+    found = [_signed_log(y, depth - 2) for y in x.args[-2:]]
+    if not any(found):
+        return None
+    a, b = (part or _SignedLog.of(y) for part, y in zip(found, x.args[-2:], strict=True))
+    choose = partial(s.switch, x.args[0])
+    log = {s.mul: s.add, s.true_div: s.sub}.get(x.op, choose)(a.log_size, b.log_size)
+    if a.sign is None and b.sign is None:
+        return _SignedLog(log, None)
+    first, second = (cast(1, x.dtype) if part.sign is None else part.sign for part in (a, b))
+    if x.op == s.true_div:  # A divisor of zero leaves the sign of the numerator.
+        sign = s.switch(second < 0, -first, first)
+    else:
+        sign = first * second if x.op == s.mul else choose(first, second)
+    # Whatever rearranges the value next must find both parts in its shape.
+    return _SignedLog(
+        log, sign if sign.broadcastable == x.broadcastable else broadcast(sign, dims(x))
+    )
 
 
 @rule(s.log)
 def log_without_underflow(out: Variable, x: Variable) -> Variable | None:
     """Probabilities underflow near exp(-745), while their logarithms are still finite."""
-    return _exact_log(x)
+    if not (found := _signed_log(x)):
+        return None
+    if found.sign is None:
+        return found.log_size
+    # As a separate term, this is computed once where the signed factors are data.
+    return found.log_size + s.switch(found.sign < 0, cast(math.nan, out.dtype), 0)
 
 
 @rule(s.log)
@@ -138,14 +194,42 @@ def log1p_of_exponential(out: Variable, x: Variable) -> Variable | None:
     return None
 
 
+@rule(s.log1mexp)
+def log_of_complementary_log_log(out: Variable, x: Variable) -> Variable | None:
+    """`log(1 - exp(-exp(y)))` is `y` long before `exp(y)` underflows, and 0 before it overflows."""
+    match x:
+        case Call(s.neg, (Call(s.exp, (y,)),)) if y.op != s.minimum:
+            return s.switch(y < -40, y, s.log1mexp(-s.exp(s.minimum(y, 40))))
+    return None
+
+
 def _complement(x: Variable, depth: int = 4) -> Variable | None:
-    """`1 - x` for a sigmoid, which rounds to 1 from 37 on."""
+    """`1 - x` without the subtraction, for the inverse links, which round to 1 in their tails."""
     match x:
         case Call(s.sigmoid, (y,)):
             return s.sigmoid(-y)
+        case Call(s.sub, (one, y)) if is_scalar(one, 1):
+            return _ranked(y, x)
+        case Call(s.neg, (Call(s.expm1, (y,)),)):
+            return s.exp(y)
         case Call(op, (y, *others)) if depth and isinstance(op, _REARRANGING):
             inner = _complement(y, depth - 1)
             return None if inner is None else op(inner, *others)
+    match _half_of(x):
+        case Call(normal.erfc, (y,)):
+            return _ranked(normal.erfc(-y) / 2, x)
+    return None
+
+
+def _half_of(x: Variable) -> Variable | None:
+    """`y`, if `x` is `y / 2`."""
+    match x:
+        case Call(s.true_div, (y, two)) if is_scalar(two, 2):
+            return y
+        case Call(s.mul, (y, half)) if is_scalar(half, 0.5):
+            return y
+        case Call(s.mul, (half, y)) if is_scalar(half, 0.5):
+            return y
     return None
 
 
@@ -154,8 +238,22 @@ def difference_from_one(out: Variable, a: Variable, b: Variable) -> Variable | N
     """It cancels where the other operand is near 1."""
     if is_scalar(a, 1) and (complement := _complement(b)) is not None:
         return _ranked(complement, out)
+    if is_scalar(a, 1) and b.op == normal.erf:
+        return _ranked(normal.erfc(b.args[0]), out)
     if is_scalar(b, 1) and a.op == s.exp:
         return _ranked(s.expm1(a.args[0]), out)
+    return None
+
+
+@rule(s.add)
+def normal_cdf_written_out(out: Variable, a: Variable, b: Variable) -> Variable | None:
+    """`1 + erf(x)` and `0.5 + erf(x) / 2` cancel in the left tail."""
+    for offset, term in (a, b), (b, a):
+        if is_scalar(offset, 1) and term.op == normal.erf:
+            return _ranked(normal.erfc(-term.args[0]), out)
+        match _half_of(term):
+            case Call(normal.erf, (y,)) if is_scalar(offset, 0.5):
+                return _ranked(normal.erfc(-y) / 2, out)
     return None
 
 
@@ -165,8 +263,18 @@ def logistic_written_out(out: Variable, a: Variable, b: Variable) -> Variable | 
     match _beside_one(b):
         case Call(s.exp, (y,)) if is_scalar(a, 1):
             return _ranked(s.sigmoid(-y), out)
-        case Call(s.exp, (y,)) if a.op == s.exp and a.args[0] is y:
+        case Call(s.exp, (y,)) as power if same_expression(a, power):
             return _ranked(s.sigmoid(y), out)
+    return None
+
+
+@rule(s.true_div)
+def share_of_exponentials(out: Variable, a: Variable, b: Variable) -> Variable | None:
+    """`exp(x) / (exp(x) + exp(y))` gives inf / inf or 0 / 0."""
+    if a.op == s.exp and b.op == s.add:
+        for own, other in b.args, b.args[::-1]:
+            if other.op == s.exp and same_expression(a, own):
+                return s.sigmoid(a.args[0] - other.args[0])
     return None
 
 
@@ -175,7 +283,7 @@ def softmax_written_out(out: Variable, a: Variable, b: Variable) -> Variable | N
     """`exp(x) / exp(x).sum(keepdims=True)` gives inf / inf."""
     total = b.args[0] if isinstance(b.op, DimShuffle) else b
     match a, total:
-        case Call(s.exp, (x,)), Call(Reduce("add", axes), (Call(s.exp, (y,)),)) if x is y:
+        case Call(s.exp, (x,)), Call(Reduce("add", axes), (terms,)) if same_expression(a, terms):
             kept = iter(range(-total.ndim, 0))
             expected = [None if axis in axes else next(kept) for axis in range(-x.ndim, 0)]
             actual = range(-b.ndim, 0) if total is b else b.op.sources(total.ndim)
@@ -201,26 +309,31 @@ STABILIZE = RuleSet(
     log_of_difference_of_exponentials,
     log_of_determinant,
     log1p_of_exponential,
+    log_of_complementary_log_log,
     difference_from_one,
+    normal_cdf_written_out,
     logistic_written_out,
+    share_of_exponentials,
     softmax_written_out,
     window_of_convolution,
 )
 
 
-class Stabilizer:
-    """Makes stabilised copies of graphs, in which no rule has looked through the `barriers`."""
+class Stabilizer(Rewriter):
+    """Makes stabilised copies of graphs, in which no rule has looked through the `barriers`.
+
+    Equal nodes stay apart, since a gradient may be wanted in one of them alone.
+    """
 
     def __init__(self, rules: RuleSet = STABILIZE, barriers: Collection[Variable] = ()) -> None:
-        self.rules, self.barriers = rules, barriers
-        self.copies: dict[Variable, Variable] = {
-            x: Identity()(x) for x in barriers if isinstance(x, Constant)
-        }
+        super().__init__(rules, Context(is_data, exact=False))
+        self.barriers = barriers
+        self.copies.update((x, Identity()(x)) for x in barriers if isinstance(x, Constant))
 
-    def __call__(self, outputs: Sequence[Variable]) -> list[Variable]:
-        return transform(outputs, self.copies, self._build)
+    def copy_of(self, x: Variable) -> Variable:
+        return self.copies.get(x, x)
 
-    def _build(self, node: Apply, inputs: list[Variable]) -> list[Variable]:
+    def rebuild(self, node: Apply, inputs: list[Variable]) -> list[Variable]:
         op, outputs = node.op, node.outputs
         if isinstance(op, Scan):
             body = Graph(op.body.inputs, Stabilizer(self.rules)(op.body.outputs))
@@ -228,16 +341,13 @@ class Stabilizer:
         elif inputs != node.inputs:
             outputs = op.rebuild_node(node, inputs)
         if isinstance(op, Composite) and not op.has_gradient_rule:
-            outputs = self(op.expansion(inputs))
-        elif len(outputs) == 1 and (better := self.rules.apply(outputs[0])) is not None:
-            outputs = self([better])
-        outputs = [
-            Identity()(stand_in(new, old)) if old in self.barriers else new
-            for old, new in zip(node.outputs, outputs, strict=True)
-        ]
-        # A finished variable maps to itself, which stops later walks there.
-        self.copies.update((new, new) for new in outputs if new not in node.outputs)
-        return outputs
+            return self(op.expansion(inputs))
+        return self.apply_rules(outputs)
+
+    def finish(self, old: Variable, new: Variable) -> Variable:
+        copy = Identity()(new) if old in self.barriers else new
+        self.copies[copy] = copy  # Later walks stop at a finished variable.
+        return copy
 
 
 def differentiate(

@@ -13,7 +13,7 @@ from tensorlib.rewrite import program
 from tensorlib.rewrite.rules import RuleSet, rule
 from tests.fuzz.checks import check_batching, check_gradient, check_values
 from tests.fuzz.programs import programs
-from tests.fuzz.run import run_seed
+from tests.fuzz.run import run_program
 from tests.support import MODES
 
 seeded = settings(
@@ -79,7 +79,7 @@ def test_a_backward_slice_of_a_small_array_is_updated_whole(mode):
 def test_a_generic_processor(monkeypatch):
     monkeypatch.setenv("TENSORLIB_CPU", "generic")
     for seed in range(30):
-        run_seed(seed, ["NUMBA", "C"])
+        run_program(seed, ["NUMBA", "C"])
 
 
 @pytest.fixture
@@ -91,7 +91,7 @@ def own_cache(monkeypatch, tmp_path):
 def assert_caught(mode):
     with pytest.raises(AssertionError, match=r"not equal|Not equal"):
         for seed in range(400):
-            run_seed(seed, [mode])
+            run_program(seed, [mode])
 
 
 def test_a_wrong_rewrite_is_caught(monkeypatch, own_cache):

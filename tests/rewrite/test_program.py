@@ -9,6 +9,7 @@ from tensorlib.graph.subgraph import Graph
 from tensorlib.ops import scalar
 from tensorlib.rewrite.program import Job, optimize
 from tensorlib.rewrite.rules import RuleSet, rule
+from tensorlib.rewrite.stabilize import Stabilizer
 from tests.support import assert_close
 
 
@@ -59,7 +60,7 @@ def test_a_rule_that_changes_a_type_is_refused():
         return x.astype("float32")
 
     with pytest.raises(AssertionError, match="narrowing"):
-        RuleSet(narrowing).apply(pt.exp(pt.dvector()))
+        Stabilizer(RuleSet(narrowing))([pt.exp(pt.dvector())])
 
 
 def test_a_length_that_turns_out_to_be_one_still_does_not_broadcast(mode):
