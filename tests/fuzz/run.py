@@ -1,22 +1,29 @@
-"""A long run of random programs: `python -m tests.fuzz.run FIRST_SEED COUNT [MODE ...]`."""
+"""A long run: `python -m tests.fuzz.run {programs,models} FIRST_SEED COUNT [MODE ...]`."""
 
 import sys
 import traceback
 from collections import Counter
 
 from tests.fuzz.checks import check_batching, check_gradient, check_values
+from tests.fuzz.model_checks import check_model
+from tests.fuzz.models import RandomModel
 from tests.fuzz.programs import Program
 from tests.support import MODES
 
 CHECKS = [check_values, check_gradient, check_values, check_batching, check_values]
 
 
-def run_seed(seed, modes):
+def run_program(seed, modes):
     check = CHECKS[seed % len(CHECKS)]
     check(Program(seed, 2 + seed % 11, smooth=check is not check_values), modes)
 
 
-def main(first, count, *modes):
+def run_model(seed, modes):
+    check_model(RandomModel(seed), modes)
+
+
+def main(kind, first, count, *modes):
+    run_seed = {"programs": run_program, "models": run_model}[kind]
     outcomes = Counter()
     for seed in range(int(first), int(first) + int(count)):
         try:
@@ -24,9 +31,10 @@ def main(first, count, *modes):
             outcomes["passed"] += 1
         except KeyboardInterrupt:
             break
-        except BaseException:
+        except BaseException as error:
             outcomes["failed"] += 1
-            print(f"seed {seed}:", traceback.format_exc(-2)[-700:], flush=True)
+            checks = [frame.name for frame in traceback.extract_tb(error.__traceback__)[1:5]]
+            print(f"seed {seed}, in {checks}: {error!r:.600}", flush=True)
         if outcomes.total() % 500 == 0:
             print(f"up to seed {seed}: {dict(outcomes)}", flush=True)
     print(f"{outcomes['passed']} passed, {outcomes['failed']} failed")

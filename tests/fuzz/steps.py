@@ -46,7 +46,10 @@ def discontinuous(p):
 
 
 def signed(p):
-    return named(p, "neg abs square")(p.pick())
+    x = p.pick() if p.smooth or p.chance(0.7) else p.fresh(p.shape(1), p.random.choice(DTYPES[6:]))
+    for _ in range(p.random.randint(1, 3)):
+        x = named(p, "neg neg abs abs square")(x)
+    return x
 
 
 def switch(p):

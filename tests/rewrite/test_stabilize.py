@@ -45,6 +45,23 @@ CASES = [
     (lambda x: pt.log(pt.exp(y := x * ROW) / pt.exp(y).sum())[2], log_softmax, [800, 300]),
     (lambda x: pt.log(tl.linalg.det(x * np.eye(3))), lambda x: 3 * mp.log(x), [1e-120, 1e120]),
     (lambda x: pt.log(pt.erfc(x)), lambda x: mp.log(mp.erfc(x)), [30, 100]),
+    (lambda x: pt.log(1 + pt.erf(x)), lambda x: mp.log(mp.erfc(-x)), [-30, -8]),
+    (lambda x: pt.log(0.5 + 0.5 * pt.erf(x)), lambda x: mp.log(mp.erfc(-x) / 2), [-30, -8]),
+    (lambda x: pt.log1p(-pt.ndtr(x)), lambda x: mp.log(mp.ncdf(-x)), [10, 50]),
+    (lambda x: pt.log1p(-(1 - pt.exp(-pt.exp(x)))), lambda x: -mp.exp(x), [4, 100]),
+    (lambda x: pt.log(1 - pt.exp(-pt.exp(x))), lambda x: mp.log(1 - mp.exp(-mp.exp(x))), [-800, 1]),
+    # Parts that are written twice
+    (
+        lambda x: pt.log(pt.exp(2 * x) / (1 + pt.exp(x * 2))),
+        lambda x: mp.log(sigmoid(2 * x)),
+        [400, -400],
+    ),
+    (lambda x: pt.log(pt.exp(x * ROW) / pt.exp(x * ROW).sum())[2], log_softmax, [800, 300]),
+    (
+        lambda x: pt.log(pt.exp(3 * x) / (pt.exp(x) + pt.exp(3 * x))),
+        lambda x: mp.log(sigmoid(2 * x)),
+        [-400, 300],
+    ),
 ]
 
 

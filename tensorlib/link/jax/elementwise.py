@@ -79,6 +79,8 @@ def _logarithm(base: float) -> Callable[[Array], Array]:
 ELEMENTWISE.update(
     int_div=_int_div,
     absorbing_mul=lambda a, b: jnp.where(a == 0, a, a * b),
+    # XLA fuses a product with a sum unless something that it cannot drop stands between them.
+    rounded=lambda x: jnp.where(jnp.isnan(x), np.nan, x),
     exp2=lambda x: 2.0**x,
     log2=_logarithm(2.0),
     log10=_logarithm(10.0),
