@@ -12,9 +12,11 @@ import numpy as np
 from tensorlib import dtypes
 from tensorlib.graph.basic import Variable
 from tensorlib.graph.op import Cotangents, Primitive
+from tensorlib.graph.replace import transform
+from tensorlib.graph.traversal import toposort
 from tensorlib.linalg.matrices import identity_like, shorter_side, symmetric, take_rows
 from tensorlib.ops import linalg as ops
-from tensorlib.ops.composite import Composite
+from tensorlib.ops.composite import Composite, StopGradient
 from tensorlib.ops.control import IfElse
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import Argsort, window
@@ -77,6 +79,48 @@ def _over_gaps(numerator: Variable, values: Variable) -> Variable:
     return absorbing_mul(switch(inside, 0, numerator), switch(inside, 1, inverse))
 
 
+def _turning_rates(values: Variable, vectors: Variable, vectors_bar: Variable) -> Variable:
+    """The cotangent of a symmetric matrix that comes from its eigenvectors, in their basis.
+
+    A cost such as a function of the matrix does not care which vectors stand for a repeated
+    eigenvalue. Its entry for such a pair is 0 / 0, and the limit is found by evaluating
+    `vectors_bar` again with the eigenvalues moved slightly apart.
+    """
+
+    def skew_part(cotangent: Variable) -> Variable:
+        inner = vectors.mT @ cotangent
+        return (inner - inner.mT) / 2
+
+    skew = skew_part(vectors_bar)
+    rates = _over_gaps(skew, values)
+    if _has_eigh_between(values, vectors_bar):
+        return rates
+    precision = float(np.finfo(values.dtype).eps) ** 0.5
+    largest = expand(_largest_size(values, -1), [-1])
+    step = StopGradient()(precision * switch(largest > 0, largest, 1))
+    spread = values + step * cast(iota(length(values, -1)), values.dtype)
+    limits = _over_gaps(skew_part(*transform([vectors_bar], {values: spread})), spread)
+    sizes = _largest_size(vectors_bar, -2)
+    cancels = abs(skew) <= precision * (expand(sizes, [-1]) + expand(sizes, [-2]))
+    is_close = abs(expand(values, [-1]) - expand(values, [-2])) <= expand(step, [-1])
+    return switch(cancels & is_close, limits, rates)
+
+
+def _largest_size(x: Variable, axis: int) -> Variable:
+    return Reduce("maximum", (axis,), may_be_empty=True)(abs(x))
+
+
+def _has_eigh_between(values: Variable, result: Variable) -> bool:
+    """In a chain of decompositions, each would copy the later ones, and so double the graph."""
+    reached = {values}
+    for node in toposort([result], blockers={values, *values.owner.outputs}):  # type: ignore[union-attr]
+        if not reached.isdisjoint(node.inputs):
+            if isinstance(node.op, Eigh):
+                return True
+            reached.update(node.outputs)
+    return False
+
+
 @dataclass(frozen=True)
 class LU(Composite):
     core = 2
@@ -135,7 +179,7 @@ class Eigh(Composite):
         if values_bar is not None:
             terms.append(vectors * expand(values_bar, [-2]))
         if vectors_bar is not None:
-            terms.append(vectors @ _over_gaps(vectors.mT @ vectors_bar, values))
+            terms.append(vectors @ _turning_rates(values, vectors, vectors_bar))
         return [functools.reduce(add, terms) @ vectors.mT]
 
 

@@ -114,11 +114,37 @@ def test_singular_matrices(mode):
 @pytest.mark.parametrize("mode", ["FAST_COMPILE", "NUMBA"])
 def test_vectors_of_values_that_differ_by_rounding_have_no_gradient(mode):
     a, rng = pt.dmatrix("a"), np.random.default_rng(0)
-    (values, vectors), (u, s, _), weights = la.eigh(a), la.svd(a), rng.normal(size=(3, 3))
-    roots = [(v * pt.sqrt(w)) @ v.T for w, v in [(values, vectors), (s, u)]]
-    fn = tl.function([a], [tl.grad((x * weights).sum(), a) for x in roots], mode=mode)
+    (u, s, _), weights = la.svd(a), rng.normal(size=(3, 3))
+    results = la.eigh(a)[1], (u * pt.sqrt(s)) @ u.T
+    fn = tl.function([a], [tl.grad((x * weights).sum(), a) for x in results], mode=mode)
     for basis in np.linalg.qr(rng.normal(size=(5, 3, 3)))[0]:
         assert all(np.isnan(slopes).any() for slopes in fn(basis * [1, 2, 2] @ basis.T))
+
+
+def test_a_function_of_a_matrix_has_its_gradient_where_eigenvalues_repeat(mode):
+    a, rng = pt.dtensor3("a"), np.random.default_rng(0)
+    (values, vectors), weights = la.eigh((a + a.mT) / 2), rng.normal(size=(3, 3))
+    exponential = (vectors * pt.exp(values)[:, None]) @ vectors.mT
+    fn = tl.function([a], tl.grad((exponential * weights).sum(), a), mode=mode)
+    spectra = np.array([[1, 2, 2], [0, 0, 1], [0, 0, 0], [1, 1, 1], [1, 1 + 1e-12, 2], [1, 2, 3]])
+    bases = np.linalg.qr(rng.normal(size=(6, 3, 3)))[0]
+    stack = bases * spectra[:, None] @ bases.mT
+    expected = [sl.expm_frechet(x, (weights + weights.T) / 2)[1] for x in stack]
+    assert_close(fn(stack), expected, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("jitter", [0, 1e-6, 0.3])
+def test_a_smooth_kernel_has_the_gradient_of_its_density_through_eigh(jitter):
+    scale, x = pt.dscalar("scale"), np.linspace(0, 3, 30)
+    squares, y = (x[:, None] - x) ** 2, np.random.default_rng(0).normal(np.sin(x), 0.5)
+    values, vectors = la.eigh(pt.exp(-squares / scale) + jitter * np.eye(30))
+    cost = ((y @ vectors) ** 2 / (values + 0.25) + pt.log(values + 0.25)).sum()
+    fn = tl.function([scale], tl.grad(cost, scale))
+    for at in (0.5, 2.0, 9.0):
+        kernel = np.exp(-squares / at)
+        inverse = np.linalg.inv(kernel + (jitter + 0.25) * np.eye(30))
+        expected = (inverse - np.outer(inverse @ y, inverse @ y)) * kernel * squares / at**2
+        assert_close(fn(at), expected.sum(), rtol=1e-7)
 
 
 @pytest.mark.parametrize("mode", ["FAST_COMPILE", "NUMBA"])
