@@ -13,15 +13,16 @@ from tensorlib.errors import DisconnectedInputError, GradientError, NullTypeGrad
 from tensorlib.graph.basic import Variable, as_variable, constant
 from tensorlib.graph.op import Cotangents, DisconnectedType, NullType
 from tensorlib.graph.operators import late
+from tensorlib.graph.provenance import built_from
 from tensorlib.graph.replace import stand_in, transform, vectorize_graph
 from tensorlib.graph.traversal import ancestors
 from tensorlib.graph.types import TensorType
-from tensorlib.ops.composite import Identity, StopGradient
+from tensorlib.ops.composite import Composite, Identity, StopGradient
 from tensorlib.ops.indexing import Gather
 from tensorlib.ops.reverse import cotangent_dtype, zero_cotangent
 from tensorlib.ops.scalar import maximum, minimum
 from tensorlib.ops.scan import loop
-from tensorlib.ops.shape import Dim, Reshape, broadcast, dims, full, iota, lengths
+from tensorlib.ops.shape import Broadcast, Dim, Reshape, broadcast, dims, full, iota, lengths
 from tensorlib.rewrite.stabilize import differentiate
 from tensorlib.tensor.arguments import check_option
 
@@ -78,7 +79,9 @@ def grad(
         else:
             _report_disconnected(f"The cost does not depend on {x}", "inputs", disconnected_inputs)
             results.append(_disconnected(x, return_disconnected))
-    return _like(wrt, results)
+    sources = [cost, *(known_grads or {}), *(known_grads or {}).values()]
+    pairs = zip(results, targets, strict=True)
+    return _like(wrt, [g if g is None else built_from(g, x, *sources) for g, x in pairs])
 
 
 def _connected(outputs: Sequence[Variable]) -> set[Variable]:
@@ -111,6 +114,19 @@ def _like(given: Any, results: Sequence[Any]) -> Any:
     return type(given)(results) if isinstance(given, list | tuple) else results[0]
 
 
+@dataclass(frozen=True)
+class LengthCheck(Composite):
+    """The first input, checked to have the lengths that the others give.
+
+    `function` drops the check where the lengths need an input that it is not given.
+    """
+
+    n_operands = 1
+
+    def expand(self, x: Variable, *sizes: Variable) -> Variable:
+        return Broadcast()(x, *sizes)
+
+
 def _paired(variables: Any, directions: Any) -> dict[Variable, Variable]:
     """Each variable's direction, summed if the variable is listed twice."""
     keys = _listed(variables)
@@ -126,7 +142,7 @@ def _paired(variables: Any, directions: Any) -> dict[Variable, Variable]:
                 f"{x} has shape {x.type.shape}, so the vector that goes with it cannot have shape "
                 f"{direction.type.shape}."
             )
-        direction = broadcast(stand_in(direction, x), dims(x))  # Checks the lengths when run.
+        direction = LengthCheck()(stand_in(direction, x), *dims(x))
         pairs[x] = pairs[x] + direction if x in pairs else direction
     return pairs
 
@@ -161,7 +177,8 @@ def pushforward(
         if directions.keys().isdisjoint(_connected([x])):
             _report_disconnected(f"{x} does not depend on {wrt}", "outputs", disconnected_outputs)
             pushed[position] = _disconnected(x, return_disconnected)
-    return _like(f, pushed)
+    pairs = zip(pushed, outputs, strict=True)
+    return _like(f, [y if y is None else built_from(y, x, *directions.values()) for y, x in pairs])
 
 
 def Lop(f: Any, wrt: Any, eval_points: Any, *args: Any, **kwargs: Any) -> Any:
@@ -201,7 +218,8 @@ def jacobian(
             lambda _, at: ([], transform(rows, {position: at[0]})), count, [], [iota(count)]
         )
     pairs = zip(targets, stacks, strict=True)
-    return _like(wrt, [Reshape()(y, *lengths(expression), *lengths(x)) for x, y in pairs])
+    blocks = [Reshape()(y, *lengths(expression), *lengths(x)) for x, y in pairs]
+    return _like(wrt, [built_from(block, *rows) for block in blocks])
 
 
 def hessian(

@@ -17,7 +17,9 @@ from tensorlib.compile.io import In, Out
 from tensorlib.compile.mode import Mode, get_mode
 from tensorlib.compile.profiling import Profile
 from tensorlib.errors import MissingInputError, UnusedInputError
+from tensorlib.gradient import LengthCheck
 from tensorlib.graph.basic import Apply, Constant, SharedVariable, Variable, as_variable
+from tensorlib.graph.provenance import ingredients
 from tensorlib.graph.replace import Replacements, checked_replacements, transform
 from tensorlib.graph.subgraph import Graph
 from tensorlib.graph.traversal import ancestors, explicit_graph_inputs
@@ -272,11 +274,12 @@ def function(
     given = dict(
         zip(replacements, transform(list(replacements.values()), dict(proxies)), strict=True)
     )
-    graph = Graph(
-        list(proxies.values()),
-        transform([*results, *new_values.values(), *renewals], proxies | given),
+    computed = [*results, *new_values.values(), *renewals]
+    graph = _closed_graph(list(proxies.values()), transform(computed, proxies | given))
+    used = ingredients(computed, set(explicit), replacements)
+    _report_unused(
+        [x for x in explicit if x not in used], on_unused_input or config.on_unused_input
     )
-    _check_inputs(graph, explicit, on_unused_input or config.on_unused_input)
     job = Job(graph, len(read_only), profile=bool(profile))
     updated = cast(list[SharedVariable], list(new_values))
     return Function(specs, updated, read_only, job, form, get_mode(mode), name, trust_input)
@@ -364,16 +367,28 @@ def _default_update(x: SharedVariable, users: Mapping[Variable, Collection[Apply
     return next((node.outputs[update.index] for node in rebuilt), update)
 
 
-def _check_inputs(graph: Graph, explicit: list[Variable], on_unused_input: str) -> None:
+def _closed_graph(inputs: list[Variable], outputs: list[Variable]) -> Graph:
+    """The graph of `outputs`, or an error if they need a value that is not among `inputs`."""
+    if missing := set(explicit_graph_inputs(outputs)).difference(inputs):
+
+        def without_check(node: Apply, operands: list[Variable]) -> list[Variable] | None:
+            if isinstance(node.op, LengthCheck) and not missing.isdisjoint(ancestors(operands[1:])):
+                return operands[:1]
+            return None
+
+        outputs = transform(outputs, {}, without_check)
+        missing.intersection_update(explicit_graph_inputs(outputs))
+    if missing:
+        names = ", ".join(sorted(map(str, missing)))
+        raise MissingInputError(f"The outputs need a value for {names}: add it to the inputs.")
+    return Graph(inputs, outputs)
+
+
+def _report_unused(unused: list[Variable], on_unused_input: str) -> None:
     if on_unused_input not in ("raise", "warn", "ignore"):
         raise ValueError(
             f"on_unused_input is 'raise', 'warn' or 'ignore', not {on_unused_input!r}."
         )
-    roots = set(explicit_graph_inputs(graph.outputs))
-    if missing := roots.difference(graph.inputs):
-        names = ", ".join(sorted(map(str, missing)))
-        raise MissingInputError(f"The outputs need a value for {names}: add it to the inputs.")
-    unused = [x for x, proxy in zip(explicit, graph.inputs, strict=False) if proxy not in roots]
     if unused and on_unused_input != "ignore":
         message = (
             f"No output uses the inputs {unused}: drop them, or pass on_unused_input='ignore'."

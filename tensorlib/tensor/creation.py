@@ -5,7 +5,8 @@ from typing import Any
 
 from tensorlib import dtypes
 from tensorlib.errors import ShapeError
-from tensorlib.graph.basic import Variable, as_variable, constant
+from tensorlib.graph.basic import Constant, Variable, as_variable, constant
+from tensorlib.graph.provenance import built_from
 from tensorlib.ops import shape as ops
 from tensorlib.ops.composite import Identity
 from tensorlib.ops.elemwise import cast, common_dtype
@@ -48,7 +49,7 @@ def identity(x: Any) -> Variable:
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Variable:
     """A tensor filled with a value."""
     value = as_variable(fill_value) if dtype is None else cast(fill_value, dtype)
-    return ops.broadcast(value, as_lengths(shape))
+    return built_from(ops.broadcast(value, as_lengths(shape)), shape)
 
 
 def zeros(shape: Any, dtype: Any = None) -> Variable:
@@ -65,7 +66,7 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Variable:
     """The shape of `a` filled with a value, by default in a dtype that holds both."""
     a = as_variable(a)
     value = as_operand(fill_value)
-    return full(ops.dims(a), value, dtype or common_dtype([a, value]))
+    return built_from(full(ops.dims(a), value, dtype or common_dtype([a, value])), a)
 
 
 def zeros_like(model: Any, dtype: Any = None, opt: bool = False) -> Variable:
@@ -128,6 +129,17 @@ def empty_like(prototype: Any, dtype: Any = None) -> Variable:
     return zeros_like(prototype, dtype)
 
 
+def _whole_count(num: Any) -> ops.Length:
+    """A number of points, which may be held as a float."""
+    count = as_variable(num)
+    if count.dtype in dtypes.FLOATS:
+        whole, message = cast(count, "int64"), "The number of points must be whole, not {}."
+        if isinstance(count, Constant) and not count.ndim and float(count.data).is_integer():
+            return int(count.data)
+        count = require(whole, eq(whole, count), ValueError, message, count)
+    return as_length(count)
+
+
 def linspace(
     start: Any,
     stop: Any,
@@ -139,7 +151,7 @@ def linspace(
 ) -> Any:
     """`num` evenly spaced values along a new axis, and with `retstep` their spacing."""
     start, stop = broadcast_arrays(cast(start, "float64"), cast(stop, "float64"))
-    num = as_length(num)
+    num = _whole_count(num)
     intervals = maximum(num - 1 if endpoint else num, 1)
     positions, step = ops.iota(num, start.ndim), (stop - start) / intervals
     values = switch(eq(positions, intervals), stop, start + positions * step)

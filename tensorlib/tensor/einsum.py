@@ -55,10 +55,10 @@ def _parse(subscripts: str, xs: list[Variable]) -> tuple[list[str], str]:
     if not arrow:
         result = "..." + "".join(sorted(c for c, n in Counter(left).items() if n == 1 and c > "."))
     labels = result.replace("...", spare)
-    if len(set(labels)) < len(labels) or not set(spare) <= set(labels) <= set(left + spare):
+    if len(set(labels)) < len(labels) or not set(labels) <= set(left + spare):
         raise ValueError(
-            f"The result of {subscripts!r} must name each of its axes once, only axes of the "
-            "operands, and '...' if that stands for any."
+            f"The result of {subscripts!r} must name each of its axes once, and only axes of the "
+            "operands."
         )
     pairs = zip(inputs, extras, strict=True)
     return [text.replace("...", spare[len(spare) - extra :]) for text, extra in pairs], labels

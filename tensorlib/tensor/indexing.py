@@ -9,6 +9,7 @@ import numpy as np
 from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Constant, Variable, as_variable, constant
+from tensorlib.graph.provenance import built_from
 from tensorlib.ops import scalar
 from tensorlib.ops.composite import Identity
 from tensorlib.ops.control import Check, verbatim
@@ -22,9 +23,11 @@ from tensorlib.tensor.shape import (
     broadcast_arrays,
     normalize_axis,
     ravel,
+    specify_shape,
     stacked_scalars,
     vector_of,
 )
+from tensorlib.tensor.stretching import stretch_like, stretch_together
 
 __all__ = [
     "choose", "compress", "flatnonzero", "inc_subtensor", "nonzero", "nonzero_values",
@@ -170,7 +173,7 @@ def _plan(x: Variable, key: Any) -> list[_Step]:
         return [*steps, _rearrangement(lambda y: drop(y, [*fixed]), lambda y: expand(y, [*fixed]))]
 
     others = [axis for axis in range(x.ndim) if axis not in indices]
-    steps += [_permutation([*indices, *others]), _gather([*indices.values()])]
+    steps += [_permutation([*indices, *others]), _gather(stretch_together([*indices.values()]))]
     # NumPy puts the axes of adjacent index arrays in their place, and those of others first.
     before, rest = min(indices) if adjacent else 0, range(depth, depth + len(others))
     return [*steps, _permutation([*rest[:before], *range(depth), *rest[before:]])]
@@ -203,6 +206,8 @@ def index(x: Variable, key: Any) -> Variable:
         result = x
         for step in _plan(x, key):
             result = step.read(result)
+    else:
+        result = built_from(result, x)
     if result is x or result.indexed_from:
         result = Identity()(result)
     result.indexed_from = (x, key)
@@ -226,6 +231,15 @@ def _part_of_shape(x: Variable, key: Any) -> Variable | None:
     return chosen.op(*chosen.args) if isinstance(chosen.op, Dim | Elemwise) else Identity()(chosen)
 
 
+def _is_one_index_vector(key: Any) -> bool:
+    """PyTensor's only form of update whose value does not broadcast a run-time length of 1."""
+    first, *others = key if isinstance(key, tuple) and key else [key]
+    if others or first is None or first is ... or isinstance(first, slice | tuple):
+        return False
+    positions = _as_positions(first)
+    return positions.ndim == 1 and not _is_mask(positions)
+
+
 def _update(part: Variable, value: Any, add: bool) -> Variable:
     if not getattr(part, "indexed_from", None):
         raise TypeError(f"{part} must be the result of indexing, such as x[1:], to be updated.")
@@ -233,6 +247,8 @@ def _update(part: Variable, value: Any, add: bool) -> Variable:
     new = cast(value, x.dtype)
     if new.ndim > part.ndim:
         new = drop(new, range(new.ndim - part.ndim))
+    if not _is_one_index_vector(key):
+        new = stretch_like(new, part)
     new = broadcast(new, dims(part))
     steps, wholes = _plan(x, key), [x]
     for step in steps[:-1]:
@@ -299,10 +315,10 @@ def as_indices(indices: Any) -> Variable:
     return cast(scalar.minimum(result, 2**63 - 1) if result.dtype == "uint64" else result, "int64")
 
 
-def take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Variable:
+def take(a: Any, indices: Any, axis: int | None = None, mode: str | None = "raise") -> Variable:
     """The elements at `indices` in one axis. `mode` may also be "wrap" or "clip"."""
     a, axis = on_axis(a, axis)
-    return along(a, axis, _confined(as_indices(indices), length(a, axis), mode))
+    return along(a, axis, _confined(as_indices(indices), length(a, axis), mode or "raise"))
 
 
 def take_along_axis(arr: Any, indices: Any, axis: int | None = 0) -> Variable:
@@ -339,7 +355,7 @@ def _in_range(indices: Variable, count: Length, what: str) -> Variable:
 def choose(a: Any, choices: Any, mode: str = "raise") -> Variable:
     """At each position, the element of the choice that `a` names there."""
     if isinstance(choices, list | tuple):
-        choices = broadcast_arrays(*choices)
+        choices = broadcast_arrays(*stretch_together([*map(as_variable, choices)]))
     a, choices = as_indices(a), as_variable(choices)
     count = length(choices, 0)
     a = _in_range(a, count, "choices") if mode == "raise" else _confined(a, count, mode)
@@ -367,7 +383,10 @@ def ravel_multi_index(
     multi_index: Any, dims: Any, mode: str = "raise", order: str = "C"
 ) -> Variable:
     """The inverse of `unravel_index`. `mode` may also be "wrap" or "clip"."""
-    sizes, parts = as_lengths(dims), [*map(as_indices, multi_index)]
+    parts = stretch_together([*map(as_indices, multi_index)])
+    if isinstance(dims, Variable) and dims.type.shape == (None,):
+        dims = specify_shape(dims, [len(parts)])
+    sizes = as_lengths(dims)
     if len(sizes) != len(parts):
         raise ShapeError(f"The shape {dims} needs {len(sizes)} indices, not {multi_index}.")
     flat = constant(0)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable, as_variable, constant
+from tensorlib.graph.provenance import built_from
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.scalar import abs, eq, maximum, minimum, switch
 from tensorlib.ops.shape import Length, full, iota, length, lengths
@@ -45,7 +46,7 @@ def identity_like(x: Any, dtype: Any = None) -> Variable:
     """`eye` with the shape of the matrix `x`, and by default its dtype."""
     x = as_variable(x)
     n, m = _matrix_lengths(x)
-    return eye(n, m, dtype=dtype or x.dtype)
+    return built_from(eye(n, m, dtype=dtype or x.dtype), x)
 
 
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
@@ -88,13 +89,15 @@ def triu_indices(n: Any, k: Any = 0, m: Any = None) -> tuple[Variable, Variable]
 def tril_indices_from(a: Any, k: Any = 0) -> tuple[Variable, Variable]:
     """`tril_indices` for the shape of `a`."""
     n, m = _matrix_lengths(as_variable(a))
-    return tril_indices(n, k, m)
+    rows, columns = tril_indices(n, k, m)
+    return built_from(rows, a), built_from(columns, a)
 
 
 def triu_indices_from(a: Any, k: Any = 0) -> tuple[Variable, Variable]:
     """`triu_indices` for the shape of `a`."""
     n, m = _matrix_lengths(as_variable(a))
-    return triu_indices(n, k, m)
+    rows, columns = triu_indices(n, k, m)
+    return built_from(rows, a), built_from(columns, a)
 
 
 def _diagonal_indices(rows: Length, columns: Length, offset: Any) -> tuple[Variable, Variable]:

@@ -11,6 +11,7 @@ import numpy as np
 from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Call, Constant, Variable, as_variable, constant
+from tensorlib.graph.provenance import built_from
 from tensorlib.ops import shape as ops
 from tensorlib.ops.control import Check, verbatim
 from tensorlib.ops.elemwise import cast
@@ -96,12 +97,12 @@ def vector_of(scalars: Sequence[Length]) -> Variable:
 
 def shape(x: Any) -> Variable:
     """The lengths of the axes, as an int64 vector."""
-    return vector_of(ops.dims(as_variable(x)))
+    return built_from(vector_of(ops.dims(as_variable(x))), x)
 
 
 def size(x: Any) -> Variable:
     """The number of elements."""
-    return as_variable(math.prod(ops.dims(as_variable(x))))  # type: ignore[arg-type]
+    return built_from(as_variable(math.prod(ops.dims(as_variable(x)))), x)  # type: ignore[arg-type]
 
 
 def reshape(x: Any, newshape: Any, ndim: int | None = None) -> Variable:
@@ -121,7 +122,7 @@ def reshape(x: Any, newshape: Any, ndim: int | None = None) -> Variable:
                 math.prod(given[:axis] + given[axis + 1 :]), 1
             )  # type: ignore[arg-type]
             sizes[axis] = switch(eq(wanted, -1), rest, wanted)
-    return ops.Reshape()(x, *sizes)
+    return built_from(ops.Reshape()(x, *sizes), newshape)
 
 
 def flatten(x: Any, ndim: int = 1) -> Variable:
@@ -175,6 +176,8 @@ def expand_dims(a: Any, axis: Any) -> Variable:
 def squeeze(x: Any, axis: Any = None) -> Variable:
     """`x` without the given axes of length 1, or without all that are declared so."""
     x = as_variable(x)
+    if not x.ndim and not is_several(axis) and axis in (0, -1):  # NumPy allows this.
+        return x
     declared = [position for position, flag in enumerate(x.broadcastable) if flag]
     return ops.drop(x, declared if axis is None else normalize_axes(x, axis))
 
@@ -185,9 +188,9 @@ def specify_shape(x: Any, shape: Any) -> Variable:
     `None` leaves one length open, and `...` any number of them.
     """
     x = as_variable(x)
-    given: Any = (
-        shape if isinstance(shape, list | tuple) else [None] if shape is None else as_lengths(shape)
-    )
+    if shape is None or shape is ...:
+        shape = [shape]
+    given: Any = shape if isinstance(shape, list | tuple) else as_lengths(shape)
     if ... in given:
         at = given.index(...)
         given = [*given[:at], *[None] * (x.ndim + 1 - len(given)), *given[at + 1 :]]
@@ -212,7 +215,7 @@ def specify_shape(x: Any, shape: Any) -> Variable:
 
 def broadcast_to(x: Any, shape: Any) -> Variable:
     """Copies of `x` that fill `shape`."""
-    return ops.broadcast(as_variable(x), as_lengths(shape))
+    return built_from(ops.broadcast(as_variable(x), as_lengths(shape)), shape)
 
 
 def concatenate(tensor_list: Sequence[Any], axis: int | None = 0) -> Variable:
@@ -293,7 +296,9 @@ def broadcast_shape(*arrays: Any, arrays_are_shapes: bool = False) -> tuple[Vari
     """The lengths to which tensors, or shapes, broadcast."""
     if arrays_are_shapes:
         arrays = tuple(broadcast_to(False, each) for each in arrays)
-    return tuple(map(as_variable, _broadcast_dims([*map(as_variable, arrays)])))
+    return tuple(
+        built_from(as_variable(n), *arrays) for n in _broadcast_dims([*map(as_variable, arrays)])
+    )
 
 
 def broadcast_arrays(*args: Any) -> tuple[Variable, ...]:
@@ -302,7 +307,7 @@ def broadcast_arrays(*args: Any) -> tuple[Variable, ...]:
     sizes = _broadcast_dims(xs)
     static = all(None not in x.type.shape for x in xs)
     sizes = [as_variable(size).known if static else size for size in sizes]  # type: ignore[misc]
-    return tuple(ops.broadcast(x, sizes) for x in xs)
+    return tuple(built_from(ops.broadcast(x, sizes), *xs) for x in xs)
 
 
 def join_dims(x: Any, start_axis: int = 0, n_axes: int | None = None) -> Variable:
