@@ -1,20 +1,52 @@
 """tensorlib as one of PyTensor's modes."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import pytensor
 from pytensor.compile import mode as modes
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.graph.traversal import toposort
 from pytensor.link.basic import JITLinker
 from pytensor.scalar import ScalarType
 
+from tensorlib.bridge.checks import StrictChecks
+from tensorlib.bridge.gradients import with_stable_gradients
 from tensorlib.bridge.roots import type_of
-from tensorlib.bridge.translate import inline, warn_of_callbacks
-from tensorlib.compile.function import function
+from tensorlib.bridge.translate import Translator, warn_of_callbacks
+from tensorlib.compile.function import Function, function
+from tensorlib.settings import config
 
 MODE_NAME = "TENSORLIB"
 _MODE_SETTING: Any = vars(type(pytensor.config))["mode"]
+
+
+# By the structure of PyTensor's graph. `Function.copy` links the same graph again, and PyMC copies
+# a function for each chain and each seed.
+_COMPILED: weakref.WeakValueDictionary[Any, Function] = weakref.WeakValueDictionary()
+
+
+def _structure(fgraph: Any) -> tuple[Any, ...]:
+    """A key that is equal for a graph and its clones, which share ops and constants."""
+    labels = {x: position for position, x in enumerate(fgraph.inputs)}
+    steps = []
+    for node in toposort(fgraph.outputs):
+        steps.append((node.op, *(labels.get(x, x) for x in node.inputs)))
+        labels.update({x: len(labels) + x.index for x in node.outputs})
+    types = tuple(x.type for x in labels)
+    names = tuple(x.name for x in fgraph.inputs)
+    return types, names, tuple(steps), tuple(labels.get(x, x) for x in fgraph.outputs)
+
+
+def _compile(fgraph: Any) -> Function:
+    key = (config.mode, config.floatX, _structure(fgraph))
+    if (compiled := _COMPILED.get(key)) is None:
+        inputs = [type_of(x)(x.name) for x in fgraph.inputs]
+        translator = Translator(zip(fgraph.inputs, inputs, strict=True))
+        warn_of_callbacks(outputs := translator(with_stable_gradients(fgraph.outputs)))
+        compiled = _COMPILED[key] = function(inputs, outputs, on_unused_input="ignore")
+    return compiled
 
 
 class TensorlibLinker(JITLinker):
@@ -25,9 +57,7 @@ class TensorlibLinker(JITLinker):
     incompatible_rewrites = ("cxx_only", "BlasOpt", "fusion", "inplace", "scan")
 
     def fgraph_convert(self, fgraph: Any, *args: Any, **kwargs: Any) -> Callable[..., Any]:
-        inputs = [type_of(x)(x.name) for x in fgraph.inputs]
-        warn_of_callbacks(outputs := inline(fgraph, inputs))
-        compiled = function(inputs, outputs, on_unused_input="ignore")
+        compiled = _compile(fgraph)
         scalars = [isinstance(x.type, ScalarType) for x in fgraph.outputs]
 
         def call(*values: Any) -> list[Any] | None:
@@ -52,7 +82,8 @@ def register_mode() -> None:
     if MODE_NAME in modes.predefined_modes:
         return
     modes.register_linker(MODE_NAME.lower(), linker := TensorlibLinker())
-    modes.register_mode(MODE_NAME, modes.Mode(linker, RewriteDatabaseQuery(include=[])))
+    rewrites = RewriteDatabaseQuery(include=[], extra_rewrites=[(StrictChecks(), 49)])
+    modes.register_mode(MODE_NAME, modes.Mode(linker, rewrites))
     # The setting checks a name against a fixed list, and not against the registered modes.
     check = _MODE_SETTING.apply
     _MODE_SETTING.apply = lambda mode: mode if mode == MODE_NAME else check(mode)

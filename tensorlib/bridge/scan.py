@@ -10,7 +10,7 @@ from tensorlib import tensor as pt
 from tensorlib.bridge.translate import Site, inline, rule
 from tensorlib.graph.basic import Variable, as_variable
 from tensorlib.ops.scan import loop
-from tensorlib.ops.shape import Length
+from tensorlib.ops.shape import Length, full, length, lengths
 from tensorlib.tensor.shape import as_length
 
 
@@ -33,6 +33,12 @@ def _head(x: Variable, count: Length) -> Variable:
 def _joined(*pieces: Any) -> Variable:
     """Stacks, and lists of rows, one after another."""
     return pt.concatenate([as_variable(x) for x in pieces if isinstance(x, Variable) or x])
+
+
+def _padded(stack: Variable, rows: Variable) -> Variable:
+    """A truncated gradient runs for fewer steps than its output has rows, and leaves zeros."""
+    missing = as_length(rows) - length(stack, 0)
+    return _joined(stack, full([missing, *lengths(stack)[1:]], 0, stack.dtype))
 
 
 @rule("Scan")
@@ -97,5 +103,9 @@ def _scan(site: Site, steps: Variable, *inputs: Any) -> list[Variable]:
         for stack, rows, tape, span in zip(stacks, held, tapes, spans, strict=False)
     ]
     outputs += map(_joined, pasts, stacks[len(tapes) :])
-    outputs += stacks[len(outputs) :][: info.n_nit_sot]
+    mapped = zip(stacks[len(outputs) :], op.outer_nitsot(node.inputs), strict=False)
+    outputs += (
+        stack if info.as_while or rows is node.inputs[0] else _padded(stack, outer.one(rows))
+        for stack, rows in mapped
+    )
     return [*outputs, *states]

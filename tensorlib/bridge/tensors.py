@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorlib import gradient, signal
 from tensorlib import tensor as pt
+from tensorlib.bridge.checks import checks_parameters
 from tensorlib.bridge.translate import RULES, Site, rule
 from tensorlib.graph.basic import Constant, Variable, as_variable
 from tensorlib.ops.control import Check
@@ -76,6 +77,7 @@ RULES.update(
     FillDiagonal=lambda site, x, value: pt.fill_diagonal(x, value),
     FillDiagonalOffset=lambda site, x, value, offset: pt.fill_diagonal_offset(x, value, offset),
     Nonzero=lambda site, x: pt.nonzero(x),
+    MakeList=lambda site, *xs: [xs],
     Choose=lambda site, a, choices: pt.choose(a, choices, site.op.mode),
     UnravelIndex=lambda site, at, shape: pt.unravel_index(at, shape, site.op.order),
     RavelMultiIndex=lambda site, *xs: pt.ravel_multi_index(
@@ -84,9 +86,6 @@ RULES.update(
     SortOp=lambda site, x: pt.sort(x, site.op.axis),
     ArgSortOp=lambda site, x: pt.argsort(x, site.op.axis),
     SearchsortedOp=lambda site, x, v, sorter=None: pt.searchsorted(x, v, site.op.side, sorter),
-    Unique=lambda site, x: pt.unique(
-        x, site.op.return_index, site.op.return_inverse, site.op.return_counts, site.op.axis
-    ),
     # Along axes
     Argmax=lambda site, x: pt.argmax(x, _axes(site, x)),
     CumOp=lambda site, x: (pt.cumsum if site.op.mode == "add" else pt.cumprod)(x, site.op.axis),
@@ -105,6 +104,14 @@ RULES.update(
 @rule("MakeVector")
 def _make_vector(site: Site, *xs: Variable) -> Variable:
     return vector_of([cast(x, site.dtype) for x in xs])
+
+
+@rule("Unique")
+def _unique(site: Site, x: Variable) -> Any:
+    """PyTensor's inverse is a vector, where NumPy's has the shape of the tensor."""
+    op = site.op
+    x = pt.ravel(x) if op.axis is None else x
+    return pt.unique(x, op.return_index, op.return_inverse, op.return_counts, op.axis)
 
 
 @rule("Bartlett")
@@ -171,11 +178,6 @@ def all_of(conditions: Sequence[Variable]) -> Variable | None:
     """Whether scalar conditions all hold, or `None` if they surely do."""
     doubtful = [cast(x, "bool") for x in conditions if not (isinstance(x, Constant) and x.data)]
     return pt.all(pt.stack(doubtful)) if len(doubtful) > 1 else next(iter(doubtful), None)
-
-
-def checks_parameters(node: Any) -> bool:
-    """Whether it is a check of PyMC's whose failure means a log-density of -inf, not an error."""
-    return getattr(node.op, "can_be_replaced_by_ninf", False)
 
 
 @rule("CheckAndRaise")

@@ -10,6 +10,8 @@ from pytensor.graph.basic import Variable as TheirVariable
 from pytensor.graph.traversal import graph_inputs
 
 from tensorlib import dtypes
+from tensorlib.bridge.checks import exponentiated_checks, strict_check
+from tensorlib.bridge.gradients import with_stable_gradients
 from tensorlib.bridge.roots import has_type, is_sparse, root, type_of
 from tensorlib.graph.basic import Constant, Variable, as_variable, constant
 from tensorlib.graph.op import Primitive
@@ -174,7 +176,8 @@ def from_pytensor(outputs: Any) -> Any:
     An input always gives the same variable, so `from_pytensor(x)` is the input to compile
     `from_pytensor(f(x))` with. A shared variable gives one that shares its value, and an xtensor
     a tensor with its axes in the order of its dims. An op that has no translation runs through its
-    own `perform` and gradient, with a warning.
+    own `perform` and gradient, with a warning. A distribution's invalid parameter gives a
+    log-density of -inf, but raises where that would be exponentiated.
     """
     several = isinstance(outputs, list | tuple)
     theirs = list(outputs) if several else [outputs]
@@ -185,8 +188,10 @@ def from_pytensor(outputs: Any) -> Any:
         )
     for x in theirs:
         type_of(x)  # This refuses what no tensor can stand for.
-    translator = Translator()
-    ours = translator(theirs)
+    translator, stable = Translator(), with_stable_gradients(theirs)
+    for check in exponentiated_checks(stable):
+        translator.known[check.outputs[0]] = translator.one(strict_check(check))
+    ours = translator(stable)
     warn_of_callbacks([*ours, *_default_updates(theirs, translator)])
     return ours if several else ours[0]
 

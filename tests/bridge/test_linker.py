@@ -7,7 +7,10 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from pymc.logprob.utils import ParameterValueError
 
+from tensorlib import bridge
+from tensorlib.bridge import linker
 from tensorlib.bridge.linker import TensorlibLinker, register_mode, unregister_mode
 from tests.support import assert_close
 
@@ -58,6 +61,60 @@ def test_indices_are_checked():
     x, at = pt.dvector("x"), pt.lvector("at")
     with pytest.raises(IndexError):
         pytensor.function([x, at], x[at], mode="TENSORLIB")([1.0], [1])
+
+
+def test_a_copy_is_not_compiled_again(monkeypatch):
+    x, offset = pt.dvector("x"), pytensor.shared(1.0)
+    function = pytensor.function([x], x * [2, 3] + offset, mode="TENSORLIB")
+    other = pytensor.function([x], x * [4, 5] + offset, mode="TENSORLIB")
+    monkeypatch.delattr(linker, "function")
+    assert_close(function.copy(swap={offset: pytensor.shared(10.0)})([1, 1]), [12, 13])
+    assert_close([function([1, 1]), other.copy()([1, 1])], [[3, 4], [5, 6]])
+
+
+def _logp_in_a_loop(scale):
+    terms = pytensor.scan(
+        lambda x, s: pm.logp(pm.Normal.dist(0, s), x),
+        [pt.zeros(1)],
+        non_sequences=[scale],
+        return_updates=False,
+    )
+    return terms.sum()
+
+
+@pytest.mark.parametrize("build", [lambda s: pm.logp(pm.Normal.dist(0, s), 0), _logp_in_a_loop])
+def test_an_invalid_parameter_raises_unless_pymc_compiles(build):
+    scale = pt.dscalar("scale")
+    logp = build(scale)
+    strict = pytensor.function([scale], logp, mode="TENSORLIB")
+    lenient = pm.compile([scale], logp, mode="TENSORLIB")
+    for remake in (lambda f: f, lambda f: f.copy(), lambda f: pickle.loads(pickle.dumps(f))):
+        assert_close(remake(strict)(1.0), -np.log(2 * np.pi) / 2)
+        assert remake(lenient)(-2.0) == -np.inf
+        with pytest.raises(ParameterValueError, match="sigma > 0"):
+            remake(strict)(-2.0)
+
+
+def test_a_translated_probability_with_an_invalid_parameter_is_not_zero():
+    scale = pt.dscalar("scale")
+    logcdf = pm.logcdf(pm.Normal.dist(0, scale), 0.5)
+    at = {bridge.from_pytensor(scale): -2.0}
+    assert bridge.from_pytensor(logcdf).eval(at) == -np.inf
+    with pytest.raises(ParameterValueError):
+        bridge.from_pytensor(pt.exp(logcdf)).eval(at)
+
+
+def test_the_inverse_of_unique_is_a_vector():
+    grid = pt.lmatrix("grid")
+    inverse = pytensor.function([grid], pt.unique(grid, return_inverse=True)[1], mode="TENSORLIB")
+    assert_close(inverse([[7, 4, 7], [4, 9, 7]]), [1, 0, 1, 0, 2, 1])
+
+
+def test_choices_may_be_a_tuple():
+    which, low, high = pt.lvector("which"), pt.dvector("low"), pt.dvector("high")
+    pick = pytensor.function([which, low, high], pt.choose(which, (low, high)), mode="TENSORLIB")
+    assert_close(pick([1, 0], [1, 2], [8, 9]), [8, 2])
+    assert_close(pick([1, 0], [1], [8, 9]), [8, 1])
 
 
 def test_pymc_samples_and_predicts_with_it():

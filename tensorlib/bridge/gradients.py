@@ -1,0 +1,103 @@
+"""PyTensor's own stabilising rewrites, for graphs that hold a gradient which PyTensor took.
+
+tensorlib stabilises a formula before differentiating it. PyTensor differentiates it as written and
+counts on rewrites of the result: the gradient of `log(sigmoid(z))` is `s * (1 - s) / s` until the
+`s` cancels. Those rewrites take longer than all the rest of compiling, so other graphs skip them,
+and only the ones about elementwise arithmetic are run.
+"""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pytensor
+from pytensor.compile import optdb
+from pytensor.graph import FunctionGraph
+from pytensor.graph.basic import Constant as TheirConstant
+from pytensor.graph.rewriting.basic import (
+    EquilibriumGraphRewriter,
+    MergeOptimizer,
+    PatternNodeRewriter,
+    node_rewriter,
+)
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.graph.traversal import graph_inputs
+from pytensor.scalar import Second
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.rewriting.basic import unconditional_constant_folding
+
+from tensorlib.bridge.nested import all_nodes, rewrite_nested
+
+_STAGES = ("canonicalize", "stabilize", "specialize")
+_MODULES = {
+    f"pytensor.tensor.rewriting.{name}" for name in ("basic", "elemwise", "math", "special")
+}
+# Words in the names of rewrites in those modules that only save work, as tensorlib's own do.
+_SKIPPED = ("dot", "matmul", "usmm", "diag", "join", "split", "make_vector", "assert", "squaring")
+
+
+def _is_seed(node: Any) -> bool:
+    """Whether it is the `ones_like(cost)` from which `grad` starts."""
+    if not isinstance(getattr(node.op, "scalar_op", None), Second) or node.outputs[0].type.ndim:
+        return False
+    return isinstance(value := node.inputs[1], TheirConstant) and value.data == 1
+
+
+def _was_built_by_grad(node: Any) -> bool:
+    """A pullback has no seed, but PyTensor records the calls that built each variable."""
+    stacks = getattr(node.outputs[0].tag, "trace", ())
+    return any(frame[0] == pytensor.gradient.__file__ for stack in stacks for frame in stack)
+
+
+def _holds_gradient(outputs: Sequence[Any]) -> bool:
+    return any(_is_seed(node) or _was_built_by_grad(node) for node in all_nodes(outputs))
+
+
+@node_rewriter([Elemwise, DimShuffle])
+def _fold_numbers(graph: Any, node: Any) -> Any:
+    """Patterns need their numbers as constants. Work on arrays is left to compiled code."""
+    shape = node.outputs[0].type.shape
+    if None in shape or math.prod(shape) != 1:
+        return None
+    return unconditional_constant_folding.transform(graph, node)
+
+
+def _arithmetic_rewrites(stage: str) -> Iterator[Any]:
+    everything = optdb[stage].query(RewriteDatabaseQuery(include=["fast_run"]))
+    yield from (each for each in everything.global_rewriters if each.name == "local_second_sink")
+    for rewrite in everything.get_node_rewriters():
+        module = getattr(rewrite, "fn", rewrite).__module__
+        is_arithmetic = isinstance(rewrite, PatternNodeRewriter) or module in _MODULES
+        if is_arithmetic and not any(word in rewrite.name for word in _SKIPPED):
+            yield rewrite
+
+
+@functools.cache
+def _rewriters() -> list[Any]:
+    def until_settled(stage: str) -> Any:
+        return EquilibriumGraphRewriter(
+            [_fold_numbers, *dict.fromkeys(_arithmetic_rewrites(stage))],
+            ignore_newtrees=optdb[stage].ignore_newtrees,
+            max_use_ratio=pytensor.config.optdb__max_use_ratio,
+            failure_callback=EquilibriumGraphRewriter.warn_inplace,
+            cleanup_rewriters=[MergeOptimizer()],
+        )
+
+    return [optdb["inline_ofg_expansion"], MergeOptimizer(), *map(until_settled, _STAGES)]
+
+
+def _rewrite(graph: Any) -> None:
+    for rewriter in _rewriters():
+        rewriter.rewrite(graph)
+
+
+def with_stable_gradients(outputs: Sequence[Any]) -> Sequence[Any]:
+    """PyTensor's `outputs` or, if they hold a gradient, a stabilised copy on the same inputs."""
+    if not _holds_gradient(outputs):
+        return outputs
+    inputs = [x for x in graph_inputs(outputs) if not isinstance(x, TheirConstant)]
+    graph = FunctionGraph(inputs, list(outputs), copy_inputs=False, copy_orphans=False)
+    with pytensor.config.change_flags(traceback__limit=0):
+        rewrite_nested(graph, _rewrite, lambda op: not hasattr(op, "build_inner_graph"))
+    return graph.outputs
