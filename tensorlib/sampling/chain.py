@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,7 +13,9 @@ import numpy as np
 from tensorlib.sampling.kernel import STATS, Kernel, State, Transitions
 from tensorlib.sampling.metric import initial_metric
 from tensorlib.sampling.native import NativeKernel
+from tensorlib.sampling.restart import restart_if_stuck
 from tensorlib.sampling.settings import Settings
+from tensorlib.sampling.starts import Start, find_start, initial_point
 from tensorlib.sampling.trace import build_dataset
 from tensorlib.sampling.warmup import Warmup
 
@@ -25,9 +28,6 @@ __all__ = ["Chain", "Groups", "Job", "Segment"]
 
 Groups = dict[str, dict[str, Any]]
 
-# Half-widths of the boxes around the initial point in which a start is sought: wider ones
-# reach a support that lies elsewhere, and narrower ones stay inside a tight one.
-_JITTERS = (*[1.0] * 10, *[2.0] * 20, *[5.0] * 20, *np.geomspace(1, 1e-6, 49), 0.0)
 _SEGMENT_BYTES = 2**25
 # On the low side, which errs towards the diagonal metric.
 _NANOSECONDS_PER_ELEMENT = 0.2
@@ -53,6 +53,7 @@ class Segment(NamedTuple):
     chain: Chain
     groups: Groups
     warmup: Groups | None = None
+    gradients_per_draw: float | None = None
 
 
 class Job:
@@ -66,25 +67,21 @@ class Job:
         self, index: int, key: int, initvals: Mapping[str, Any] | None, jitter: bool = True
     ) -> Chain:
         """A chain at a point where the density and its gradient are finite."""
-        rng = np.random.default_rng(key)
-        centre = np.asarray(self.density.initial_point(initvals), np.float64)
-        jitters = (0.0, *_JITTERS) if initvals else _JITTERS
-        if not jitter:
-            jitters = (0.0,)
-        for width in jitters:
-            position = centre + rng.uniform(-width, width, centre.size)
-            with np.errstate(all="ignore"):
-                logp, gradient = self.density.value_and_grad(position)
-            if np.isfinite(logp) and np.isfinite(gradient).all():
-                gradient = np.array(gradient, np.float64)
-                step, metric = self._warmup.first_step(), initial_metric(gradient)
-                state = State(index, key, 0, position, gradient, float(logp), step, metric)
-                return Chain(state, np.empty((2, 0, centre.size)))
-        raise ValueError(
-            f"sample: chain {index} found no start with a finite log-density and gradient in "
-            f"{len(jitters)} tries. At the initial point:\n{self.density.explain(centre)}\n"
-            "Correct the model or its data, or pass `initvals`."
-        )
+        centre = initial_point(self.density, initvals)
+        start = find_start(self.density, centre, key, prefer_centre=bool(initvals), jitter=jitter)
+        if start is None:
+            raise ValueError(
+                f"sample: chain {index} found no start with a finite log-density and gradient "
+                f"{'near' if jitter else 'at'} the initial point. There:\n"
+                f"{self.density.explain(centre)}\n"
+                "Correct the model or its data, or pass `initvals`."
+            )
+        return self._chain_at(start, index, key)
+
+    def _chain_at(self, start: Start, index: int, key: int) -> Chain:
+        step, metric = self._warmup.first_step(), initial_metric(start.gradient)
+        state = State(index, key, 0, start.position, start.gradient, start.logp, step, metric)
+        return Chain(state, np.empty((2, 0, start.position.size)))
 
     def kernel(self) -> Kernel:
         """The sampler for the density's mode."""
@@ -127,16 +124,23 @@ class Job:
         settings, now = self.settings, time.perf_counter()
         deadline = now + seconds
         room = max(1, _SEGMENT_BYTES // (draw_bytes + 16 * self.density.ndim))
-        positions, stats, warming = [], [], []
+        positions, stats, warming, steps = [], [], [], []
         while room and now < deadline and chain.state.iteration < settings.iterations:
             first = chain.state.iteration
             # A poor guess at the pace costs little if it is made for a part of the time at once.
             count = 1 + int(min(deadline - now, seconds / 4) / chain.seconds_per_draw)
             count = min(count, room, self._warmup.next_stop(first) - first)
-            made = kernel(chain.state, count, self._warmup.max_depth(first), stop)
+            origin = chain
+            if first in self._warmup.restart_checks:
+                rival = functools.partial(self._warm_up_rival, kernel, chain.state, stop)
+                origin = restart_if_stuck(self.density, chain, rival)
+                if stop[0]:  # The comparison may be unfinished; a resumed run repeats it.
+                    break
+            made = kernel(origin.state, count, self._warmup.max_depth(first), stop)
             if done := len(made.stats):
                 pace = max(time.perf_counter() - now, 1e-6) / done
-                chain = replace(self._absorb(chain, made), seconds_per_draw=pace)
+                chain = replace(self._absorb(origin, made), seconds_per_draw=pace)
+                steps.append(made.stats["n_steps"])
             if first >= settings.tune:
                 kept = slice((settings.tune - first - 1) % settings.thin, None, settings.thin)
                 positions.append(made.positions[kept])
@@ -147,12 +151,31 @@ class Job:
                 break
             room, now = room - done, time.perf_counter()
         warmup = self._record_warmup(chain.state, warming) if warming else None
+        gradients_per_draw = float(np.concatenate(steps).mean()) if steps else None
         if not any(map(len, stats)):
-            return Segment(chain, {}, warmup)
+            return Segment(chain, {}, warmup, gradients_per_draw)
         end = settings.kept(chain.state.iteration)
         seeds = np.arange(end - sum(map(len, stats)), end, dtype=np.uint64) + chain.state.key
         groups = self.record(np.concatenate(positions), np.concatenate(stats), seeds)
-        return Segment(chain, groups, warmup)
+        return Segment(chain, groups, warmup, gradients_per_draw)
+
+    def _warm_up_rival(
+        self, kernel: Kernel, stuck: State, stop: np.ndarray, key: int
+    ) -> Chain | None:
+        """A fresh chain after a short warm-up, or None if it cannot start or is stopped."""
+        try:
+            centre = initial_point(self.density, None)
+        except ValueError:  # The model has no valid start but the user's `initvals`.
+            return None
+        if (start := find_start(self.density, centre, key, prefer_centre=False)) is None:
+            return None
+        rival, length = self._chain_at(start, stuck.chain, key), self._warmup.rival_length
+        while (first := rival.state.iteration) < length and not stop[0]:
+            count = self._warmup.next_stop(first) - first
+            made = kernel(rival.state, count, self._warmup.max_depth(first), stop)
+            if len(made.stats):
+                rival = self._absorb(rival, made)
+        return None if stop[0] else rival
 
     def _record_warmup(self, state: State, parts: list[Transitions]) -> Groups:
         """The latest warm-up draws of the chain that is now at `state`."""

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tensorlib import machine
 from tensorlib.sampling.chain import Chain, Groups, Job, Segment
 from tensorlib.sampling.kernel import STATS
 
@@ -73,7 +73,7 @@ class MemoryDraws(Draws):
             "them to disk with `store=`, or keep less with `var_names=` or `thin=`."
         )
         # The system may promise memory that it does not have, and kill the process on its use.
-        if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        if needed > machine.memory_bytes():
             raise too_large
         try:
             self.arrays = _allocate(self._example, self._extent)

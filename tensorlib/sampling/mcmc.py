@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import os
-import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tensorlib import machine
 from tensorlib.model import Density, as_model
 from tensorlib.sampling import trace
 from tensorlib.sampling.callback import Callback, DrawReporter
-from tensorlib.sampling.chain import Chain, Job, Segment
+from tensorlib.sampling.chain import Chain, Job
 from tensorlib.sampling.diagnostics import SamplingWarning, advice
 from tensorlib.sampling.draws import Draws, MemoryDraws
+from tensorlib.sampling.progress import Progress
 from tensorlib.sampling.settings import Settings, checked_count
 from tensorlib.sampling.spelling import accepts_pymc_spelling
 from tensorlib.sampling.workers import Run
@@ -62,7 +63,7 @@ def sample(
         draws: Transitions of each chain after warm-up.
         tune: Warm-up transitions of each chain, which adapt the sampler.
         chains: The number of independent chains.
-        cores: How many chains run at once; by default, one for each processor.
+        cores: How many chains run at once; by default, one for each processor it may use.
         seed: An integer, one for each chain, or a `Generator`. It gives the same draws whatever
             `cores`, `store` and `executor` are.
         mode: How the model is compiled. "JAX" samples with BlackJAX.
@@ -90,7 +91,7 @@ def sample(
     settings = Settings(
         draws, tune, chains, thin, max_treedepth, target_accept, metric, var_names, log_likelihood
     )
-    cores = _processors() if cores is None else checked_count("cores", cores, 1)
+    cores = machine.processors() if cores is None else checked_count("cores", cores, 1)
     if executor is not None and not isinstance(executor, Executor):
         raise TypeError(
             f"sample: executor must be a concurrent.futures.Executor, not {executor!r}. "
@@ -119,6 +120,8 @@ def sample(
 
             path = Path(store).expanduser().resolve()
             kept = StoredDraws(job, path, None if seed is None else keys, start, held)
+        # A mistake in the labels is raised now, when it costs no draws.
+        trace.as_trace(kept.datasets(list(range(settings.chains)), 0))
         reporter = None if callback is None else DrawReporter(callback, settings, kept.chains)
         run = _run(kept, executor, min(cores, settings.chains), progressbar, reporter)
     return _finish(run, kept, reporter)
@@ -131,24 +134,15 @@ def _run(
     progressbar: bool,
     reporter: DrawReporter | None,
 ) -> Run:
-    if executor is None:
-        kernel = draws.job.kernel()
-        threading.Thread(target=trace.prepare).start()
-    else:
-        trace.prepare()  # An executor may fork, and a child forked in mid-import can hang.
-    with _progress(draws) if progressbar else contextlib.nullcontext() as display:
-        run = Run(draws.job, draws, [each for each in (display, reporter) if each is not None])
-        if executor is None:
+    kernel = draws.job.kernel() if executor is None else None
+    display = Progress(draws.job.settings, draws.chains) if progressbar else None
+    run = Run(draws.job, draws, [each for each in (display, reporter) if each is not None])
+    with display.shown(run.failures) if display else contextlib.nullcontext():
+        if kernel is not None:
             run.on_threads(kernel, cores)
-        else:
+        elif executor is not None:
             run.on_executor(executor)
     return run
-
-
-def _processors() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def _keys(seed: Any, chains: int) -> list[int]:
@@ -196,25 +190,6 @@ def _compile(model: Any, mode: Any, settings: Settings) -> Density:
     return density
 
 
-@contextlib.contextmanager
-def _progress(draws: Draws) -> Iterator[Callable[[Segment], None]]:
-    from tqdm.auto import tqdm
-
-    settings = draws.job.settings
-
-    def done() -> int:
-        return sum(chain.state.iteration for chain in draws.chains)
-
-    def report(segment: Segment) -> None:
-        warming = any(chain.state.iteration < settings.tune for chain in draws.chains)
-        bar.set_description("Warming up" if warming else "Sampling", refresh=False)
-        bar.set_postfix(divergences=sum(c.divergences for c in draws.chains), refresh=False)
-        bar.update(done() - bar.n)
-
-    with tqdm(total=settings.chains * settings.iterations, initial=done(), unit=" draws") as bar:
-        yield report
-
-
 def _finish(run: Run, draws: Draws, reporter: DrawReporter | None) -> Any:
     chains, length = draws.rectangle(None if reporter is None else reporter.reached)
     if run.failures and not length:
@@ -227,7 +202,6 @@ def _finish(run: Run, draws: Draws, reporter: DrawReporter | None) -> Any:
         for index, error in sorted(run.failures.items())
     ]
     with contextlib.suppress(KeyboardInterrupt):  # This late, Ctrl-C costs only the advice.
-        trace.prepare()
         if not run.interrupted:
             messages.extend(advice(draws, chains, length))
     if run.interrupted:

@@ -27,10 +27,19 @@ _EARLY_ITERATIONS, _EARLY_DEPTH = 50, 6
 # on tiny steps and bias the average downwards, so a gentler one takes over.
 _ROUGH_GAIN, _FINE_GAIN, _ROUGH_ITERATIONS = 20.0, 8.0, 100
 _AUTO_RANKS = (24, 256)
+# A chain is checked for being stuck once a healthy one has had time to arrive, and while enough of
+# warm-up is left to adapt after a restart.
+_RESTART_SHARES, _EARLIEST_RESTART = (0.2, 0.6), 30
+_LONGEST_RIVAL = 150
 
 
 class Warmup:
-    """The schedule for one run. `gradient_cost` is a rough guess in nanoseconds."""
+    """The schedule for one run. `gradient_cost` is a rough guess in nanoseconds.
+
+    Attributes:
+        restart_checks: The iterations at which a stuck chain may be restarted.
+        rival_length: The iterations that a fresh chain runs before it is compared with a stuck one.
+    """
 
     def __init__(self, settings: Settings, ndim: int, gradient_cost: float) -> None:
         self._settings = settings
@@ -47,6 +56,12 @@ class Warmup:
         while stop >= _FIRST_WINDOW:
             self._stops.insert(0, int(stop))
             stop /= _WINDOW_GROWTH
+
+        earliest, latest = (share * settings.tune for share in _RESTART_SHARES)
+        earliest = max(earliest, _EARLIEST_RESTART)
+        self.restart_checks = [stop for stop in self._stops if earliest <= stop <= latest]
+        short = [stop for stop in self._stops if stop <= min(_LONGEST_RIVAL, latest)]
+        self.rival_length = max(short, default=0)
 
     def first_step(self) -> StepSize:
         """The step size that a chain starts with."""

@@ -6,19 +6,18 @@ there are fewer workers than chains, and a lost worker takes only one segment wi
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import io
 import pickle
-import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
 
 from tensorlib.distributions.base import Distribution
+from tensorlib.sampling.blas import BlasLibraries
 from tensorlib.sampling.chain import Chain, Job, Segment
 from tensorlib.sampling.draws import Draws
 from tensorlib.sampling.kernel import Kernel
@@ -49,14 +48,17 @@ class Run:
 
     def on_threads(self, kernel: Kernel, cores: int) -> None:
         """Run here. The kernels release the GIL."""
-        job, draws = self._job, self._draws
+        job, draws, blas = self._job, self._draws, BlasLibraries()
         pool = ThreadPoolExecutor(cores, thread_name_prefix="tensorlib-chain")
 
         def advance(chain: Chain) -> Segment:
-            return job.advance(kernel, chain, draws.segment_seconds, draws.draw_bytes, self._stop)
+            with blas.one_thread():
+                return job.advance(
+                    kernel, chain, draws.segment_seconds, draws.draw_bytes, self._stop
+                )
 
         try:
-            with _one_blas_thread():
+            with blas.one_thread():  # Otherwise it would be lifted between segments.
                 self._drive(pool, advance, _GRACE_SECONDS)
         finally:
             pool.shutdown(wait=not self._pending, cancel_futures=True)
@@ -114,7 +116,7 @@ class Run:
 
 def _advance_remotely(payload: bytes, seconds: float, draw_bytes: int, chain: Chain) -> Segment:
     job, kernel = _unpack(payload)
-    with _one_blas_thread():
+    with BlasLibraries().one_thread():
         return job.advance(kernel, chain, seconds, draw_bytes, np.zeros(1, np.uint8))
 
 
@@ -134,24 +136,3 @@ def _pack(job: Job) -> bytes:
 def _unpack(payload: bytes) -> tuple[Job, Kernel]:
     job = pickle.loads(payload)
     return job, job.kernel()
-
-
-_blas_lock = threading.Lock()
-_blas_limits: list[Any] = []
-
-
-@contextlib.contextmanager
-def _one_blas_thread() -> Iterator[None]:
-    """BLAS threads would fight the chains for cores, and round differently on each machine.
-
-    The limit is the whole process's, so the last run to finish restores what the first one found.
-    """
-    import threadpoolctl
-
-    with _blas_lock:
-        _blas_limits.append(threadpoolctl.threadpool_limits(1, user_api="blas"))
-    try:
-        yield
-    finally:
-        with _blas_lock:
-            _blas_limits.pop().restore_original_limits()

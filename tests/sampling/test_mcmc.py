@@ -10,7 +10,7 @@ import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib import distributions as dist
 from tensorlib.sampling import SamplingWarning
-from tensorlib.sampling.diagnostics import split_rhat
+from tensorlib.sampling.screens import split_rhat
 
 
 @pytest.fixture(scope="module")
@@ -166,6 +166,26 @@ def test_bad_arguments_are_named(schools, quick, arguments, message):
         quick(schools, **arguments)
 
 
+def test_a_mistake_in_the_labels_is_raised_before_sampling(
+    schools, quick, on_transitions, monkeypatch
+):
+    def refuse(datasets):
+        raise ValueError("bad labels")
+
+    states = []
+    on_transitions(states.append)
+    monkeypatch.setattr("tensorlib.sampling.trace.as_trace", refuse)
+    with pytest.raises(ValueError, match="bad labels"):
+        quick(schools)
+    assert not states
+
+
+def test_a_trace_too_large_for_its_container_is_refused(schools, quick, monkeypatch):
+    monkeypatch.setattr("tensorlib.machine.memory_bytes", lambda: 10**6)
+    with pytest.raises(MemoryError, match="store="):
+        quick(schools, tune=10**4, keep_warmup=True)
+
+
 def test_a_trace_too_large_for_memory_is_refused(schools, quick):
     with pytest.raises(MemoryError, match=r"GiB.*store="):
         quick(schools, draws=10**12)
@@ -205,7 +225,7 @@ def test_each_trouble_warns_once(regression, quick):
 
 
 def test_split_rhat_matches_arviz(monkeypatch):
-    monkeypatch.setattr("tensorlib.sampling.diagnostics._BLOCK_ELEMENTS", 20)
+    monkeypatch.setattr("tensorlib.sampling.screens._BLOCK_ELEMENTS", 20)
     draws = np.random.default_rng(0).normal(size=(3, 101, 2)).cumsum(1)
     expected = [float(az.rhat(draws[..., i], method="split")) for i in range(2)]
     np.testing.assert_allclose(split_rhat(draws + 1e6, [0, 1, 2], 101), expected)

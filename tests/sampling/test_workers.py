@@ -67,6 +67,43 @@ def test_blas_gets_one_thread_and_then_its_own_back(schools, quick, on_transitio
         assert blas.info() == before
 
 
+def test_a_limit_for_each_thread_is_set_in_every_chain(schools, quick, on_transitions, monkeypatch):
+    limits, seen = threading.local(), set()
+
+    class FakeMkl(threadpoolctl.LibController):
+        user_api, internal_api, prefix, filepath = "blas", "mkl", "libmkl_rt", "libmkl_rt.so"
+
+        def __init__(self):
+            pass
+
+        def get_num_threads(self):
+            return getattr(limits, "threads", 8)
+
+        def set_num_threads(self, num_threads):
+            limits.threads = num_threads
+
+        def get_version(self):
+            return None
+
+        def info(self, *arguments, **options):
+            names = ("user_api", "internal_api", "prefix", "filepath", "num_threads")
+            return {name: getattr(self, name) for name in names}
+
+    class WithMkl(threadpoolctl.ThreadpoolController):
+        def __init__(self):
+            super().__init__()
+            self.lib_controllers = [*self.lib_controllers, FakeMkl()]
+
+    monkeypatch.setattr(threadpoolctl, "ThreadpoolController", WithMkl)
+    on_transitions(lambda state: seen.add(FakeMkl().num_threads))
+    quick(schools, cores=2)
+    with ThreadPoolExecutor(2) as pool:
+        quick(schools, executor=pool)
+        assert pool.submit(FakeMkl().get_num_threads).result() == 8
+    assert seen == {1}
+    assert FakeMkl().num_threads == 8
+
+
 def test_processes_give_the_same_draws(schools, quick, assert_same_draws):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert_same_draws(quick(schools, executor=pool), quick(schools))

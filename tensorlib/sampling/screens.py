@@ -1,0 +1,120 @@
+"""Quick statistics of one variable's draws, behind the warnings that follow a run.
+
+Each takes an array indexed by chain and draw, and reads the first `length` draws of `chains`. It
+does so a block at a time, because the array may be on disk and larger than memory.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+__all__ = [
+    "Concentration",
+    "concentration",
+    "count_not_finite",
+    "is_constant",
+    "relative_jump",
+    "split_rhat",
+]
+
+_BLOCK_ELEMENTS = 2**20
+_PROBES = 10
+_MOST_MARKED = 100
+
+
+def _block_rows(array: Any) -> int:
+    return max(1, _BLOCK_ELEMENTS // max(1, math.prod(array.shape[2:])))
+
+
+def _blocks(array: Any, chains: list[int], start: int, end: int) -> Iterator[np.ndarray]:
+    rows = _block_rows(array)
+    for chain in chains:
+        for first in range(start, end, rows):
+            yield array[chain, first : min(first + rows, end)]
+
+
+def count_not_finite(array: Any, chains: list[int], length: int) -> int:
+    """How many draws have an element that is infinite or NaN."""
+    return sum(
+        int((~np.isfinite(block)).any(axis=tuple(range(1, block.ndim))).sum())
+        for block in _blocks(array, chains, 0, length)
+    )
+
+
+def is_constant(array: Any, chain: int, length: int) -> bool:
+    """Whether a chain has one finite value at evenly spaced draws across its second half."""
+    last = array[chain, length - 1]
+    probes = np.linspace(length // 2, length - 1, _PROBES).astype(int).tolist()
+    return bool(np.isfinite(last).all()) and all(
+        np.array_equal(array[chain, draw], last) for draw in probes
+    )
+
+
+def split_rhat(array: Any, chains: list[int], length: int) -> np.ndarray:
+    """Gelman and Rubin's statistic on half chains, for each element; NaN for a constant."""
+    half = length // 2
+    means, variances = [], []
+    with np.errstate(all="ignore"):
+        for chain in chains:
+            for start in (0, length - half):
+                origin = np.asarray(array[chain, start], np.float64)
+                total, squares = np.zeros((2, *origin.shape))
+                for block in _blocks(array, [chain], start, start + half):
+                    values = block - origin
+                    total, squares = total + values.sum(0), squares + (values * values).sum(0)
+                means.append(origin + total / half)
+                variances.append((squares - total**2 / half) / (half - 1))
+        between = np.var(np.subtract(means, means[0]), axis=0, ddof=1)
+        return np.sqrt((half - 1) / half + between / np.mean(variances, axis=0))
+
+
+def relative_jump(array: Any, chains: list[int], length: int) -> float:
+    """The mean squared jump between draws over their variance, for the slowest element.
+
+    It is 2 for independent draws, and near 0 for a chain that creeps. Only the latest are read.
+    """
+    start = max(0, length - max(_PROBES, _block_rows(array)))
+    jumps, variances = 0.0, 0.0
+    with np.errstate(all="ignore"):
+        for chain in chains:
+            values = np.asarray(array[chain, start:length], np.float64)
+            jumps = jumps + (np.diff(values, axis=0) ** 2).mean(axis=0)
+            variances = variances + (values - values[0]).var(axis=0)
+        return float(np.fmin.reduce(np.divide(jumps, variances), axis=None, initial=np.inf))
+
+
+class Concentration(NamedTuple):
+    """Half of some marked draws have an element beyond `value`, as do a `share` of all draws.
+
+    `chance` is the probability that as many random draws would show so much in any element.
+    """
+
+    chance: float
+    element: tuple[int, ...]
+    is_below: bool
+    value: float
+    share: float
+
+
+def concentration(
+    array: Any, chains: list[int], length: int, marked: list[tuple[int, int]]
+) -> Concentration:
+    """The element in whose tail the `marked` (chain, draw) pairs gather most."""
+    from scipy.special import bdtrc
+
+    marked = marked[:: math.ceil(len(marked) / _MOST_MARKED)]
+    with np.errstate(all="ignore"):
+        median = np.median([array[chain, draw] for chain, draw in marked], axis=0)
+    counts = np.zeros((2, *median.shape))
+    for block in _blocks(array, chains, 0, length):
+        counts += [(block <= median).sum(axis=0), (block >= median).sum(axis=0)]
+    shares = np.where(np.isfinite(median), counts / (len(chains) * length), 1.0)
+    side, *element = map(int, np.unravel_index(shares.argmin(), shares.shape))
+    share = float(shares.min())
+    # A sign test, with Bonferroni's correction for the choice of element and side.
+    chance = bdtrc((len(marked) - 1) // 2, len(marked), share) * shares.size
+    return Concentration(chance, tuple(element), side == 0, float(median[tuple(element)]), share)
