@@ -9,8 +9,8 @@ if importlib.util.find_spec("pytensor") is None:
 
 # Importing these fills the table of rules.
 from tensorlib.bridge import foreign, inner, linalg, random, scalars, scan, sparse, tensors  # noqa: F401
-from tensorlib.bridge.linker import register
 from tensorlib.bridge.model import from_pymc
+from tensorlib.bridge.patches import register, unregister
 from tensorlib.bridge.translate import from_pytensor
 
-__all__ = ["from_pymc", "from_pytensor", "register"]
+__all__ = ["from_pymc", "from_pytensor", "register", "unregister"]
