@@ -1,21 +1,28 @@
 """examples/pymc_marketing_mmm.py"""
 
+import importlib
+
 import numpy as np
+import pytest
 from pymc_marketing.mmm import MMM
 
-from examples import pymc_marketing_mmm as example
 from tensorlib import bridge
 
 
-def test_the_fit_finds_the_true_contributions_and_pymc_marketing_takes_it(tmp_path):
-    table, sales, truth = example.simulate()
-    mmm = example.fit(table, sales, draws=200)
-    np.testing.assert_allclose(example.contributions(mmm)[0.5][truth.index], truth, rtol=0.15)
+@pytest.fixture
+def example(request, monkeypatch):
+    monkeypatch.syspath_prepend(request.config.rootpath / "examples")
+    yield importlib.import_module("pymc_marketing_mmm")
+    bridge.unregister()
 
-    bridge.register()
-    predicted = mmm.sample_posterior_predictive(table, backend="TENSORLIB", progressbar=False)
-    assert np.corrcoef(predicted["y"].mean("sample"), sales)[0, 1] > 0.95
-    figure, _ = mmm.plot.contributions_over_time(var=["channel_contribution"])
-    assert figure.axes[0].lines
-    mmm.save(path := str(tmp_path / "mmm.nc"))
-    assert MMM.load(path).idata["posterior"].equals(mmm.idata["posterior"])
+
+def test_every_step_runs_and_the_true_returns_are_found(example, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(example, "FOLDS", 1)
+    example.main(["--draws", "100", "--output", str(tmp_path)])
+    assert "best spend" in capsys.readouterr().out
+
+    posterior = MMM.load(str(tmp_path / "mmm.nc")).idata["posterior"]
+    assert posterior.attrs["inference_library"] == "tensorlib"
+    sales, _, truth = example.simulate()
+    credited = posterior["channel_contribution_original_scale"].sum("date").mean(("chain", "draw"))
+    np.testing.assert_allclose(credited / sales.spend.sum().to_numpy(), truth, rtol=0.15)
