@@ -5,6 +5,7 @@ and its start. Nothing is compiled or differentiated by PyTensor.
 """
 
 import contextlib
+import dataclasses
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -17,6 +18,7 @@ from pytensor.tensor.math import Sum
 from pytensor.tensor.shape import SpecifyShape
 
 from tensorlib.bridge.initvals import InitvalsReader
+from tensorlib.bridge.laws import law_of, transform_name
 from tensorlib.bridge.origins import LocatingTranslator, built_like
 from tensorlib.bridge.roots import Mirror, root, type_of
 from tensorlib.bridge.tensors import all_of, checks_parameters
@@ -28,7 +30,7 @@ from tensorlib.graph.basic import Variable
 from tensorlib.graph.replace import transform
 from tensorlib.graph.traversal import ancestors
 from tensorlib.graph.types import RandomGeneratorType, TensorType
-from tensorlib.model.joint import Joint, Observation, Parameter, Term, evaluate, naming, select
+from tensorlib.model.joint import Joint, Observation, Parameter, evaluate, naming, select
 from tensorlib.model.model import Model
 from tensorlib.ops.composite import Identity
 from tensorlib.ops.control import Check
@@ -67,7 +69,7 @@ def from_pymc(model: Any) -> Model:
         joint.variables[rv.name] = variable
         given[rv] = translator.known[rv] = variable.value
     joint.read_initvals = InitvalsReader(model, joint, given)
-    joint.terms = _terms(model, translator)
+    _add_laws(joint, model, translator)
     joint.tracked = {x.name: translator.one(x) for x in model.deterministics}
     _exclude_draws(joint)
     for x in model.data_vars:
@@ -215,7 +217,8 @@ def _observation(model: Any, rv: Any, translator: Translator, draw: Draw) -> Obs
     return Observation(source if isinstance(source, Mirror) else data, value, draw)
 
 
-def _terms(model: Any, translator: Translator) -> dict[str, Term]:
+def _add_laws(joint: Joint, model: Any, translator: Translator) -> None:
+    """Give the variables their distributions and Jacobians, and `joint` its potentials."""
     from pymc.logprob.basic import transformed_conditional_logp
 
     # Stand-ins for the constrained values let predictive draws find what each term depends on.
@@ -229,17 +232,17 @@ def _terms(model: Any, translator: Translator) -> dict[str, Term]:
     if not model.check_bounds:
         nodes = toposort([*logps, *model.potentials], blockers=list(translator.known))
         _bypass(filter(checks_parameters, nodes), translator)
-    terms = {}
     for rv, logp in zip(values, logps, strict=True):
         with _declaration(model, rv):
-            jacobian = None
+            known: dict[str, Any] = {}
             if (mapping := model.rvs_to_transforms[rv]) is not None and rv in model.free_RVs:
                 theirs = mapping.log_jac_det(model.rvs_to_values[rv], *rv.owner.inputs)
-                jacobian = translator.one(theirs)
+                known = {"transform": transform_name(mapping), "jacobian": translator.one(theirs)}
             logp = _like(logp, rv)
             ours = _checked(logp, rv, translator) if model.check_bounds else translator.one(logp)
-            terms[rv.name] = Term(ours, jacobian)
-    return terms | {x.name: Term(translator.one(x)) for x in model.potentials}
+            known["law"] = law_of(rv, ours, translator)
+            joint.variables[rv.name] = dataclasses.replace(joint.variables[rv.name], **known)
+    joint.potentials = {x.name: translator.one(x) for x in model.potentials}
 
 
 def _stand_in(model: Any, rv: Any) -> Any:

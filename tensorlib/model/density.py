@@ -27,7 +27,6 @@ from tensorlib.model.joint import (
     Dims,
     Joint,
     Parameter,
-    Term,
     as_points,
     evaluate,
     generators,
@@ -299,7 +298,7 @@ def _joint_of(logp: Variable, variables: Sequence[Variable]) -> Joint:
         raise ShapeError(f"The log-density {logp} has shape {logp.type.shape}: sum it first.")
     if isinstance(variables, Variable):
         raise TypeError(f"The variables must be a list, even if there is one: [{variables}].")
-    joint = Joint(terms={"logp": Term(logp)})
+    joint = Joint(potentials={"logp": logp})
     for position, x in enumerate(variables):
         if not isinstance(x, Variable) or isinstance(x, Constant | SharedVariable):
             raise TypeError(f"A density's variable is a tensor with no value, unlike {x!r}.")

@@ -25,28 +25,60 @@ Known = dict[Variable, np.ndarray]
 
 # `draw(srng, lengths)` gives a graph of one draw, in terms of the `value`s of earlier variables.
 # `lengths` has an integer scalar for each axis whose dim has a length now, and `None` for others.
-Draw = Callable[[Any, Sequence[Variable | None]], Variable]
+DrawBuilder = Callable[[Any, Sequence[Variable | None]], Variable]
+
+
+@dataclass(frozen=True)
+class Law:
+    """The distribution of a variable, given those before it.
+
+    Attributes:
+        family: The name of its class in `tensorlib.distributions` or, failing that, in PyMC.
+        arguments: Its parameters, by tensorlib's names. A combinator's parts are not among them.
+        logp: The log-density of each element, or event, of the variable's `value`.
+    """
+
+    family: str
+    arguments: Mapping[str, Variable]
+    logp: Variable
+
+    def __str__(self) -> str:
+        return f"{self.family}({', '.join(f'{name}={x}' for name, x in self.arguments.items())})"
 
 
 @dataclass(frozen=True)
 class Parameter:
     """A free variable. Its graphs may use data, and the `value`s of earlier parameters.
 
-    `free` is an input of static shape, and `value` the constrained value that it stands for, which
-    may be `free` itself. `inverse` computes `free` from `value`, and `start` is a first `value`.
+    Attributes:
+        free: Its unconstrained coordinates, an input of static shape.
+        value: The constrained value that those stand for, which may be `free` itself.
+        inverse: `free`, computed from `value`.
+        start: A first `value`.
+        draw: Builds a draw from its prior, if it can be drawn.
+        start_is_guess: Whether a `start` that no `free` stands for may give way to a `free` of 0.
+        law: Its prior, or `None` if only potentials weigh it.
+        transform: The name of the map between `value` and `free`, if they differ.
+        jacobian: The terms of the log-determinant of that map, from `free` to `value`.
     """
 
     free: Variable
     value: Variable
     inverse: Variable
     start: Variable
-    draw: Draw | None = None
-    # Whether a `start` that no `free` stands for may give way to a `free` of zero.
+    draw: DrawBuilder | None = None
     start_is_guess: bool = False
+    law: Law | None = None
+    transform: str | None = None
+    jacobian: Variable | None = None
 
     @property
     def size(self) -> int:
         return math.prod(self.free.type.shape)  # type: ignore[arg-type]
+
+    @property
+    def term(self) -> Term | None:
+        return self.law and Term(self.law.logp, self.jacobian)
 
 
 @dataclass(frozen=True)
@@ -55,7 +87,27 @@ class Observation:
 
     data: Variable
     value: Variable
-    draw: Draw | None = None
+    draw: DrawBuilder | None = None
+    law: Law | None = None
+
+    @property
+    def term(self) -> Term | None:
+        return self.law and Term(self.law.logp)
+
+
+@dataclass(frozen=True)
+class Source:
+    """The model that another was made from by a change of coordinates.
+
+    Attributes:
+        joint: That model, which knows where the parameters start and what a user's values mean.
+        forward: Each new `free` input, as a graph of that model's.
+        log_jacobian: The log-determinant of the map back, as a graph of the new inputs.
+    """
+
+    joint: Joint
+    forward: Mapping[Variable, Variable]
+    log_jacobian: Variable
 
 
 @dataclass(frozen=True)
@@ -71,7 +123,9 @@ class Term:
 
 @dataclass
 class Joint:
-    """Each of `variables` has a term of its name; the other terms are potentials.
+    """A model as the compiler sees it: variables with their laws, potentials and tracked values.
+
+    The log-density is derived from these when it is compiled, so a pass may first exchange them.
 
     Any shared variable in a graph is read afresh on each use, and those in `data` have a name for
     `set_data` and traces. `refresh` is called before each use, to bring them up to date, and may
@@ -83,7 +137,7 @@ class Joint:
     """
 
     variables: dict[str, Parameter | Observation] = field(default_factory=dict)
-    terms: dict[str, Term] = field(default_factory=dict)
+    potentials: dict[str, Variable] = field(default_factory=dict)
     tracked: dict[str, Variable] = field(default_factory=dict)
     data: dict[str, SharedVariable] = field(default_factory=dict)
     dims: dict[str, Dims] = field(default_factory=dict)
@@ -92,13 +146,22 @@ class Joint:
     columns: dict[str, list[Any]] = field(default_factory=dict)
     left_at: dict[str, dict[str, Any]] = field(default_factory=dict)
     read_initvals: Callable[..., dict[str, Any]] | None = None
+    source: Source | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        terms = state.pop("terms", {})
         vars(self).update(vars(Joint()) | state)  # Version 0.1.0 had fewer fields.
+        for name, term in terms.items():  # Up to 0.2.0, a model kept terms and no laws.
+            if (variable := self.variables.get(name)) is None:
+                self.potentials[name] = term.logp
+                continue
+            known = {"jacobian": term.jacobian} if isinstance(variable, Parameter) else {}
+            law = Law("Unknown", {}, term.logp)
+            self.variables[name] = dataclasses.replace(variable, law=law, **known)
 
     def so_far(self) -> Joint:
         """A copy that sees new data and coords, but no later declarations."""
-        names = ("variables", "terms", "tracked", "data", "dims")
+        names = ("variables", "potentials", "tracked", "data", "dims")
         return dataclasses.replace(self, **{name: getattr(self, name).copy() for name in names})
 
     def sync(self) -> None:
@@ -119,8 +182,13 @@ class Joint:
         return set(ancestors(observation.data for observation in self.observations.values()))
 
     @property
-    def potentials(self) -> list[str]:
-        return [name for name in self.terms if name not in self.variables]
+    def terms(self) -> dict[str, Term]:
+        """The parts of the log-density, by the name of their variable or potential."""
+        terms = {name: term for name, v in self.variables.items() if (term := v.term)}
+        terms |= {name: Term(x) for name, x in self.potentials.items()}
+        if self.source:
+            terms["change of coordinates"] = Term(constant(0.0), self.source.log_jacobian)
+        return terms
 
     @property
     def free(self) -> list[Variable]:
@@ -149,6 +217,8 @@ class Joint:
 
     def point(self, given: Mapping[str, Any] | None = None) -> np.ndarray:
         """The flat vector for some constrained values, with the other parameters at their start."""
+        if self.source:
+            return self.point_from_source(self.source.joint.point(given))
         self.sync()
         given = {} if given is None else given
         if given and self.read_initvals:
@@ -165,6 +235,13 @@ class Joint:
                 known[parameter.free] = _unconstrained(parameter, value, known, may_move)
                 known[parameter.value] = evaluate(parameter.value, known)
         return np.concatenate([[], *(known[free].ravel() for free in self.free)])
+
+    def point_from_source(self, point: np.ndarray) -> np.ndarray:
+        """The flat vector that stands for a `point` of the model that this one was made from."""
+        assert self.source
+        graphs = [self.source.forward[free] for free in self.free]
+        parts = evaluate_all(graphs, self.source.joint.split(point))
+        return np.concatenate([[], *(part.ravel() for part in parts)])
 
     def observed_data(self) -> dict[str, np.ndarray]:
         self.sync()

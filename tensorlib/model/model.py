@@ -24,6 +24,7 @@ from tensorlib.model.density import Density, density_of
 from tensorlib.model.joint import (
     Dims,
     Joint,
+    Law,
     Observation,
     Parameter,
     Term,
@@ -49,7 +50,11 @@ class Model:
 
     def __init__(self, coords: Mapping[str, Any] | None = None) -> None:
         self._joint = Joint(coords=intake.as_coords(coords))
-        self._priors: dict[str, Distribution] = {}
+        self._descriptions: dict[str, str] = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        priors = state.pop("_priors", {})  # Up to 0.2.0, a model kept these only to print them.
+        vars(self).update({"_descriptions": {k: str(v) for k, v in priors.items()}, **state})
 
     @property
     def coords(self) -> dict[str, Any]:
@@ -70,8 +75,7 @@ class Model:
     def _declared(self) -> dict[str, Variable]:
         joint = self._joint
         values = {name: variable.value for name, variable in joint.variables.items()}
-        potentials = {name: joint.terms[name].logp for name in joint.potentials}
-        return {**joint.data, **values, **joint.tracked, **potentials}
+        return {**joint.data, **values, **joint.tracked, **joint.potentials}
 
     def data(self, name: str, value: Any, dims: Any = None) -> SharedVariable:
         """Declare data that `set_data` may change: an array, or a pandas or xarray object."""
@@ -113,23 +117,30 @@ class Model:
             transform = dist.default_transform if transform == "default" else transform
             if transform is None:
                 value = free = inverse = start.type(name)
-                term = Term(logp(dist, value))
+                jacobian = None
             elif isinstance(transform, Transform):
                 kind = TensorType(start.dtype, transform.forward(start.type()).type.shape)
                 free = kind(f"unconstrained {name}")
                 value = retype(transform.backward(free).astype(start.dtype), shape)
                 value.name, inverse = name, transform.forward(value).astype(free.dtype)
-                term = Term(logp(dist, value), transform.log_jac_det(free))
+                jacobian = transform.log_jac_det(free)
             else:
                 raise TypeError(f"transform must be a Transform or None, not {transform!r}.")
-            self._admit(name, dims, shape, [start, *term.parts()], own=[free])
+            law = _law(dist, value)
+            self._admit(name, dims, shape, [start, *Term(law.logp, jacobian).parts()], own=[free])
         for dim in dims:
             if len(set(labels := self._joint.coords.get(dim or "", ()))) < len(labels):
                 message = f"The coords of {dim!r} repeat labels, and {name!r} has a value for each."
                 warnings.warn(f"{message} For one a group, give each label once.", stacklevel=2)
         draw = functools.partial(_draw_parameter, dist, size)
-        self._joint.variables[name] = Parameter(free, value, inverse, start, draw, initval is None)
-        self._joint.terms[name], self._priors[name] = term, dist
+        self._joint.variables[name] = Parameter(
+            *(free, value, inverse, start, draw),
+            start_is_guess=initval is None,
+            law=law,
+            transform=None if transform is None else type(transform).__name__,
+            jacobian=jacobian,
+        )
+        self._descriptions[name] = str(dist)
         return value
 
     def observe(self, name: str, dist: Distribution, value: Any, dims: Any = None) -> Variable:
@@ -151,15 +162,15 @@ class Model:
             dist = dist.with_shape(lengths(value))
             _check_one_term_each(dist, value, observed.shape)
             seen = Identity()(value.astype(dtypes.promote(value.dtype, dist.dtype)), name=name)
-            term = Term(logp(dist, value))
-            self._admit(name, dims, observed.shape, [term.logp], coords)
+            law = _law(dist, value)
+            self._admit(name, dims, observed.shape, [law.logp], coords)
         if is_array:
             joint.data[name], joint.columns[name] = value, columns
         elif source and dims:
             joint.dims.setdefault(source, dims)
         draw = functools.partial(_draw_observation, dist, value)
-        joint.variables[name] = Observation(value, seen, draw)
-        joint.terms[name], self._priors[name] = term, dist
+        joint.variables[name] = Observation(value, seen, draw, law)
+        self._descriptions[name] = str(dist)
         return seen
 
     def track(self, name: str, expr: Any, dims: Any = None) -> Variable:
@@ -176,7 +187,7 @@ class Model:
         with naming(name):
             value = as_variable(expr)
             self._admit(name, (), value.type.shape, [value])
-        self._joint.terms[name] = Term(value)
+        self._joint.potentials[name] = value
         return value
 
     def set_data(self, data: Mapping[str, Any], coords: Mapping[str, Any] | None = None) -> None:
@@ -231,7 +242,7 @@ class Model:
             if name not in observed:
                 rows.append((self._title(name, stored.snapshot().shape), "= data"))
         for name, variable in joint.variables.items():
-            prior = f"~ {self._priors.get(name, 'its own term')}"
+            prior = f"~ {self._descriptions.get(name, variable.law)}"
             if name in observed:
                 shape = evaluate(observed[name].data, {}).shape
                 rows.append((self._title(name, shape), f"{prior}, observed"))
@@ -239,7 +250,7 @@ class Model:
                 rows.append((self._title(name, variable.value.type.shape), prior))
         for name, x in joint.tracked.items():
             rows.append((self._title(name, x.type.shape), f"= {_formula(x)}"))
-        rows += [(name, f"+ {_formula(joint.terms[name].logp)}") for name in joint.potentials]
+        rows += [(name, f"+ {_formula(x)}") for name, x in joint.potentials.items()]
         width = max((len(title) for title, _ in rows), default=0)
         lines = [f"  {title:<{width}} {text}" for title, text in rows]
         return "\n".join([f"Model with {joint.ndim} unconstrained dimensions", *lines])
@@ -311,7 +322,7 @@ class Model:
         coords = joint.coords if coords is None else coords
         if not (isinstance(name, str) and name):
             raise TypeError("a variable's name must be a string, and not an empty one.")
-        drawn = {*joint.terms, *joint.tracked}
+        drawn = {*joint.variables, *joint.potentials, *joint.tracked}
         if name in drawn or name in joint.data:
             raise ValueError("the model has a variable of that name already: choose another.")
         # In a trace, a variable cannot share its name with an axis.
@@ -326,6 +337,11 @@ class Model:
         joint.coords.update(coords)
         if dims:
             joint.dims[name] = dims
+
+
+def _law(dist: Distribution, value: Variable) -> Law:
+    arguments = dict(zip(dist.parameters, dist.arguments, strict=False))
+    return Law(dist.family, arguments, logp(dist, value))
 
 
 def _check_one_term_each(dist: Distribution, value: Variable, shape: tuple[int, ...]) -> None:
@@ -386,6 +402,13 @@ def _enclosing_pymc_model() -> Any:
     model = pymc.Model.get_context(error_if_none=False) if pymc else None
     if model is None:
         raise TypeError("No model was given: pass one, or call this inside `with pymc.Model():`.")
+    return model
+
+
+def model_of(joint: Joint) -> Model:
+    """A `Model` around `joint`, such as a pass returns, for `sample` and the like."""
+    model = Model()
+    model._joint = joint
     return model
 
 

@@ -17,6 +17,8 @@ import tensorlib as tl
 from benchmarks.pymc_models import MODELS
 from tensorlib import bridge
 from tensorlib.errors import ShapeError
+from tensorlib.model.joint import evaluate
+from tensorlib.model.model import as_joint
 from tests.support import assert_close
 
 SETTINGS = {"draws": 500, "tune": 300, "chains": 2, "seed": 0, "progressbar": False}
@@ -327,3 +329,13 @@ def test_an_error_points_to_the_line_that_built_the_faulty_term(declare):
     (number,) = (first + at for at, line in enumerate(lines) if "At fault" in line)
     with pytest.raises(ValueError, match=rf"test_model\.py, line {number}\b"):
         bridge.from_pymc(model).check()
+
+
+def test_variables_keep_their_families_arguments_and_transforms():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Flat("mu"), pm.Gamma("scale", 2, 4), observed=[0.5])
+    mu, scale, y = as_joint(model).variables.values()
+    assert [v.law.family for v in (mu, scale, y)] == ["Flat", "Gamma", "Normal"]
+    assert (mu.transform, scale.transform) == (None, "Log")
+    assert {name: x.eval() for name, x in scale.law.arguments.items()} == {"alpha": 2, "beta": 4}
+    assert evaluate(y.law.arguments["sigma"], {scale.value: np.array(3.0)}) == 3
