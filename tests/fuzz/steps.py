@@ -46,7 +46,9 @@ def discontinuous(p):
 
 
 def signed(p):
-    x = p.pick() if p.smooth or p.chance(0.7) else p.fresh(p.shape(1), p.random.choice(DTYPES[6:]))
+    """Several in a row, often of integers that wrap around."""
+    is_narrow = not p.smooth and p.chance(0.5)
+    x = p.fresh(p.shape(1), p.random.choice(["uint8", "uint8", "int8"])) if is_narrow else p.pick()
     for _ in range(p.random.randint(1, 3)):
         x = named(p, "neg neg abs abs square")(x)
     return x

@@ -54,11 +54,11 @@ FACTORS = ignoring_rounding([sampling.gather_scalar_factors])
 # What to replace to put a fault in, and a seed shortly before one that shows it.
 FAULTS = {
     "signs_of_factors": (stabilize._SignedLog, "of", log_of_any_factor, 0),
-    "reciprocals": (program, "AFTER_GRADIENT", RECIPROCALS, 0),
-    "gathered_factors": (program, "AFTER_GRADIENT", FACTORS, 0),
-    "fused_products": (program, "SIMPLIFY", FUSED, 0),
-    "parts_written_twice": (stabilize, "same_expression", operator.is_, 0),
-    "poles_in_the_data": (reverse, "levelling_nodes", lambda *_: set(), 0),
+    "reciprocals": (program, "AFTER_GRADIENT", RECIPROCALS, 19),
+    "gathered_factors": (program, "AFTER_GRADIENT", FACTORS, 38),
+    "fused_products": (program, "SIMPLIFY", FUSED, 8),
+    "parts_written_twice": (stabilize, "same_expression", operator.is_, 38),
+    "poles_in_the_data": (reverse, "levelling_nodes", lambda *_: set(), 5),
     "wrapping": (program, "SIMPLIFY", RuleSet(abs_ignores_wrapping) + algebra.SIMPLIFY, 0),
 }
 
@@ -71,20 +71,18 @@ def test_a_wrong_rewrite_is_caught(fault, monkeypatch, tmp_path):
     run = run_program if fault == "wrapping" else run_model
     with pytest.raises(AssertionError, match=r"[Nn]ot equal"):
         for seed in range(first, first + 400):
-            print("SEED", seed)
             run(seed, ["NUMBA" if fault == "fused_products" else "FAST_COMPILE"])
 
 
 def test_an_explanation_of_another_program_is_caught(monkeypatch):
     """With careless rules, some compiled densities are not finite where all their terms are."""
     monkeypatch.setattr(program, "AFTER_GRADIENT", ignoring_rounding(sampling.AFTER_GRADIENT.rules))
-    for seed in range(400):
+    for seed in range(15, 400):
         compiled = RandomModel(seed).build().compile("FAST_COMPILE")
         points = compiled.initial_point() + np.random.default_rng(0).normal(size=(9, compiled.ndim))
         bad = [x for x in points if not np.isfinite(compiled.value_and_grad(x)[0])]
         if bad and "Each term alone is finite" in compiled.explain(bad[0]):
             break
-    print("SEED", seed, compiled.explain(bad[0]))
     check_explanation(compiled, bad[0])
     monkeypatch.setattr(density, "reconcile", lambda report, *_: report)
     with pytest.raises(AssertionError, match="Every term and its gradient is finite"):

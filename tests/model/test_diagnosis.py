@@ -61,8 +61,8 @@ def test_a_bad_gradient_is_followed_to_the_operation_and_its_line(m):
 
 
 def test_an_infinity_that_the_value_survives_but_the_gradient_does_not(m):
-    m.potential("hill", 1 / (1 + m.data("spend", [1.0, 0.0]) ** -pt.exp(m["x"])))
-    assert "pow of spend[1] = 0 and" in complaint(m)
+    m.potential("hill", 1 / (1 + m.data("spend", [1.0, np.inf]) * pt.exp(m["x"])))
+    assert "mul of spend[1] = inf and" in complaint(m)
 
 
 def test_faults_inside_loops_and_branches(m):
