@@ -28,7 +28,7 @@ Known = dict[Variable, np.ndarray]
 DrawBuilder = Callable[[Any, Sequence[Variable | None]], Variable]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Law:
     """The distribution of a variable, given those before it.
 
@@ -95,7 +95,7 @@ class Observation:
         return self.law and Term(self.law.logp)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
     """The model that another was made from by a change of coordinates.
 

@@ -59,7 +59,7 @@ FAULTS = {
     "fused_products": (program, "SIMPLIFY", FUSED, 8),
     "parts_written_twice": (stabilize, "same_expression", operator.is_, 38),
     "poles_in_the_data": (reverse, "levelling_nodes", lambda *_: set(), 5),
-    "wrapping": (program, "SIMPLIFY", RuleSet(abs_ignores_wrapping) + algebra.SIMPLIFY, 0),
+    "wrapping": (program, "SIMPLIFY", RuleSet(abs_ignores_wrapping) + algebra.SIMPLIFY, 110),
 }
 
 
