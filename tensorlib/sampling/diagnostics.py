@@ -95,7 +95,8 @@ class _Review:
             names = dict.fromkeys(repr(name) for names in frozen.values() for name in names)
             yield (
                 f"{_subject(chains)} frozen: the draws of {listed(names)} have stopped changing, "
-                "and do not describe the posterior. Pass `initvals` near plausible values, or "
+                "and do not describe the posterior. If a flat prior lets them run off to huge "
+                "values, make it proper. Otherwise pass `initvals` near plausible values, or "
                 "rescale the data and priors so that the parameters are of order 1."
             )
 
@@ -200,7 +201,9 @@ class _Review:
         if not high:
             return
         if worst[high[0]] > _SEPARATE_MODES_RHAT and all(
-            self._rhat(high[0], [chain]) <= _HIGH_RHAT for chain in self._chains
+            self._rhat(high[0], [chain]) <= _HIGH_RHAT
+            and not screens.is_constant(self._posterior[high[0]], chain, self._length)
+            for chain in self._chains
         ):
             remedy = (
                 "Each has settled, but in its own place, so more draws are unlikely to help. Look "

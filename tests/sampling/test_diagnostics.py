@@ -43,6 +43,7 @@ def test_a_chain_that_stays_frozen_is_named(warnings_of, on_disk, tmp_path):
     found = warnings_of(m, tune=0, initvals=[None, {"x": 50.0}], store=store)
     assert "Chain 1 is frozen: the draws of 'x'" in found
     assert "Chain 1 is stuck far below chain 0" in found
+    assert "Each has settled" not in found
 
 
 def test_divergences_in_a_funnel_name_its_scale(warnings_of):
