@@ -12,8 +12,8 @@ import numpy as np
 
 from tensorlib import tensor as pt
 from tensorlib.distributions.constraints import Constraint, Range, real
-from tensorlib.distributions.inversion import solve_quantile
-from tensorlib.distributions.numerics import as_float, constant_value, depends_only_on
+from tensorlib.distributions.inversion import QuantileTransform, solve_quantile
+from tensorlib.distributions.numerics import as_float, constant_value, depends_only_on, widened
 from tensorlib.distributions.transforms import Transform
 from tensorlib.errors import ParameterError, ShapeError
 from tensorlib.graph.basic import Constant, Variable, as_variable
@@ -129,6 +129,8 @@ class Distribution:
     @property
     def default_transform(self) -> Transform | None:
         """The map from the support to unconstrained space, if there is one."""
+        if self.has_atoms and not (self.support.integer or self.event_ndim):
+            return QuantileTransform(self)
         return self.support.transform
 
     def with_shape(self, shape: Sequence[Length]) -> Distribution:
@@ -146,7 +148,9 @@ class Distribution:
             draws = self.draw_by_inversion(srng, size)
         else:
             raise NotImplementedError(f"{self.family} has no way to draw values.")
-        return self._filled(draws, size)
+        draws = as_variable(draws).astype(self.dtype)
+        # A draw may rightly lie on a bound that has a mass of its own.
+        return self._filled(draws if self.has_atoms else self.support.pull_inside(draws), size)
 
     def starting_point(self, size: Any = None) -> Variable:
         """A graph of typical values within the support, with the batch shape `size`."""
@@ -196,7 +200,7 @@ class Distribution:
                 f"but {x} has {x.ndim}."
             )
         if isinstance(x, Constant) and constraint.plainly_holds(x.data):
-            return x
+            return widened(x)
         outside = constraint.excludes(x)
         if outside is not None or isinstance(x, Constant):
             missing = pt.isnan(x).any(axis=tuple(range(-constraint.event_ndim, 0)))
@@ -204,7 +208,7 @@ class Distribution:
             self.require(
                 ~invalid, f"{name} must be {constraint}, but is {{}}{constraint.remedy}", x
             )
-        return x
+        return widened(x)
 
     def admit_length(self, name: str, value: Any, least: int) -> Length:
         """The parameter `value` as the length of an axis."""
@@ -388,7 +392,7 @@ def as_distribution(dist: Any, role: str) -> Distribution:
 
 def _value(dist: Any, x: Any, function: str) -> tuple[Distribution, Variable]:
     """The arguments of a public function, made to fit each other."""
-    dist, x = as_distribution(dist, f"The first argument of {function}"), as_float(x)
+    dist, x = as_distribution(dist, f"The first argument of {function}"), widened(x)
     if x.ndim < dist.event_ndim:
         raise ShapeError(
             f"{dist.family}: a value needs {dist.event_ndim} or more axes, but {x} has {x.ndim}."
@@ -427,7 +431,7 @@ def logccdf(dist: Distribution, x: Any) -> Variable:
 
 def icdf(dist: Distribution, q: Any) -> Variable:
     """The least value at which the CDF reaches `q`, as a float; NaN unless `q` is in [0, 1]."""
-    dist, q = as_distribution(dist, "The first argument of icdf"), as_float(q)
+    dist, q = as_distribution(dist, "The first argument of icdf"), widened(q)
     bounds, inside = dist.bounds, (q > 0) & (q < 1)
     result = dist.inverse(pt.switch(inside, q, 0.5))
     lower, upper = (pt.cast(bound, result.dtype) for bound in (bounds.lower, bounds.upper))

@@ -18,6 +18,7 @@ from tensorlib.distributions.constraints import (
 from tensorlib.distributions.numerics import (
     log_beta_tail,
     log_exponential_cdf,
+    log_i0e,
     log_integral,
     times_log,
     times_log_complement,
@@ -28,7 +29,7 @@ from tensorlib.ops.composite import StopGradient
 from tensorlib.ops.scalar import absorbing_mul
 from tensorlib.random import RandomStream
 from tensorlib.tensor import exp, log, log1p, sqrt, switch
-from tensorlib.tensor.special import betaincinv, betaln, gammaln, i0e
+from tensorlib.tensor.special import betaincinv, betaln, gammaln
 
 
 class Uniform(Distribution):
@@ -150,10 +151,7 @@ class Beta(Distribution):
 
     @staticmethod
     def sample(srng: RandomStream, size: Shape, alpha: V, beta: V) -> V:
-        # Small shapes give draws that round to an end, where the density is infinite.
-        draws = srng.beta(alpha, beta, size=size)
-        limits = np.finfo(draws.dtype)
-        return pt.clip(draws, limits.tiny, 1 - limits.epsneg)
+        return srng.beta(alpha, beta, size=size)
 
     @staticmethod
     def typical(alpha: V, beta: V) -> V:
@@ -231,7 +229,7 @@ class VonMises(Distribution):
 
     @staticmethod
     def log_density(x: V, mu: V | float, kappa: V) -> V:
-        return -2 * kappa * pt.sin((x - mu) / 2) ** 2 - log(2 * math.pi * i0e(kappa))
+        return -2 * kappa * pt.sin((x - mu) / 2) ** 2 - (log_i0e(kappa) + math.log(2 * math.pi))
 
     def log_cdf(self, x: V, mu: V, kappa: V) -> V:
         # Along each half turn the density is monotonic, so each is integrated from its high end.

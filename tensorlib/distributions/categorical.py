@@ -6,13 +6,13 @@ from abc import abstractmethod
 from tensorlib import tensor as pt
 from tensorlib.distributions.base import Alternative, Distribution, Shape
 from tensorlib.distributions.constraints import Range, positive, real, real_vector, simplex
-from tensorlib.distributions.numerics import last_length
+from tensorlib.distributions.intervals import log_probability_between
+from tensorlib.distributions.numerics import last_length, log_flat_at_zero, log_weighted_sum
 from tensorlib.distributions.real_line import Logistic, Normal
-from tensorlib.distributions.truncation import log_probability_between
 from tensorlib.graph.basic import Variable as V
 from tensorlib.ops.shape import iota, length
 from tensorlib.random import RandomStream
-from tensorlib.tensor import log, softplus, switch
+from tensorlib.tensor import softplus, switch
 from tensorlib.tensor.special import softmax
 
 
@@ -27,6 +27,10 @@ def _look_up(table: V, x: V) -> V:
     return switch(pt.eq(x[..., None], _category_numbers(table)), table, 0).sum(axis=-1)
 
 
+def _log_share(p: V, counted: V) -> V:
+    return log_weighted_sum(p, switch(counted, 0, -math.inf).astype(p.dtype))
+
+
 class Categorical(Distribution):
     """A category with the probabilities on the last axis of `p`, or of `softmax(logit_p)`."""
 
@@ -39,15 +43,15 @@ class Categorical(Distribution):
 
     @staticmethod
     def log_density(x: V, p: V) -> V:
-        return _look_up(log(p), x)
+        return _look_up(log_flat_at_zero(p), x)
 
     @staticmethod
     def log_cdf(x: V, p: V) -> V:
-        return pt.logsumexp(switch(_category_numbers(p) <= x[..., None], log(p), -math.inf), -1)
+        return _log_share(p, _category_numbers(p) <= x[..., None])
 
     @staticmethod
     def log_ccdf(x: V, p: V) -> V:
-        return pt.logsumexp(switch(_category_numbers(p) > x[..., None], log(p), -math.inf), -1)
+        return _log_share(p, _category_numbers(p) > x[..., None])
 
     @staticmethod
     def sample(srng: RandomStream, size: Shape, p: V) -> V:

@@ -10,14 +10,19 @@ import numpy as np
 
 from tensorlib import tensor as pt
 from tensorlib.distributions import transforms
-from tensorlib.distributions.numerics import as_float, depends_only_on
+from tensorlib.distributions.numerics import (
+    as_float,
+    as_stored,
+    depends_only_on,
+    last_length,
+    rounding_unit,
+    source_of_elements,
+)
 from tensorlib.graph.basic import Constant, SharedVariable, Variable
 from tensorlib.linalg import cholesky
 from tensorlib.linalg.matrices import diagonal
 from tensorlib.ops.composite import Softmax
-from tensorlib.ops.indexing import Gather, Slice
 from tensorlib.ops.scalar import exp, sigmoid
-from tensorlib.ops.shape import Broadcast, DimShuffle, Retype
 
 __all__ = [
     "Constraint",
@@ -56,6 +61,10 @@ class Constraint(ABC):
         """The map from this set to unconstrained space, if it needs one."""
         return None
 
+    def pull_inside(self, draws: Variable) -> Variable:
+        """`draws`, with any that rounding took to the edge of the set moved just inside it."""
+        return draws
+
     def restrict(self, log_density: Callable[[Variable], Variable], x: Variable) -> Variable:
         """`log_density(x)` within the set, and -inf outside it."""
         outside = self.excludes(x)
@@ -64,6 +73,13 @@ class Constraint(ABC):
 
 def _is(bound: Any, number: float) -> bool:
     return not isinstance(bound, Variable) and bound == number
+
+
+def _next_above(x: Variable) -> Variable:
+    """The least finite float above `x`, but for subnormal numbers, which JAX takes for zero."""
+    limits = np.finfo(x.dtype)
+    step = pt.maximum(0.6 * float(limits.eps) * abs(x), limits.tiny)
+    return pt.switch(pt.isinf(x), limits.min, x + step)
 
 
 @dataclass(frozen=True)
@@ -84,6 +100,7 @@ class Range(Constraint):
         return _DESCRIPTIONS.get(self, interval)
 
     def excludes(self, x: Variable) -> Variable | None:
+        x = as_stored(x)  # A bound such as pi is then rounded as the data were.
         if self._holds_by_construction(x):
             return None
         tests = [pt.neq(x, pt.floor(x))] if self.integer else []
@@ -100,8 +117,7 @@ class Range(Constraint):
 
     def _holds_by_construction(self, x: Variable) -> bool:
         """The formulas see the logarithm behind such a value, even where it rounds to a bound."""
-        while isinstance(x.op, DimShuffle | Gather | Slice | Broadcast | Retype):
-            x = x.args[0]
+        x = source_of_elements(x)
         if self.integer or not _is(self.lower, 0):
             return False
         return x.op == exp if _is(self.upper, math.inf) else _is(self.upper, 1) and x.op == sigmoid
@@ -115,6 +131,12 @@ class Range(Constraint):
         if _is(self.lower, 0) and _is(self.upper, 1):
             return transforms.logodds
         return transforms.Interval(self.lower, self.upper)
+
+    def pull_inside(self, draws: Variable) -> Variable:
+        if self.integer:
+            return draws
+        lower, upper = (pt.cast(bound, draws.dtype) for bound in (self.lower, self.upper))
+        return pt.clip(draws, _next_above(lower), -_next_above(-upper))
 
     @property
     def interior(self) -> Variable:
@@ -152,6 +174,13 @@ class Each(Constraint):
     def plainly_holds(self, data: np.ndarray) -> bool:
         return self.element.plainly_holds(data)
 
+    @property
+    def transform(self) -> transforms.Transform | None:
+        return self.element.transform
+
+    def pull_inside(self, draws: Variable) -> Variable:
+        return self.element.pull_inside(draws)
+
     def excludes(self, x: Variable) -> Variable | None:
         outside = self.element.excludes(x)
         return None if outside is None else outside.any(axis=tuple(range(-self.event_ndim, 0)))
@@ -159,7 +188,7 @@ class Each(Constraint):
 
 def differs(x: Variable, goal: Any, scale: Any = 1) -> Variable:
     """Where `x` misses `goal` by more than rounding explains, in numbers of the size `scale`."""
-    return abs(x - goal) > max(1e-6, 1000 * float(np.finfo(x.dtype).eps)) * scale
+    return abs(x - goal) > max(1e-6, 1000 * rounding_unit(x)) * scale
 
 
 class _Simplex(Constraint):
@@ -173,6 +202,9 @@ class _Simplex(Constraint):
         if x.op == Softmax((-1,)):
             return None
         return (x < 0).any(axis=-1) | differs(x.sum(axis=-1), 1)
+
+    def pull_inside(self, draws: Variable) -> Variable:
+        return pt.maximum(draws, np.finfo(draws.dtype).tiny)
 
 
 def _is_far_from_zero(gap: Variable, diagonal: Variable) -> Variable:
@@ -191,6 +223,12 @@ class _PositiveDefinite(Constraint):
     def excludes(self, x: Variable) -> Variable:
         has_factor = (diagonal(cholesky(x)) > 0).all(axis=-1)
         return ~has_factor | _is_far_from_zero(x - x.mT, diagonal(x))
+
+    def pull_inside(self, draws: Variable) -> Variable:
+        # The diagonal grows by more than a Cholesky factorisation can lose to rounding.
+        limits = np.finfo(draws.dtype)
+        margin = 4 * limits.eps * last_length(draws) * diagonal(draws) + limits.tiny
+        return draws + margin[..., None] * pt.eye(draws.shape[-1], dtype=draws.dtype)
 
 
 @dataclass(frozen=True)

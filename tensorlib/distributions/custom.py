@@ -13,7 +13,7 @@ from tensorlib import tensor as pt
 from tensorlib.compile.ops import wrap_py
 from tensorlib.distributions.base import Distribution, OpenEnded, Shape
 from tensorlib.distributions.constraints import Each, Range
-from tensorlib.distributions.numerics import as_float
+from tensorlib.distributions.numerics import as_float, widened
 from tensorlib.distributions.transforms import Transform
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable as V
@@ -23,6 +23,13 @@ from tensorlib.ops.shape import Length, length, lengths
 from tensorlib.random import RandomStream
 
 Function = Callable[..., Any] | None
+
+
+def _at_full_width(x: V) -> V:
+    """Arithmetic on small integers would wrap, or give single precision."""
+    if x.dtype in dtypes.FLOATS:
+        return widened(x)
+    return x if x.dtype in ("bool", "uint64") else x.astype("int64")
 
 
 class CustomDist(OpenEnded):
@@ -53,7 +60,7 @@ class CustomDist(OpenEnded):
         dtype: Any = "floatX",
     ) -> None:
         super().__init__()
-        self.dist_params = [as_variable(x) for x in dist_params]
+        self.dist_params = [_at_full_width(as_variable(x)) for x in dist_params]
         self.random, self.logp, self.logcdf = random, logp, logcdf
         self.support_point, self.value_dtype = support_point, dtypes.canonical(dtype)
         if dist is not None and random is not None:

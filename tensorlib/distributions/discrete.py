@@ -28,6 +28,7 @@ from tensorlib.graph.basic import Variable as V
 from tensorlib.graph.basic import as_variable
 from tensorlib.ops.shape import iota
 from tensorlib.random import RandomStream
+from tensorlib.random.domains import MAX_RATE
 from tensorlib.tensor import floor, log, log1p, softplus, switch
 from tensorlib.tensor.special import gammaln, log_gammainc, log_gammaincc
 
@@ -226,7 +227,9 @@ class NegativeBinomial(Distribution):
 
     @staticmethod
     def sample(srng: RandomStream, size: Shape, mu: V, alpha: V) -> V:
-        return srng.poisson(mu / alpha * srng.gamma(alpha, scale=1.0, size=size), size=size)
+        rate = mu * (srng.gamma(alpha, scale=1.0, size=size, dtype="float64") / alpha)
+        # A rare rate beyond int64 saturates, while a mean beyond it is still refused.
+        return srng.poisson(pt.minimum(rate, pt.maximum(mu.astype("float64"), MAX_RATE)), size=size)
 
     @staticmethod
     def typical(mu: V, alpha: V) -> V:
@@ -242,6 +245,11 @@ class Geometric(Distribution):
     @staticmethod
     def log_density(x: V, p: V) -> V:
         return log(p) + times_log_complement(x - 1, p)
+
+    @staticmethod
+    def log_cdf(x: V, p: V) -> V:
+        # Going through the logarithm of 1 - p would lose the slope where that is zero.
+        return switch(pt.eq(p, 1), -((1 - p) ** x), pt.log1mexp(x * log1p(-p)))
 
     @staticmethod
     def log_ccdf(x: V, p: V) -> V:
@@ -315,7 +323,6 @@ class DiracDelta(Distribution):
     """The value `c`, with certainty. It counts as discrete if `c` has an integer dtype."""
 
     parameters = {"c": real}
-    default_transform = None
     has_atoms = True
 
     def __init__(self, c: Any) -> None:
@@ -332,6 +339,9 @@ class DiracDelta(Distribution):
     @staticmethod
     def quantile(q: V, c: V) -> V:
         return c
+
+    def inverse_of_tails(self, log_below: V, log_above: V) -> V:
+        return self.arguments[0] + pt.zeros_like(log_below)
 
     @staticmethod
     def typical(c: V) -> V:

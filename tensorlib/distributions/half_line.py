@@ -14,6 +14,7 @@ from tensorlib.distributions.numerics import (
     gaussian_reach,
     log_difference,
     log_exponential_cdf,
+    log_i0e,
     log_integral,
     log_one_side,
     times_log,
@@ -359,7 +360,6 @@ class Wald(Distribution):
         Alternative(lambda lam, phi: {"mu": lam / phi}, phi=positive),
     )
     defaults = {"lam": 1, "alpha": 0}
-    default_transform = transforms.log
 
     def __init__(self, mu: Any = None, lam: Any = None, phi: Any = None, alpha: Any = 0) -> None:
         super().__init__(mu=mu, lam=lam, phi=phi, alpha=alpha)
@@ -367,6 +367,10 @@ class Wald(Distribution):
     @property
     def support(self) -> Range:
         return Range(self.arguments[2], ends="()")
+
+    @property
+    def default_transform(self) -> transforms.Transform | None:
+        return transforms.between(self.arguments[2], math.inf)
 
     @staticmethod
     def log_density(x: V, mu: V, lam: V, alpha: V) -> V:
@@ -409,7 +413,7 @@ class Rice(Distribution):
 
     @staticmethod
     def _log_standard(z: V, b: V) -> V:
-        return log(z) - 0.5 * (z - b) ** 2 + log(i0e(z * b))
+        return log(z) - 0.5 * (z - b) ** 2 + log_i0e(z * b)
 
     def log_density(self, x: V, nu: V, sigma: V) -> V:
         return self._log_standard(x / sigma, nu / sigma) - log(sigma)

@@ -1,25 +1,64 @@
 """Quantiles of any univariate distribution, found from its tail probabilities."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from tensorlib import tensor as pt
 from tensorlib.distributions.constraints import Range
+from tensorlib.distributions.numerics import as_float
+from tensorlib.distributions.transforms import Transform, logodds
 from tensorlib.graph.basic import Variable
 from tensorlib.ops.composite import StopGradient
 from tensorlib.ops.scan import loop
-
-if TYPE_CHECKING:
-    from tensorlib.distributions.base import Distribution
 
 _MAX_HALVINGS = 64
 # How near in log-probability bisection gets to a continuous quantile.
 _CLOSE = 1e-5
 
 
-def solve_quantile(dist: Distribution, log_below: Variable, log_above: Variable) -> Variable:
+class Univariate(Protocol):
+    """What this module uses of a `Distribution`, which documents each member."""
+
+    @property
+    def bounds(self) -> Range: ...
+
+    def density(self, x: Variable) -> Variable: ...
+
+    def tail(self, x: Variable, upper: bool = False) -> Variable: ...
+
+    def inverse_of_tails(self, log_below: Variable, log_above: Variable) -> Variable: ...
+
+    def short_of(self, x: Variable) -> Variable: ...
+
+    def per_element(self, result: Any, x: Variable) -> Variable: ...
+
+
+class QuantileTransform(Transform):
+    """For a continuous distribution with point masses: the coordinate is the logit of its CDF.
+
+    A whole stretch of coordinates maps to each point mass, so a sampler visits it as often as it
+    should. No Jacobian exists there. `log_jac_det` is the term that turns the distribution's own
+    log-density into that of the coordinate, which is standard logistic.
+    """
+
+    def __init__(self, dist: Univariate) -> None:
+        self.dist = dist
+
+    def forward(self, x: Any) -> Variable:
+        x, dist = as_float(x), self.dist
+        before = dist.short_of(x)  # A point mass goes to the middle of its stretch.
+        below = pt.logaddexp(dist.tail(before), dist.tail(x))
+        return below - pt.logaddexp(dist.tail(before, upper=True), dist.tail(x, upper=True))
+
+    def backward(self, y: Any) -> Variable:
+        y = as_float(y)
+        return self.dist.inverse_of_tails(-pt.softplus(-y), -pt.softplus(y))
+
+    def log_jac_det(self, y: Any) -> Variable:
+        return logodds.log_jac_det(y) - self.dist.density(self.backward(y))
+
+
+def solve_quantile(dist: Univariate, log_below: Variable, log_above: Variable) -> Variable:
     """The least value with these log-probabilities at or below it, and above it.
 
     The smaller of the two is the one solved for, which keeps both tails accurate.

@@ -8,6 +8,7 @@ import numpy as np
 from tensorlib import tensor as pt
 from tensorlib.distributions import transforms
 from tensorlib.distributions.base import Distribution, Shape
+from tensorlib.distributions.compound_transforms import BoundedRowLengths
 from tensorlib.distributions.constraints import (
     CholeskyFactor,
     Constraint,
@@ -38,7 +39,7 @@ def _whitened(chol: V, x: V) -> V:
 
 def _bartlett_factor(srng: RandomStream, size: Shape, n: Length, freedom: V) -> V:
     """Standard normals below a diagonal of chi variables with these degrees of `freedom`."""
-    squares = srng.chisquare(freedom, size=(*size, n))
+    squares = positive.pull_inside(srng.chisquare(freedom, size=(*size, n)))
     below = pt.tril(srng.normal(0.0, 1.0, size=(*size, n, n)), -1)
     return below + sqrt(squares)[..., None] * pt.eye(n)
 
@@ -213,6 +214,16 @@ class LKJCholeskyCov(Distribution):
     def event_shape(self) -> Shape:
         return (math.comb(self.n + 1, 2),)
 
+    @property
+    def default_transform(self) -> transforms.Transform | None:
+        if self.sd_dist.event_ndim or self.sd_dist.has_atoms:
+            return self.support.transform
+        bounds = self.sd_dist.bounds
+        of_sds = transforms.between(pt.maximum(as_float(bounds.lower), 0), bounds.upper)
+        if of_sds is None or of_sds == transforms.log:
+            return self.support.transform
+        return BoundedRowLengths(self.n, of_sds)
+
     def unpack(self, packed: Any) -> V | tuple[V, V, V]:
         """The Cholesky factor; with `compute_corr`, also the correlations and the deviations."""
         chol = unpack_triangle(as_float(packed), self.n)
@@ -231,9 +242,10 @@ class LKJCholeskyCov(Distribution):
 
     def sample(self, srng: RandomStream, size: Shape, eta: V) -> V:
         sds = self.sd_dist.draw(srng, size if self.sd_dist.event_ndim else (*size, self.n))
-        return pack_triangle(
-            abs(sds)[..., None] * self.correlations.sample(srng, size, eta), self.n
-        )
+        chol = abs(sds)[..., None] * self.correlations.sample(srng, size, eta)
+        least = math.sqrt(np.finfo(chol.dtype).tiny)  # Its square is still positive.
+        chol = pt.switch(np.eye(self.n, dtype=bool), pt.maximum(chol, least), chol)
+        return pack_triangle(chol, self.n)
 
     def typical(self, eta: V) -> V:
         sds = pt.atleast_1d(self.sd_dist.starting_point())

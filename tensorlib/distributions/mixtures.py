@@ -9,14 +9,19 @@ from tensorlib.distributions.base import Distribution, Shape
 from tensorlib.distributions.constraints import Each, Range, simplex, unit_interval
 from tensorlib.distributions.discrete import Binomial, NegativeBinomial, Poisson
 from tensorlib.distributions.half_line import Gamma, LogNormal
-from tensorlib.distributions.numerics import as_float
+from tensorlib.distributions.numerics import (
+    as_float,
+    is_never_zero,
+    log_difference,
+    log_weighted_sum,
+)
 from tensorlib.distributions.real_line import Normal
-from tensorlib.distributions.transforms import Interval, Transform
+from tensorlib.distributions.transforms import Interval, Transform, between
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable as V
-from tensorlib.graph.basic import equal_computations
+from tensorlib.ops.composite import StopGradient
 from tensorlib.ops.scalar import absorbing_mul
-from tensorlib.ops.shape import Length, broadcast, expand, iota, length
+from tensorlib.ops.shape import Length, expand, iota, length
 from tensorlib.random import RandomStream
 from tensorlib.tensor import log, log1p, switch
 
@@ -50,8 +55,7 @@ class Mixture(Distribution):
         if first.event_ndim:
             self.support = Each(Range(integer=is_integer), first.event_ndim)
         else:
-            lower = self._stacked(lambda d: broadcast(as_float(d.bounds.lower), d.shape))
-            upper = self._stacked(lambda d: broadcast(as_float(d.bounds.upper), d.shape))
+            lower, upper = self._ends("lower"), self._ends("upper")
             self.support = Range(lower.min(axis=-1), upper.max(axis=-1), integer=is_integer)
 
     @property
@@ -64,18 +68,18 @@ class Mixture(Distribution):
 
     @property
     def default_transform(self) -> Transform | None:
-        """That of the components, if they all have the same."""
+        """The one that the components share, or else that of the range which holds them all."""
+        if self.has_atoms:
+            return super().default_transform
         first, *others = (d.default_transform for d in self.comp_dists)
-        if not isinstance(first, Interval):
-            return first if all(other == first for other in others) else None
-        ends = [first.lower, first.upper]
-        if self.is_batched and any(end.ndim for end in ends):
-            return None
-        same = all(
-            isinstance(other, Interval) and equal_computations([other.lower, other.upper], ends)
-            for other in others
-        )
-        return first if same else None
+        # The bounds of an `Interval` may run along the axis of the components.
+        if not isinstance(first, Interval) and all(other == first for other in others):
+            return first
+        return None if self.event_ndim else between(self.bounds.lower, self.bounds.upper)
+
+    def _ends(self, side: str) -> V:
+        """The "lower" or "upper" bound of each component, along the last axis."""
+        return pt.atleast_1d(self._stacked(lambda d: getattr(d.bounds, side)))
 
     def _stacked(self, result: Callable[[Distribution], Any], event_ndim: int = 0) -> V:
         """A result for each component, on the axis before the last `event_ndim`."""
@@ -87,13 +91,23 @@ class Mixture(Distribution):
     def _averaged(self, log_result: Callable[[Distribution, V], V], x: V) -> V:
         x = expand(x, [-1 - self.event_ndim]) if self.is_batched else x
         terms = self._stacked(lambda d: d.per_element(log_result(d, x), x))
-        return pt.logsumexp(log(self.arguments[0]) + terms, axis=-1)
+        return log_weighted_sum(self.arguments[0], terms)
 
     def density(self, x: V) -> V:
         return self._averaged(lambda d, y: d.density(y), x)
 
     def tail(self, x: V, upper: bool = False) -> V:
         return self._averaged(lambda d, y: d.tail(y, upper), x)
+
+    def inverse_of_tails(self, log_below: V, log_above: V) -> V:
+        x = super().inverse_of_tails(log_below, log_above)
+        if self.support.integer or not self.has_atoms:
+            return x
+        # Point masses lie on the components' bounds, which bisection finds only to rounding.
+        for ends in self._ends("lower"), self._ends("upper"):
+            is_near = abs(ends - x[..., None]) <= 1e-13 * (1 + abs(x[..., None]))
+            x = switch(is_near.any(axis=-1), switch(is_near, ends, -math.inf).max(axis=-1), x)
+        return x
 
     def _weighted(self, weights: V, values: Callable[[Distribution, Shape], V], size: Shape) -> V:
         """The sum over components of `weights` times their `values`."""
@@ -125,11 +139,18 @@ class NormalMixture(Mixture):
         super().__init__(w, Normal(mu, sigma, tau))
 
 
+def _log_zero_or(psi: V, log_p: V) -> V:
+    """`log(1 - psi + psi * p)`: `log_weighted_sum` for two terms, without stacking them."""
+    if is_never_zero(psi):
+        return pt.logaddexp(log1p(-psi), log(psi) + log_p)
+    peak = StopGradient()(switch((psi < 1) | pt.isinf(log_p), 0, log_p))
+    return peak + log(absorbing_mul(1 - psi, pt.exp(-peak)) + psi * pt.exp(log_p - peak))
+
+
 class ZeroInflated(Distribution):
     """A draw from the count distribution `dist` with the probability `psi`, and otherwise zero."""
 
     parameters = {"psi": unit_interval}
-    default_transform = None
     has_atoms = True
 
     def __init__(self, psi: Any, dist: Distribution) -> None:
@@ -140,10 +161,9 @@ class ZeroInflated(Distribution):
         lowest = as_float(dist.bounds.lower)
         self.require(lowest >= 0, "dist must not take negative values, but starts at {}", lowest)
 
-    @property
-    def _log_weight(self) -> V:
-        """The log of the factor by which positive values are less likely than under `dist`."""
-        return log(self.arguments[0])
+    def _renormalized(self, log_probability: V) -> V:
+        """A log-probability of positive values under `dist`, given that its draw is kept."""
+        return log_probability
 
     @property
     def _log_own_zero(self) -> V:
@@ -153,15 +173,25 @@ class ZeroInflated(Distribution):
     def _log_zero(self, psi: V) -> V:
         if not self.dist.has_atoms:
             return log1p(-psi)
-        return pt.logaddexp(log1p(-psi), log(psi) + self._log_own_zero)
+        return _log_zero_or(psi, self._log_own_zero)
+
+    def _log_kept_below(self, x: V) -> V:
+        """The log-probability that a draw of `dist` which is kept is at or below `x`."""
+        return self.dist.tail(x)
 
     def density(self, x: V) -> V:
-        positive = self._log_weight + self.dist.density(x)
+        positive = log(self.arguments[0]) + self._renormalized(self.dist.density(x))
         return switch(pt.eq(x, 0), self._log_zero(*self.arguments), positive)
 
     def tail(self, x: V, upper: bool = False) -> V:
-        log_above = switch(x < 0, 0, pt.minimum(self._log_weight + self.dist.tail(x, True), 0))
-        return log_above if upper else pt.log1mexp(log_above)
+        (psi,) = self.arguments
+        log_above = pt.minimum(log(psi) + self._renormalized(self.dist.tail(x, upper=True)), 0)
+        if upper:
+            return switch(x < 0, 0, log_above)
+        # The upper tail serves unless it is nearly everything, or is empty and so has no slope.
+        from_above = (log_above < -0.01) & (log_above > -math.inf)
+        from_below = _log_zero_or(psi, self._log_kept_below(x))
+        return switch(x < 0, -math.inf, switch(from_above, pt.log1mexp(log_above), from_below))
 
     def inverse(self, q: V) -> V:
         if self.dist.has_atoms:
@@ -172,7 +202,7 @@ class ZeroInflated(Distribution):
 
     def inverse_of_tails(self, log_below: V, log_above: V) -> V:
         is_zero = log_below <= self._log_zero(*self.arguments)
-        log_above = switch(is_zero, -1, log_above - self._log_weight)
+        log_above = switch(is_zero, -1, log_above - self._renormalized(log(self.arguments[0])))
         return switch(is_zero, 0, self.dist.inverse_of_tails(pt.log1mexp(log_above), log_above))
 
     def sample(self, srng: RandomStream, size: Shape, psi: V) -> V:
@@ -188,13 +218,16 @@ class ZeroInflated(Distribution):
 class Hurdle(ZeroInflated):
     """A positive draw from `dist` with the probability `psi`, and otherwise zero."""
 
-    @property
-    def _log_weight(self) -> V:
-        log_psi = log(self.arguments[0])
-        return log_psi - pt.log1mexp(self._log_own_zero) if self.dist.has_atoms else log_psi
+    def _renormalized(self, log_probability: V) -> V:
+        if not self.dist.has_atoms:
+            return log_probability
+        return log_probability - pt.log1mexp(self._log_own_zero)
 
     def _log_zero(self, psi: V) -> V:
         return log1p(-psi)
+
+    def _log_kept_below(self, x: V) -> V:
+        return self._renormalized(log_difference(self.dist.tail(x), self.dist.tail(as_float(0))))
 
     def sample(self, srng: RandomStream, size: Shape, psi: V) -> V:
         if self.dist.has_atoms:

@@ -196,7 +196,9 @@ class StickBreakingWeights(Distribution):
         return pt.exp(log_before) * pt.switch(iota(self.K + 1) < self.K, -pt.expm1(log_kept), 1)
 
     def sample(self, srng: RandomStream, size: Shape, alpha: V) -> V:
-        return self._pieces(-srng.exponential(1 / alpha[..., None], size=(*size, self.K + 1)))
+        log_kept = -srng.exponential(1 / alpha[..., None], size=(*size, self.K + 1))
+        # Nothing is left either way, and the running sum stays finite.
+        return self._pieces(pt.maximum(log_kept, -1000))
 
     def typical(self, alpha: V) -> V:
         return self._pieces(-log1p(1 / alpha[..., None]) * pt.ones(self.event_shape, alpha.dtype))

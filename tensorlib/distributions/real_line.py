@@ -154,6 +154,15 @@ class StudentT(Distribution):
         return mu
 
 
+def _log_gamma_draws(srng: RandomStream, size: Shape, shape: V) -> V:
+    """Logarithms of standard gamma draws, which for a small shape often underflow."""
+    draws = srng.gamma(shape, scale=1.0, size=size)
+    # Near zero the CDF is a power, so the logarithm falls short of a bound by an exponential draw.
+    least = np.finfo(draws.dtype).tiny
+    shortfall = pt.minimum(srng.exponential(size=size) / shape, 1 / least)
+    return switch(draws > least, log(draws), math.log(least) - shortfall)
+
+
 class SkewStudentT(Distribution):
     """Jones and Faddy's skew t, whose left and right tails thin as `a` and `b` grow."""
 
@@ -185,8 +194,8 @@ class SkewStudentT(Distribution):
 
     @staticmethod
     def sample(srng: RandomStream, size: Shape, a: V, b: V, mu: V, sigma: V) -> V:
-        odds = srng.gamma(a, scale=1.0, size=size) / srng.gamma(b, scale=1.0, size=size)
-        return mu + sigma * sqrt(a + b) * pt.sinh(log(odds) / 2)
+        log_odds = _log_gamma_draws(srng, size, a) - _log_gamma_draws(srng, size, b)
+        return mu + sigma * sqrt(a + b) * pt.sinh(log_odds / 2)
 
     @staticmethod
     def typical(a: V, b: V, mu: V, sigma: V) -> V:

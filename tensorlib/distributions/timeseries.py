@@ -5,6 +5,7 @@ from typing import Any
 
 from tensorlib import tensor as pt
 from tensorlib.distributions.base import Distribution, OpenEnded, Shape
+from tensorlib.distributions.compound_transforms import SeriesTransform
 from tensorlib.distributions.constraints import (
     Each,
     Range,
@@ -16,6 +17,7 @@ from tensorlib.distributions.constraints import (
 from tensorlib.distributions.multivariate import MvNormal, MvStudentT
 from tensorlib.distributions.numerics import as_float
 from tensorlib.distributions.real_line import TAU, Normal
+from tensorlib.distributions.transforms import Transform, between
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable as V
 from tensorlib.ops.elemwise import common_dtype
@@ -42,6 +44,13 @@ class _Series(OpenEnded):
         return pt.moveaxis(x, 0, -self.event_ndim)
 
 
+def _along_time(part: Distribution) -> Transform | None:
+    """The transform for real numbers from `part`, with time as a new last axis."""
+    if part.event_ndim or part.has_atoms:
+        return None
+    return between(*(as_float(end)[..., None] for end in (part.bounds.lower, part.bounds.upper)))
+
+
 class RandomWalk(_Series):
     """A draw from `init_dist`, and its running sums with `steps` draws from `innovation_dist`."""
 
@@ -62,6 +71,11 @@ class RandomWalk(_Series):
         self._set_steps(
             steps, each=self.join_shapes([init_dist.event_shape, innovation_dist.event_shape])
         )
+
+    @property
+    def default_transform(self) -> Transform | None:
+        first, moves = (_along_time(part) for part in (self.init_dist, self.innovation_dist))
+        return (first or moves) and SeriesTransform(1, first, moves)
 
     def log_density(self, x: V) -> V:
         x = self._time_first(x)
@@ -173,6 +187,14 @@ class AR(_Series):
         batch = self.join_shapes([self.init_dist.shape, [self.ar_order]])[:-1]
         self.batch_shape = self.join_shapes([self.batch_shape, batch])
         self._set_steps(steps, self.ar_order)
+
+    @property
+    def default_transform(self) -> Transform | None:
+        start = self.init_dist
+        if start.event_ndim or start.has_atoms:
+            return None
+        first = between(start.bounds.lower, start.bounds.upper)
+        return first and SeriesTransform(self.ar_order, first, None)
 
     def _mean(self, rho: V, lagged: Sequence[V]) -> V:
         terms = [rho[..., self.constant + lag] * x for lag, x in enumerate(lagged)]

@@ -116,6 +116,19 @@ class Interval(Transform):
         return self._by_bounds(between, y, y, pt.zeros_like(y))
 
 
+def between(lower: Any, upper: Any) -> Transform | None:
+    """The simplest transform for values between bounds that may be variables."""
+    ends = [constant_value(as_float(end)) for end in (lower, upper)]
+    plain = {(-math.inf, math.inf): None, (0, math.inf): log, (0, 1): logodds}
+    for plain_ends, transform in plain.items():
+        if all(np.all(end == goal) for end, goal in zip(ends, plain_ends, strict=True)):
+            return transform
+    lower, upper = (
+        end if known is None else known for end, known in zip((lower, upper), ends, strict=True)
+    )
+    return Interval(lower, upper)
+
+
 def _if_finite(bound: Variable, finite: Variable, infinite: Variable) -> Variable:
     known = constant_value(pt.isinf(bound))
     if known is None or known.any() != known.all():
@@ -125,7 +138,12 @@ def _if_finite(bound: Variable, finite: Variable, infinite: Variable) -> Variabl
 
 @dataclass(frozen=True)
 class Circular(Transform):
-    """For angles: the real line is wound onto the interval from -pi to pi."""
+    """For angles: the real line is wound onto the interval from -pi to pi.
+
+    A density that repeats for ever cannot be sampled, so `log_jac_det` fades out five turns to each
+    side of zero. Over the coordinates of any one angle these weights sum to exactly ten, which
+    leaves the distribution of the angle as it is.
+    """
 
     def forward(self, x: Any) -> Variable:
         return as_float(x)
@@ -135,7 +153,8 @@ class Circular(Transform):
         return pt.arctan2(pt.sin(y), pt.cos(y))
 
     def log_jac_det(self, y: Any) -> Variable:
-        return pt.zeros_like(as_float(y))
+        y, reach = as_float(y), 10 * math.pi
+        return -pt.softplus(y - reach) - pt.softplus(-y - reach)
 
 
 def _vector(x: Any, transform: str) -> Variable:

@@ -1,14 +1,16 @@
 """Combinators that confine a univariate distribution to an interval."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorlib import tensor as pt
 from tensorlib.distributions.base import Distribution, Shape
 from tensorlib.distributions.constraints import Range, real
-from tensorlib.distributions.numerics import LOG_2, as_float, constant_value, log_difference
+from tensorlib.distributions.intervals import log_probability_between
+from tensorlib.distributions.numerics import as_float, as_stored, constant_value
 from tensorlib.distributions.real_line import Normal
-from tensorlib.distributions.transforms import Interval, Transform
+from tensorlib.distributions.transforms import Transform, between
 from tensorlib.graph.basic import Variable as V
 from tensorlib.random import RandomStream
 from tensorlib.tensor import switch
@@ -19,12 +21,11 @@ def _is_unbounded(end: V) -> bool:
     return known is not None and bool(known.all())
 
 
-def log_probability_between(dist: Distribution, lower: V, upper: V) -> V:
-    """The log-probability of `lower < x <= upper`, from whichever tail cancels less."""
-    below = dist.tail(lower)
-    from_below = log_difference(dist.tail(upper), below)
-    from_above = log_difference(dist.tail(lower, upper=True), dist.tail(upper, upper=True))
-    return switch(below < -LOG_2, from_below, from_above)
+def _tighter(choose: Callable[[V, V], V], given: V, own: V) -> V:
+    """The tighter of two bounds. If one is plainly infinite, no choice is left for run time."""
+    if _is_unbounded(own):
+        return given
+    return own if _is_unbounded(given) else choose(given, own)
 
 
 class _Confined(Distribution):
@@ -76,7 +77,13 @@ class Truncated(_Confined):
     def default_transform(self) -> Transform | None:
         if self.support.integer or not (self.has_lower or self.has_upper):
             return self.dist.default_transform
-        return Interval(*self.arguments)
+        if self.has_atoms:
+            return super().default_transform
+        (lower, upper), own = self.arguments, self.dist.bounds
+        return between(
+            _tighter(pt.maximum, lower, as_float(own.lower)),
+            _tighter(pt.minimum, upper, as_float(own.upper)),
+        )
 
     def density(self, x: V) -> V:
         lower, upper = self.arguments
@@ -91,11 +98,26 @@ class Truncated(_Confined):
 
     def inverse_of_tails(self, log_below: V, log_above: V) -> V:
         lower, upper = self.arguments
+        cut_below = self.dist.tail(self.short_of_lower)
+        cut_above = self.dist.tail(upper, upper=True)
         x = self.dist.inverse_of_tails(
-            pt.logaddexp(self.dist.tail(self.short_of_lower), log_below + self.log_mass),
-            pt.logaddexp(self.dist.tail(upper, upper=True), log_above + self.log_mass),
+            pt.logaddexp(cut_below, log_below + self.log_mass),
+            pt.logaddexp(cut_above, log_above + self.log_mass),
         )
+        if self.has_lower and self.has_upper and not self.has_atoms:
+            # A mass this small is rounded away in the sums above.
+            is_slight = self.log_mass - pt.minimum(cut_below, cut_above) < math.log(1e-6)
+            is_flat, nearly_uniform = self._flat_quantile(pt.exp(log_below))
+            x = switch(is_slight & is_flat, nearly_uniform, x)
         return pt.clip(x, lower, upper)
+
+    def _flat_quantile(self, q: V) -> tuple[V, V]:
+        """Whether the density is nearly constant, and if so the quantile of its linear part."""
+        lower, upper = self.arguments
+        first, last = self.density(lower), self.density(upper)
+        log_width = pt.log(upper - lower)
+        is_flat = pt.maximum(abs(first + log_width), abs(last + log_width)) < 1e-4
+        return is_flat, lower + (upper - lower) * q * (1 + (last - first) * (1 - q) / 2)
 
     def typical(self, lower: V, upper: V) -> V:
         own = self.dist.starting_point()
@@ -117,14 +139,23 @@ class TruncatedNormal(Truncated):
         super().__init__(Normal(mu, sigma, tau), lower, upper)
 
 
+def _snapped(x: V, bounds: Sequence[V]) -> V:
+    """`x`, moved onto a bound where the two differ only because one was stored as float32."""
+    result = x
+    for bound in bounds:
+        if as_stored(x).dtype != as_stored(bound).dtype:
+            result = switch(pt.eq(x.astype("float32"), bound.astype("float32")), bound, result)
+    return result
+
+
 class Censored(_Confined):
     """A draw from `dist`, moved to `lower` or `upper` if it lies beyond."""
 
-    default_transform = None
     has_atoms = True
 
     def density(self, x: V) -> V:
         (lower, upper), dist = self.arguments, self.dist
+        x = _snapped(x, self.arguments)
         result = dist.density(x)
         if self.has_upper:
             beyond = dist.tail(dist.short_of(upper), upper=True)
@@ -141,6 +172,9 @@ class Censored(_Confined):
 
     def quantile(self, q: V, lower: V, upper: V) -> V:
         return pt.clip(self.dist.inverse(q), lower, upper)
+
+    def inverse_of_tails(self, log_below: V, log_above: V) -> V:
+        return pt.clip(self.dist.inverse_of_tails(log_below, log_above), *self.arguments)
 
     def sample(self, srng: RandomStream, size: Shape, lower: V, upper: V) -> V:
         return pt.clip(self.dist.draw(srng, size), lower, upper)

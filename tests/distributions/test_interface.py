@@ -200,10 +200,11 @@ def test_default_transforms():
     assert dist.VonMises().default_transform == transforms.circular
     assert dist.Mixture([0.5, 0.5], halves).default_transform == transforms.log
     unlike = dist.Mixture([0.5, 0.5], dist.Uniform([0, 2], [1, 3]))
-    for d in dist.Normal(), dist.Poisson(1), dist.Censored(halves[0], 1), unlike:
+    for d in dist.Normal(), dist.Poisson(1), dist.Censored(dist.Poisson(1), 1):
         assert d.default_transform is None
     assert value(dist.logp(unlike, unlike.starting_point())) == np.log(0.5)
-    for d, centre in (dist.Pareto(1, 2), 3), (dist.TruncatedNormal(lower=1, upper=2), 1.5):
+    narrow = dist.TruncatedNormal(lower=1, upper=2)
+    for d, centre in (dist.Pareto(1, 2), 3), (narrow, 1.5), (unlike, 1.5):
         assert value(d.default_transform.backward(0)) == centre
 
 

@@ -2,6 +2,7 @@
 
 import mpmath as mp
 import numpy as np
+import pytest
 from scipy import stats
 
 import tensorlib as tl
@@ -61,6 +62,16 @@ CASES = [
      lambda v: mp.npdf(30.1) / mp.ncdf(-v)),
     (lambda v: logp(dist.TruncatedNormal(v, lower=-41, upper=-40), -40.5), 1,
      lambda v: mp.npdf(-40.5 - v) / (mp.ncdf(-40 - v) - mp.ncdf(-41 - v))),
+    (lambda v: logp(dist.TruncatedNormal(0, 1e17, lower=0, upper=v), 0.5), 2, lambda v: 1 / v),
+    (lambda v: logp(dist.TruncatedNormal(3e13, 1e13, lower=0, upper=v), 0.5), 2, lambda v: 1 / v),
+    (lambda v: logp(dist.TruncatedNormal(-2, lower=0, upper=v), 0), 0.008,
+     lambda v: mp.npdf(2) / (mp.ncdf(v + 2) - mp.ncdf(2))),
+    (lambda v: logp(dist.OrderedProbit(0, [0, 1], v), 1), 1e15, lambda v: mp.ncdf(1 / v) - 0.5),
+    (lambda v: logp(dist.Truncated(dist.Cauchy(0, 1e17), -1, v), 0.5), 2, lambda v: 1 / (v + 1)),
+    (lambda v: logp(dist.Truncated(dist.Pareto(v, 1), 3, 3 + 2**-40), 3) + v, 2,
+     lambda v: mp.exp(v) * v / 3 / (1 - (3 / mp.mpf(3 + 2**-40)) ** v)),
+    (lambda v: logp(dist.Truncated(dist.Geometric(v / 1e12), 10**12, 10**12 + 1), 10**12) + v,
+     2, lambda v: mp.exp(v) / (2 - v / 1e12)),
     (lambda v: logp(dist.Censored(dist.Normal(v), None, 50), 50), 1, lambda v: mp.ncdf(v - 50)),
     (lambda v: logp(dist.NormalMixture([0.5, 0.5], [0, 1]), v), 60,
      lambda v: (mp.npdf(v) + mp.npdf(v - 1)) / 2),
@@ -104,18 +115,30 @@ def test_draws_and_quantiles(mode):
         dist.TruncatedNormal(lower=30).draw(srng, 500),
         dist.TruncatedNormal(lower=-51, upper=-50).draw(srng, 500),
         dist.Truncated(dist.Exponential(2), lower=600).draw(srng, 500),
+        dist.TruncatedNormal(0, 1e17, lower=0, upper=1).draw(srng, 500),
         icdf(dist.Gamma(3, 2), q),
         icdf(dist.StudentT(4), q),
         icdf(dist.Poisson(1e4), q),
     ]
     levels = np.array([1e-100, 1e-12, 0.5, 1 - 2**-40])
-    above, between, waits, gamma, t, counts = tl.function([q], outputs, mode=mode)(levels)
+    above, between, waits, flat, gamma, t, counts = tl.function([q], outputs, mode=mode)(levels)
     assert_uniform(stats.truncnorm(30, np.inf).cdf(above))
     assert_uniform(stats.truncnorm(-51, -50).cdf(between))
     assert_uniform(stats.expon(600, 0.5).cdf(waits))
+    assert_uniform(flat)
     assert_close(gamma, stats.gamma(3, scale=0.5).ppf(levels))
     assert_close(stats.t(4).logcdf(t), np.log(levels))
     assert_close(counts, stats.poisson(1e4).ppf(levels), rtol=0)
+
+
+@pytest.mark.parametrize("family", ["Normal", "StudentT", "Laplace", "Logistic", "Gumbel", "Moyal"])
+def test_any_very_wide_family_is_uniform_on_the_unit_interval(family):
+    scales, x = np.array([1e11, 1e13, 1e17, 1e100]), np.array([[0.2], [0.9]])
+    leading = [4] if family == "StudentT" else []
+    d = dist.Truncated(getattr(dist, family)(*leading, 0.3, scales), 0, 1)
+    outputs = [logp(d, x), logcdf(d, x), logccdf(d, x), icdf(d, x)]
+    found = tl.function([], outputs, mode="FAST_COMPILE")()
+    assert_close(found, np.array([0 * x, np.log(x), np.log1p(-x), x]) + 0 * scales, atol=1e-9)
 
 
 def test_slopes_where_formulas_change_branch(mode):

@@ -6,6 +6,7 @@ import pytest
 import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib.distributions import transforms as tr
+from tensorlib.distributions.compound_transforms import BoundedRowLengths, SeriesTransform
 from tests.support import assert_close
 
 
@@ -37,6 +38,9 @@ CASES = {
     "packed": (tr.CholeskyCovPacked(3), (6,), everything),
     "covariance": (tr.CholeskyCovTransform(3), (6,), lambda x: x[..., *np.tril_indices(3)]),
     "correlation": (tr.CholeskyCorrTransform(4), (6,), lambda x: x[..., *np.tril_indices(4, -1)]),
+    "walk": (SeriesTransform(1, tr.Interval(1, 2), tr.log), (4,), everything),
+    "start": (SeriesTransform(2, tr.logodds, None), (4,), everything),
+    "rows": (BoundedRowLengths(3, tr.Interval(0.5, 2)), (6,), everything),
     "chain": (tr.Chain([tr.logodds, tr.ordered]), (3,), everything),
 }
 

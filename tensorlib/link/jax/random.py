@@ -100,8 +100,10 @@ def _gamma(key: Array, size: Size, shape: Any, scale: Any = 1) -> Array:
 
 def _log_odds(key: Array, size: Size, a: Any, b: Any) -> Array:
     """The logarithm of a ratio of gamma draws."""
+    # Below this even the logarithms overflow, and only the ratio of the shapes matters.
+    boost = jnp.maximum(1e-200 / jnp.maximum(a, b), 1)
     top, bottom = _log_gamma(
-        key, (2, *size), jnp.stack([jnp.broadcast_to(x, size) for x in (a, b)])
+        key, (2, *size), jnp.stack([jnp.broadcast_to(boost * x, size) for x in (a, b)])
     )
     return top - bottom
 
