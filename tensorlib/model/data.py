@@ -1,6 +1,6 @@
 """Taking in a user's arrays and labels, and refusing those that would give a wrong answer."""
 
-from collections.abc import Iterable, Mapping, MappingView, Sequence
+from collections.abc import Collection, Iterable, Mapping, MappingView, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from tensorlib.graph.basic import Constant, SharedVariable, Variable
 from tensorlib.graph.traversal import ancestors, graph_inputs, toposort
 from tensorlib.graph.types import as_array
 from tensorlib.model.joint import Dims, Joint, Known, evaluate, naming
+from tensorlib.model.labels import axis_order, describe_labels, label_keys
 from tensorlib.ops.control import IfElse
 from tensorlib.ops.elemwise import Cast
 from tensorlib.ops.indexing import Gather, Scatter
@@ -39,8 +40,7 @@ def as_coords(coords: Mapping[str, Any] | None) -> dict[str, Any]:
     result = {}
     for dim, given in (coords or {}).items():
         as_dims([dim])
-        labels = list(given) if isinstance(given, MappingView) else given  # type: ignore[call-overload]
-        result[dim] = labels if hasattr(labels, "get_loc") else np.array(labels)
+        result[dim] = given if hasattr(given, "get_loc") else _label_array(given)
         if result[dim].ndim != 1:
             raise ValueError(
                 f"The coords of {dim!r} must be a flat list of strings, numbers or dates, "
@@ -49,27 +49,67 @@ def as_coords(coords: Mapping[str, Any] | None) -> dict[str, Any]:
     return result
 
 
+def _label_array(labels: Any) -> np.ndarray:
+    # NumPy would drop the time zone of a polars column.
+    if isinstance(labels, MappingView) or getattr(
+        getattr(labels, "dtype", None), "time_zone", None
+    ):
+        labels = list(labels)  # type: ignore[call-overload]
+    if isinstance(labels, list | tuple) and any(isinstance(label, tuple) for label in labels):
+        return np.fromiter(labels, object)
+    return np.array(labels)
+
+
 def own_dims(value: Any) -> Dims | None:
     """The dims of an `xarray.DataArray`."""
     return tuple(value.dims) if hasattr(value, "coords") else None
 
 
-def as_data(value: Any, dims: Dims, coords: Mapping[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
-    """`value` as an array with its axes in the order of `dims`, and the labels that it brings."""
+def as_data(
+    value: Any, dims: Dims, coords: Mapping[str, Any], movable: Collection[str] = ()
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """`value` as an array with its axes in the order of `dims`, and the labels that it brings.
+
+    An xarray object may bring other labels than `coords` for the `movable` dims.
+    """
     labels: dict[Any, Any] = {}
     if (own := own_dims(value)) is not None:
-        value = value.transpose(*dims) if set(own) == set(dims) else value
+        value = value.transpose(*axis_order(own, dims)) if len(own) == len(dims) else value
         pairs = zip(dims, value.dims, strict=False)
         labels = {dim: value.indexes[its] for dim, its in pairs if dim and its in value.indexes}
-        _check_order(labels, coords)
-    elif hasattr(value, "axes"):  # The rows of a table seldom have labels that were chosen.
-        _check_order(dict(zip(dims, value.axes, strict=False)), coords)
+        for dim in labels.keys() & coords.keys():
+            _check_labels(dim, labels[dim], coords[dim], may_differ=dim in movable)
+    else:
+        for dim, axis in zip(dims, _table_axes(value), strict=False):
+            if dim and dim in coords and axis is not None:
+                # Numbers and dates on a table's rows were seldom chosen as labels.
+                are_names = all(isinstance(label, str) for label in axis)
+                _check_labels(dim, axis, coords[dim], may_differ=not are_names)
 
+    array = _as_numbers(value)
+    if dims and len(dims) != array.ndim:
+        raise ShapeError(f"the data have shape {array.shape}, which does not fit the dims {dims}.")
+    return array, labels
+
+
+def _table_axes(value: Any) -> list[Any]:
+    """The labels along each axis of a pandas or polars object. The rows of polars have none."""
+    if hasattr(value, "axes"):
+        return value.axes
+    return [None, names] if (names := column_names(value)) else []
+
+
+def _as_numbers(value: Any) -> np.ndarray:
+    if hasattr(value, "get_columns"):  # Beside floats, polars would turn dates into numbers.
+        for column in value.get_columns():
+            _as_numbers(column[:1])
     array = as_array(value)
-    if array.dtype == object:  # Mixed columns, or pandas's own missing values.
-        array = value.to_numpy(object, na_value=np.nan) if hasattr(value, "axes") else array
+    if array.dtype == object:  # Mixed or nullable columns.
+        import pandas as pd
+
         words = [x for x in array.flat if isinstance(x, str | bytes)]
-        array = np.array(words) if words else array.astype("float64")
+        array = np.array(words or np.where(pd.isna(array), np.nan, array).tolist())
+        array = array.astype("float64") if array.dtype == object else array
     if array.dtype.kind not in "biuf":
         remedy = (
             "Count days from the first, for example."
@@ -80,20 +120,30 @@ def as_data(value: Any, dims: Dims, coords: Mapping[str, Any]) -> tuple[np.ndarr
             f"data must be numbers, but these are {array.dtype}, such as {array.ravel()[:1]}. "
             + remedy
         )
-    if dims and len(dims) != array.ndim:
-        raise ShapeError(f"the data have shape {array.shape}, which does not fit the dims {dims}.")
-    return array, labels
+    return array
 
 
-def _check_order(labels: Mapping[Any, Any], coords: Mapping[str, Any]) -> None:
-    for dim in labels.keys() & coords.keys():
-        theirs, ours = list(labels[dim]), list(coords[dim])
-        if theirs != ours and len(theirs) == len(ours) and set(theirs) == set(ours):
-            row = next(i for i, label in enumerate(theirs) if label != ours[i])
-            raise ValueError(
-                f"the labels along {dim!r} are in another order than its coords: position {row} is "
-                f"{theirs[row]}, not {ours[row]}. Reorder them, or pass a plain NumPy array."
-            )
+def _check_labels(dim: str, given: Any, known: Any, may_differ: bool) -> None:
+    """Labels that have none in common with the coords are taken to follow a scheme of their own."""
+    theirs, ours = label_keys(given), label_keys(known)
+    if theirs == ours or len(theirs) != len(ours):
+        return
+    if set(theirs) == set(ours):
+        row = next(i for i, label in enumerate(theirs) if label != ours[i])
+        raise ValueError(
+            f"the labels along {dim!r} are in another order than its coords: position {row} is "
+            f"{given[row]}, not {known[row]}. Reorder them, or pass a plain NumPy array."
+        )
+    if not (may_differ or set(theirs).isdisjoint(ours)):
+        raise _other_labels(dim, given, known)
+
+
+def _other_labels(dim: str, given: Any, known: Any) -> ValueError:
+    return ValueError(
+        f"the labels along {dim!r} are {describe_labels(given)}, but the model has "
+        f"{describe_labels(known)}. Select those, pass the new labels as coords, or pass a plain "
+        "NumPy array."
+    )
 
 
 def column_names(value: Any) -> list[Any]:
@@ -248,7 +298,8 @@ def stale_data(joint: Joint) -> set[Variable]:
     return {
         joint.data[name]
         for name, old in joint.left_at.items()
-        if name in joint.data and any(not np.array_equal(old[d], joint.coords[d]) for d in old)
+        if name in joint.data
+        and any(label_keys(old[d]) != label_keys(joint.coords[d]) for d in old)
     }
 
 
@@ -256,23 +307,22 @@ def proposal(
     joint: Joint, given: Mapping[str, Any], new_coords: Mapping[str, Any]
 ) -> tuple[Known, dict[str, Any]]:
     """New data and coords, once all of them have passed every check."""
-    fixed = {dim for name in joint.parameters for dim in joint.dims.get(name, ())}
+    fixed = {*new_coords, *(dim for name in joint.parameters for dim in joint.dims.get(name, ()))}
     coords = {**joint.coords, **new_coords}
     proposed: Known = {}
     for name, value in given.items():
         with naming(name):
-            array, labels = as_data(value, dims := joint.dims.get(name, ()), coords)
+            dims = joint.dims.get(name, ())
+            array, labels = as_data(value, dims, coords, movable=coords.keys() - fixed)
             if (last := dims[-1] if dims else None) not in new_coords:
                 for known in (joint.columns.get(name, []), list(coords.get(last or "", ()))):
                     _check_columns(column_names(value), known)
             proposed[joint.data[name]] = converted(array, joint.data[name])
-            for dim in labels.keys() & coords.keys() & {*fixed, *new_coords}:
-                if list(labels[dim]) != list(coords[dim]):
-                    raise ValueError(
-                        f"the labels along {dim!r} are {list(labels[dim])}, but its coords are "
-                        f"{list(coords[dim])}. Select those, or pass the new labels as coords."
-                    )
+            for dim in labels.keys() & coords.keys() & fixed:
+                if label_keys(labels[dim]) != label_keys(coords[dim]):
+                    raise _other_labels(dim, labels[dim], coords[dim])
         coords |= labels
+        fixed |= labels.keys()  # The other new data must have these labels too.
     shapes = list(settled_shapes(joint, proposed))
     for name, observation in joint.observations.items():
         if not proposed.keys().isdisjoint(ancestors([observation.data])):

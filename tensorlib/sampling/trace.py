@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+import datetime
 import functools
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensorlib.model.labels import as_index, is_plain, plain_labels
 from tensorlib.version import __version__
 
 if TYPE_CHECKING:
     import xarray
 
-__all__ = ["as_trace", "build_dataset", "build_trace", "prepare", "trace_name"]
+__all__ = [
+    "arviz_reads_trees",
+    "as_trace",
+    "axis_names",
+    "build_dataset",
+    "build_trace",
+    "prepare",
+    "trace_name",
+    "with_plain_labels",
+]
 
 Dims = Mapping[str, Sequence[str | None]]
 DATA_GROUPS = ("observed_data", "constant_data")
@@ -51,30 +62,91 @@ def build_dataset(
     import xarray
 
     leading = () if group in DATA_GROUPS else ("chain", "draw")
-    variables, labels = {}, {}
+    variables = {}
+    lengths: dict[str, int] = {}
     for name, array in arrays.items():
         # A model's variable may share its name with one of the sampler's statistics.
-        named = {} if group == "sample_stats" else dict(enumerate(dims.get(name) or ()))
-        own = (named.get(i) or f"{name}_dim_{i}" for i in range(np.ndim(array) - len(leading)))
-        axes = (*leading, *own)
+        named = () if group == "sample_stats" else dims.get(name) or ()
+        axes = (*leading, *axis_names(name, named, np.ndim(array) - len(leading)))
         variables[trace_name(name)] = ([trace_name(axis) for axis in axes], array)
-        for axis, length in zip(axes, np.shape(array), strict=True):
-            given = coords.get(axis)
-            if axis not in arrays:
-                labels[trace_name(axis)] = np.arange(length) if given is None else _index(given)
-    library = {"inference_library": "tensorlib", "inference_library_version": __version__}
-    return xarray.Dataset(variables, labels, {**library, **(attrs or {})})
+        lengths |= dict(zip(axes, np.shape(array), strict=True))
+    # Data with the name of a dim become its labels, but draws cannot.
+    _check_names([*arrays, *(axis for axis in lengths if leading or axis not in arrays)])
+
+    labels = xarray.Coordinates()
+    taken = {trace_name(name) for name in (*arrays, *lengths)}
+    for axis, length in lengths.items():
+        if axis not in arrays:
+            given = np.arange(length) if coords.get(axis) is None else coords[axis]
+            labels.update(_coordinates(trace_name(axis), given, {*taken, *labels}))
+    about = {
+        "created_at": datetime.datetime.now(datetime.UTC).isoformat(),
+        "inference_library": "tensorlib",
+        "inference_library_version": __version__,
+    }
+    return xarray.Dataset(variables, labels, {**about, **(attrs or {})})
+
+
+def axis_names(name: str, dims: Sequence[str | None], ndim: int) -> list[str]:
+    """The names of a variable's first `ndim` axes: its `dims`, or else ArviZ's defaults."""
+    named = dict(enumerate(dims))
+    return [named.get(axis) or f"{name}_dim_{axis}" for axis in range(ndim)]
+
+
+def _check_names(names: Sequence[str]) -> None:
+    seen: set[str] = set()
+    for name in names:
+        if trace_name(name) in seen:
+            raise ValueError(
+                f"{name!r} would name two variables or axes of the trace: rename the variable."
+            )
+        seen.add(trace_name(name))
+
+
+def _coordinates(dim: str, labels: Any, taken: Collection[Hashable]) -> xarray.Coordinates:
+    """The labels of `dim`, whatever name their pandas index has.
+
+    Each level of a MultiIndex is a coordinate too, with `dim` in front of a name that is `taken`.
+    """
+    import pandas as pd
+    import xarray
+
+    index = as_index(labels)
+    if not isinstance(index, pd.MultiIndex):
+        return xarray.Coordinates({dim: (dim, index)})
+    names: list[str] = []
+    for position, level in enumerate(index.names):
+        name = f"{dim}_level_{position}" if level is None else trace_name(str(level))
+        while name in taken or name in names:
+            name = f"{dim}_{name}"
+        names.append(name)
+    levels = [as_index(level) for level in index.levels]
+    return xarray.Coordinates.from_pandas_multiindex(index.set_levels(levels).set_names(names), dim)
+
+
+def with_plain_labels(dataset: xarray.Dataset) -> xarray.Dataset:
+    """`dataset` with labels that a file can hold. Times keep their zone's name as an attribute."""
+    import xarray
+
+    coords: dict[Hashable, Any] = {}
+    for name, coord in dataset.coords.items():
+        labels = coord.to_index() if coord.ndim == 1 else coord.values.ravel()
+        zone = getattr(labels, "tz", None)
+        attrs = {**coord.attrs, "time_zone": str(zone)} if zone else coord.attrs
+        coords[name] = (coord.dims, plain_labels(labels).reshape(coord.shape), attrs)
+    variables = {name: dataset.variables[name] for name in dataset.data_vars}
+    return xarray.Dataset(variables, coords, dataset.attrs)
 
 
 def as_trace(datasets: Mapping[str, xarray.Dataset]) -> Any:
     """An `xarray.DataTree` for ArviZ 1, or an `InferenceData` for ArviZ 0.x, which rejects one."""
-    if _arviz_reads_trees():
-        import xarray
+    from tensorlib.sampling.saving import LabelledTrace, Trace
 
-        return xarray.DataTree.from_dict(dict(datasets))
-    import arviz
-
-    trace = arviz.InferenceData()
+    indexes = [index for dataset in datasets.values() for index in dataset.indexes.values()]
+    kind = Trace if all(map(is_plain, indexes)) else LabelledTrace
+    if arviz_reads_trees():
+        return kind.from_dict(dict(datasets))
+    trace = kind()
     for group, dataset in datasets.items():
         trace[group] = dataset
     return trace
@@ -87,16 +159,11 @@ def trace_name(name: str) -> str:
 
 def prepare() -> None:
     """Import what building a trace needs, which takes a second or more."""
-    importlib.import_module("xarray" if _arviz_reads_trees() else "arviz")
-
-
-def _index(labels: Any) -> Any:
-    """To xarray a tuple means (dims, values), never labels."""
-    return list(labels) if isinstance(labels, tuple) else labels
+    importlib.import_module("xarray" if arviz_reads_trees() else "arviz")
 
 
 @functools.cache
-def _arviz_reads_trees() -> bool:
+def arviz_reads_trees() -> bool:
     """Asks the package's metadata, since importing ArviZ takes longer than most fits."""
     import importlib.metadata
 

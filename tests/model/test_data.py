@@ -1,3 +1,5 @@
+import datetime
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -126,3 +128,62 @@ def test_labels_that_repeat_along_a_parameter():
     assert m.param("b", dist.Normal(0, 1), dims="group").type.shape == (2,)
     with pytest.warns(UserWarning, match="'row' repeat labels, and 'c'"):
         m.param("c", dist.Normal(0, 1), dims="row")
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_table_is_checked_against_the_coords_when_declared(library):
+    frame = pytest.importorskip(library).DataFrame
+    m = tl.Model(coords={"channel": ["print", "radio"]})
+    for names, message in [(["radio", "print"], "another order"), (["radio", "tv"], "model has")]:
+        with pytest.raises(ValueError, match=f"'spend'.*'channel'.*{message}"):
+            m.data("spend", frame({name: [1.0] for name in names}), (None, "channel"))
+    spend = m.data("spend", frame({"print": [1.0, None], "radio": [True, None]}), (None, "channel"))
+    assert_close(spend.get_value(), [[1, 1], [NAN, NAN]])
+
+
+def test_dates_in_a_polars_table_are_not_taken_for_numbers():
+    pl = pytest.importorskip("polars")
+    with pytest.raises(TypeError, match="Count days"):
+        tl.Model().data("x", pl.DataFrame({"day": [datetime.date(2031, 3, 1)], "sold": [1.5]}))
+
+
+def test_nullable_columns_give_the_same_data_as_plain_ones():
+    m = tl.Model()
+    codes = m.data("codes", pd.DataFrame({"a": [0, 2], "b": [1, 0]}, dtype="Int64"))
+    assert codes.dtype == "int64" and codes.get_value().tolist() == [[0, 1], [2, 0]]
+    assert_close(m.data("flags", pd.array([True, None], "boolean")).get_value(), [1, NAN])
+
+
+def test_labels_in_another_type_are_still_seen_to_be_out_of_order():
+    days = pd.date_range("2031-03-01", periods=3)
+    for coords, index in [(days.date, days), (days.values, days.date), (days, days.as_unit("s"))]:
+        m = tl.Model(coords={"day": coords})
+        m.data("kept", pd.Series([1, 2, 3], index), dims="day")
+        with pytest.raises(ValueError, match="another order"):
+            m.data("x", pd.Series([1, 2, 3], index[::-1]), dims="day")
+
+
+def test_data_of_other_groups_are_refused():
+    m, shifted = tl.Model(coords={"shop": ["a", "b"]}), ["b", "c"]
+    for value in (pd.Series([1, 2], shifted), xr.DataArray([1, 2], {"shop": shifted})):
+        with pytest.raises(ValueError, match=r"'shop' are \[b, c\], but the model has \[a, b\]"):
+            m.data("x", value, dims="shop")
+
+
+def test_new_data_must_agree_on_their_labels():
+    def weekly(weeks):
+        return xr.DataArray([1.0, 2.0], {"week": weeks})
+
+    m = tl.Model()
+    m.data("x", weekly([1, 2]))
+    m.data("z", weekly([1, 2]))
+    with pytest.raises(ValueError, match=r"'z'.*'week' are \[4, 5\]"):
+        m.set_data({"x": weekly([3, 4]), "z": weekly([4, 5])})
+    m.set_data({"x": weekly([2, 3]), "z": weekly([2, 3])})
+    assert list(m.coords["week"]) == [2, 3]
+
+
+def test_an_xarray_axis_goes_to_the_dim_of_its_name():
+    square = xr.DataArray([[1, 2], [3, 4]], dims=("channel", "date"))
+    for dims in [("week", "channel"), (None, "channel")]:
+        assert tl.Model().data("x", square, dims).get_value().tolist() == [[1, 3], [2, 4]]
