@@ -1,37 +1,47 @@
 """A run on disk: a Zarr tree that xarray opens, and a checkpoint for each chain.
 
-A checkpoint is replaced atomically, after the draws that it counts are written. A process killed
-in between loses that one segment, and the resumed chain writes the same draws over it.
+A checkpoint is replaced only when the draws that it counts are on the disk, and it holds their
+checksums. A crash in between loses that one segment, which the resumed chain draws again.
+`docs/stores.md` describes the format.
 """
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import os
+import json
+import math
 import shutil
-import tempfile
-import uuid
-from collections.abc import Callable
+import time
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray
 
 from tensorlib import cache
 from tensorlib.errors import BackendUnavailableError
+from tensorlib.model.model import as_joint
+from tensorlib.sampling import checkpoint
 from tensorlib.sampling.chain import Chain, Job, Segment
+from tensorlib.sampling.diagnostics import SamplingWarning
 from tensorlib.sampling.draws import Draws
-from tensorlib.sampling.identity import is_same_model
-from tensorlib.sampling.kernel import State
+from tensorlib.sampling.durable import DRAFTS, flush
+from tensorlib.sampling.identity import has_same_density, has_same_last_draw
 from tensorlib.sampling.lock import locked
-from tensorlib.sampling.metric import Metric
-from tensorlib.sampling.stepsize import StepSize
-from tensorlib.sampling.trace import DATA_GROUPS, trace_name
+from tensorlib.sampling.trace import trace_name
 
 try:
-    import zarr
+    from tensorlib.sampling.damage import (
+        DamageError,
+        checked_group,
+        checksum,
+        reading,
+        stored_checksum,
+    )
+    from tensorlib.sampling.tree import Tree, folder_names
 except ImportError as error:
     raise BackendUnavailableError(
         "sample: `store=` needs Zarr; install it with `pip install zarr`."
@@ -39,10 +49,21 @@ except ImportError as error:
 
 __all__ = ["StoredDraws"]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "tensorlib_store"
-_CHUNK_BYTES = 2**20
-_CHUNK_DRAWS = 4096
+# Present while a store is being laid out, so that one left half made can be told from other files.
+_UNFINISHED = ".tensorlib-unfinished"
+# What a new volume, or a folder that its owner calls empty, may hold.
+_BYSTANDERS = {"lost+found", ".DS_Store", ".gitkeep"}
+_OTHER_MODEL = "belongs to another model or other data"
+_SHORTEST_SEGMENT, _LONGEST_SEGMENT = 0.5, 10.0
+
+
+class _Written(NamedTuple):
+    """How many draws of a chain the tree holds, and their checksum for each "group/name"."""
+
+    draws: int
+    checksums: dict[str, int]
 
 
 class StoredDraws(Draws):
@@ -52,7 +73,7 @@ class StoredDraws(Draws):
     other run can open the store until `held` is closed.
     """
 
-    segment_seconds = 0.5
+    segment_seconds = _SHORTEST_SEGMENT
 
     def __init__(
         self,
@@ -62,146 +83,305 @@ class StoredDraws(Draws):
         start: Callable[[], list[Chain]],
         held: contextlib.ExitStack,
     ) -> None:
-        self._path = path
-        manifest: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
-            "digest": job.density.digest(),
-            "library": cache.library_digest(),
-            "settings": dataclasses.asdict(job.settings),
-        }
-        if not _is_taken(path):
-            super().__init__(job, start())
-            self._create(manifest)
+        self.job, self._path, self._seconds = job, path, 0.0
+        digest = job.density.digest()
+        if is_new := _is_vacant(path):
+            self._take_up(start())
+            self._make_folder()
         held.enter_context(locked(path, self._refusal("is in use by another run")))
-        found = self._read_manifest(manifest["settings"])
-        chains = [_load(path, index) for index in range(job.settings.chains)]
-        # The digest is the stricter test, but only the code that made one is bound to match it.
-        is_same = found["digest"] == manifest["digest"]
-        if not is_same and found.get("library") != manifest["library"]:
-            is_same = is_same_model(job, chains, self._open())
-        if not is_same:
-            raise self._refusal("belongs to another model or other data")
-        super().__init__(job, chains)
-        if keys not in (None, [chain.state.key for chain in self.chains]):
-            raise self._refusal("was sampled with another seed")
-        root = zarr.open_group(path, mode="r+", zarr_format=2)
-        self.arrays = {
-            group: {name: root[f"{group}/{trace_name(name)}"] for name in arrays}
-            for group, arrays in self._example.items()
-        }
+        if is_new and _is_vacant(path):  # Another run may have been quicker.
+            self._create(digest)
+        self._resume(digest, keys, start)
+        self._began = time.perf_counter() - self._seconds
+        held.callback(self._update_metadata)
 
     def add(self, segment: Segment) -> None:
         """Write a segment's draws, and then the checkpoint that vouches for them."""
+        began, state = time.perf_counter(), segment.chain.state
         super().add(segment)
-        _save(self._path, segment.chain)
+        written, count = self._written[state.chain], self.job.settings.kept(state.iteration)
+        if written.draws < count:  # Otherwise it is in warm-up, or the segment was added before.
+            checksums = {
+                f"{group}/{name}": checksum(values, written.checksums[f"{group}/{name}"])
+                for group, arrays in segment.groups.items()
+                for name, values in arrays.items()
+            }
+            written = self._written[state.chain] = _Written(count, checksums)
+        self._seconds = time.perf_counter() - self._began
+        self._save(segment.chain, written.checksums)
+        # On a slow disk, segments grow until writing them takes a fifth of the time.
+        seconds = 4 * len(self.chains) * (time.perf_counter() - began)
+        self.segment_seconds = min(max(seconds, _SHORTEST_SEGMENT), _LONGEST_SEGMENT)
 
     def datasets(self, chains: list[int], length: int) -> dict[str, xarray.Dataset]:
-        """Each group of the trace, cut to `length` draws of `chains` and read only on demand."""
-        groups = self._open()
-        for group, arrays in self.arrays.items():  # Zarr forgets the order of the variables.
-            groups[group] = groups[group][[trace_name(name) for name in arrays]]
-        cut = {"chain": chains, "draw": slice(length)}
-        return {group: each.isel(cut, missing_dims="ignore") for group, each in groups.items()}
+        """Each group of the trace, cut to `length` draws of `chains` and read only on demand.
 
-    def _open(self) -> dict[str, xarray.Dataset]:
-        groups = xarray.open_groups(self._path, engine="zarr", chunks=None)
-        return {group.lstrip("/"): dataset for group, dataset in groups.items() if group != "/"}
+        Labels and data are the model's own, of which the tree holds a plain copy.
+        """
+        datasets = {}
+        for group, layout in self._layout.items():
+            stored = self._stored[group]
+            dataset = datasets[group] = layout.assign_attrs(stored.attrs)
+            if group in self.arrays:
+                draws = {name: stored.variables[name] for name in layout.data_vars}
+                dataset = dataset.drop_dims("draw").assign(draws)
+                dataset = dataset.assign_coords(draw=np.arange(self._extent[1]))
+                dataset.attrs["sampling_time"] = self._seconds
+                datasets[group] = dataset.isel(chain=chains, draw=slice(length))
+        return datasets
 
-    def _refusal(self, reason: str) -> ValueError:
+    def _take_up(self, chains: list[Chain]) -> None:
+        """Go on from these chains, and label a trace of theirs that has no draws."""
+        super().__init__(self.job, chains)
+        empty = {
+            group: {k: np.empty((len(chains), 0, *v.shape[1:]), v.dtype) for k, v in arrays.items()}
+            for group, arrays in self._example.items()
+        }
+        self._layout = self.job.label(empty, list(range(len(chains))))
+
+    def _variables(self) -> list[tuple[str, str]]:
+        """The group and the name of everything that is drawn."""
+        return [(group, name) for group, arrays in self._example.items() for name in arrays]
+
+    def _refusal(self, reason: str, remedy: str = "choose another path") -> ValueError:
         return ValueError(
-            f"sample: the store {str(self._path)!r} {reason}. It is unchanged; choose another path."
+            f"sample: the store {str(self._path)!r} {reason}. It is unchanged; {remedy}."
         )
 
-    def _read_manifest(self, settings: dict[str, Any]) -> dict[str, Any]:
-        try:
-            found: Any = zarr.open_group(self._path, mode="r", zarr_format=2).attrs[_MANIFEST]
-        except (OSError, KeyError, ValueError):
-            raise self._refusal("exists and is not one that tensorlib wrote") from None
-        if found["format_version"] != FORMAT_VERSION:
-            raise self._refusal(
-                f"has format version {found['format_version']}, "
-                f"and this tensorlib reads version {FORMAT_VERSION}"
-            )
-        for name, value in settings.items():
-            if found["settings"][name] != value:
-                raise self._refusal(f"was begun with {name}={found['settings'][name]}, not {value}")
-        return found
+    # Creating
 
-    def _create(self, manifest: dict[str, Any]) -> None:
-        """Build the store beside its place and move it there whole."""
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        if self._total_bytes() > (free := shutil.disk_usage(self._path.parent).free):
+    def _make_folder(self) -> None:
+        existing = next(folder for folder in (self._path, *self._path.parents) if folder.exists())
+        if self._total_bytes() > (free := shutil.disk_usage(existing).free):
             raise OSError(
                 f"sample: the trace needs {self._total_bytes() / 2**30:.3g} GiB and the disk of "
                 f"{str(self._path)!r} has {free / 2**30:.3g} GiB free. Choose another disk, or "
                 "keep less with `var_names=` or `thin=`."
             )
-        with tempfile.TemporaryDirectory(dir=self._path.parent, prefix=".tensorlib-") as scratch:
-            draft = Path(scratch, "store")
-            self._lay_out(draft, manifest)
-            for chain in self.chains:
-                _save(draft, chain)
-            try:
-                draft.replace(self._path)
-            except OSError:
-                if not _is_taken(self._path):  # Otherwise another run has just put its own there.
-                    raise
+        self._path.mkdir(parents=True, exist_ok=True)
+        for folder in self._path.parents:
+            if folder.is_relative_to(existing):
+                flush(folder)
 
-    def _lay_out(self, path: Path, manifest: dict[str, Any]) -> None:
-        """Let xarray write the labels and arrays without draws, then give the arrays their size."""
-        count, length = self._extent
-        empty = {
-            group: {k: np.empty((count, 0, *v.shape[1:]), v.dtype) for k, v in arrays.items()}
+    def _create(self, digest: str) -> None:
+        """Build the store in place, since its folder may be a mount point, which cannot move."""
+        (self._path / _UNFINISHED).touch()
+        flush(self._path)
+        for entry in self._path.iterdir():  # What an attempt that was cut short has left.
+            if entry.name in self._layout or (_is_ours(entry) and entry.is_dir()):
+                shutil.rmtree(entry)
+            elif _is_ours(entry):
+                entry.unlink()
+        self._manifest: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "digest": digest,
+            "library": cache.library_digest(),
+            "settings": dataclasses.asdict(self.job.settings),
+            "keys": [chain.state.key for chain in self.chains],
+            "folders": {group: folder_names(layout) for group, layout in self._layout.items()},
+        }
+        tree = Tree(self._path, self._manifest["folders"])
+        tree.lay_out(self._layout, self._extent[1])
+        tree.set_attribute("", _MANIFEST, self._manifest)
+        tree.consolidate(self._layout)
+        for chain in self.chains:
+            self._save(chain, {})
+        (self._path / _UNFINISHED).unlink()
+        flush(self._path)
+
+    # Resuming
+
+    def _resume(
+        self, digest: str, keys: list[int] | None, start: Callable[[], list[Chain]]
+    ) -> None:
+        """Check the whole store, and change it only when nothing can be refused any more."""
+        job, self._manifest = self.job, self._read_manifest()
+        # The digest is the stricter test, but only the code that made one is bound to match it.
+        is_certain = self._manifest.get("digest") == digest
+        if not is_certain and self._manifest.get("library") == cache.library_digest():
+            raise self._refusal(_OTHER_MODEL)
+        chains, checksums = self._read_checkpoints()
+        states = [chain.state for chain in chains.values()]
+        if not (is_certain or (states and all(has_same_density(job, x) for x in states))):
+            raise self._refusal(_OTHER_MODEL)
+        own_keys = dict(enumerate(self._manifest.get("keys", ()))) | {
+            x.chain: x.key for x in states
+        }
+        if keys is not None and any(keys[index] != key for index, key in own_keys.items()):
+            raise self._refusal("was sampled with another seed")
+
+        lost = [index for index in range(job.settings.chains) if index not in chains]
+        fresh = start() if lost else []
+        for index in lost:
+            has_its_key = own_keys.get(index) in (None, fresh[index].state.key)
+            chains[index] = fresh[index] if has_its_key else job.start(index, own_keys[index], None)
+        self._take_up([chains[index] for index in sorted(chains)])
+        self._open_tree()
+        self._written = [self._checked_draws(i, checksums.get(i, {})) for i in sorted(chains)]
+        posterior = self._stored["posterior"]
+        if not (is_certain or all(has_same_last_draw(job, x, posterior) for x in states)):
+            raise self._refusal(_OTHER_MODEL)
+
+        if lost:
+            warnings.warn(
+                f"The store {str(self._path)!r} lacks {', '.join(map(_checkpoint_name, lost))}, so "
+                f"the chains {lost} are drawn again from their start.",
+                SamplingWarning,
+                stacklevel=5,
+            )
+        self._discard_uncounted_chunks()
+        for draft in list(self._path.rglob(DRAFTS)):
+            draft.unlink()
+
+    def _read_manifest(self) -> dict[str, Any]:
+        try:
+            found = json.loads((self._path / ".zattrs").read_bytes())[_MANIFEST]
+            version = found["format_version"]
+        except (OSError, KeyError, TypeError, ValueError):
+            reason = "exists and is not one that tensorlib wrote, or has lost its file '.zattrs'"
+            raise self._refusal(reason) from None
+        if version not in (1, FORMAT_VERSION):
+            raise self._refusal(
+                f"has format version {version}, "
+                f"and this tensorlib reads versions up to {FORMAT_VERSION}"
+            )
+        with self._refusing_damage("is damaged"), reading(".zattrs"):
+            begun = {name: found["settings"][name] for name in vars(self.job.settings)}
+        for name, value in vars(self.job.settings).items():
+            if begun[name] != value:
+                raise self._refusal(f"was begun with {name}={begun[name]}, not {value}")
+        return found
+
+    def _read_checkpoints(self) -> tuple[dict[int, Chain], dict[int, dict[str, int]]]:
+        """The chains that have a checkpoint, and the checksums of their draws, by number."""
+        chains, checksums = {}, {}
+        needs_hash = self._manifest["format_version"] > 1
+        for index in range(self.job.settings.chains):
+            if not (file := self._path / _checkpoint_name(index)).exists():
+                continue
+            with self._refusing_damage("is damaged", index), reading(file.name):
+                arrays = checkpoint.read_checkpoint(file, self._owner(index), needs_hash)
+                chains[index] = checkpoint.chain_from_arrays(arrays)
+                if chains[index].state.chain != index:
+                    raise DamageError(f"{file.name!r} belongs to another chain")
+            if "store.checksums" in arrays:
+                pairs = arrays["store.variables"].tolist(), arrays["store.checksums"].tolist()
+                checksums[index] = dict(zip(*pairs, strict=True))
+                self._seconds = max(self._seconds, float(arrays["store.sampling_time"]))
+        return chains, checksums
+
+    def _open_tree(self) -> None:
+        tree = self._tree = Tree(self._path, self._manifest.get("folders", {}))
+        with self._refusing_damage(f"is damaged, or {_OTHER_MODEL}"):
+            with reading(".zgroup"):
+                json.loads((self._path / ".zgroup").read_bytes())
+            self._stored = {
+                group: checked_group(tree, group, layout, self._extent[1])
+                for group, layout in self._layout.items()
+            }
+        self.arrays = {
+            group: {name: tree.array(group, trace_name(name)) for name in arrays}
             for group, arrays in self._example.items()
         }
-        root = zarr.open_group(path, mode="w", zarr_format=2, attributes={_MANIFEST: manifest})
-        for group, dataset in self.job.label(empty, list(range(count))).items():
-            for name in map(str, dataset.variables):
-                if name.startswith(".") or "\\" in name or "\0" in name:
-                    raise ValueError(
-                        f"sample: {name!r} cannot name a folder in a store; rename it."
+
+    def _checked_draws(self, index: int, expected: dict[str, int]) -> _Written:
+        """Read all the draws that a chain's checkpoint counts, and compare their checksums."""
+        count, found = self.job.settings.kept(self.chains[index].state.iteration), {}
+        for group, name in self._variables():
+            variable, draws = f"{group}/{name}", self._stored[group][trace_name(name)]
+            # Without checksums, as in format 1, what shows is the NaN in place of a lost draw.
+            is_never_nan = not expected and self._is_never_nan(group, name)
+            with self._refusing_damage("is damaged", index):
+                total = stored_checksum(self._tree, group, draws, index, count, is_never_nan)
+                if expected.get(variable, total) != total:
+                    key = self._tree.key(group, trace_name(name))
+                    raise DamageError(
+                        f"a chunk of {key!r} is missing, stale or altered, so the draws of "
+                        f"{name!r} in chain {index} are not those that were made"
                     )
-            drawn = [] if group in DATA_GROUPS else list(map(str, dataset.data_vars))
-            encoding = {name: {"chunks": _chunks(dataset[name], length)} for name in drawn}
-            if drawn:
-                encoding["draw"] = {"chunks": (min(length, _CHUNK_BYTES),)}
-            dataset.to_zarr(path, group=group, zarr_format=2, consolidated=False, encoding=encoding)
-            for name in drawn:
-                array: Any = root[f"{group}/{name}"]
-                array.resize((count, length, *array.shape[2:]))
-            if drawn:
-                labels: Any = root[f"{group}/draw"]
-                labels.resize(length)
-                labels[:] = np.arange(length)
-        zarr.consolidate_metadata(path, zarr_format=2)
+                if not expected:
+                    self._check_chunks_exist(group, name, index, count)
+            found[variable] = total
+        return _Written(count, found)
+
+    def _is_never_nan(self, group: str, name: str) -> bool:
+        if group == "posterior":
+            return name in as_joint(self.job.density).parameters
+        return group == "log_likelihood" or name in ("lp", "energy", "step_size")
+
+    def _check_chunks_exist(self, group: str, name: str, index: int, count: int) -> None:
+        """Zarr writes no chunk that is all NaN, or all zero for integers and flags."""
+        example = self._example[group][name]
+        if example.dtype.kind == "f":
+            has_values = not np.isnan(example).all()
+        else:
+            has_values = (group, name) == ("sample_stats", "n_steps")
+        files = self._tree.chunk_files(group, trace_name(name), index)
+        if has_values and set(range(self._chunks_for(group, name, count))) - files.keys():
+            key = self._tree.key(group, trace_name(name))
+            raise DamageError(f"a chunk of {key!r} is missing from chain {index}")
+
+    def _chunks_for(self, group: str, name: str, count: int) -> int:
+        return math.ceil(count / self.arrays[group][name].chunks[1])
+
+    def _discard_uncounted_chunks(self) -> None:
+        """They may be damaged too, and Zarr reads a chunk in order to write a part of it."""
+        for index, written in enumerate(self._written):
+            for group, name in self._variables():
+                files = self._tree.chunk_files(group, trace_name(name), index)
+                for position, file in files.items():
+                    if position >= self._chunks_for(group, name, written.draws):
+                        file.unlink()
+
+    @contextlib.contextmanager
+    def _refusing_damage(self, reason: str, chain: int | None = None) -> Iterator[None]:
+        try:
+            yield
+        except DamageError as damage:
+            remedy = "restore it from a copy, or " + (
+                "choose another path"
+                if chain is None
+                else f"delete {_checkpoint_name(chain)} to have chain {chain} drawn again"
+            )
+            raise self._refusal(f"{reason}: {damage}", remedy) from None
+
+    # Writing
+
+    def _owner(self, index: int) -> str:
+        return json.dumps([index, self._manifest], sort_keys=True)
+
+    def _save(self, chain: Chain, checksums: dict[str, int]) -> None:
+        arrays = {
+            **checkpoint.chain_to_arrays(chain),
+            "store.variables": np.array(list(checksums), str),
+            "store.checksums": np.array(list(checksums.values()), np.uint32),
+            "store.sampling_time": np.array(self._seconds),
+        }
+        index = chain.state.chain
+        checkpoint.write_checkpoint(
+            self._path / _checkpoint_name(index), arrays, self._owner(index)
+        )
+
+    def _update_metadata(self) -> None:
+        if self._seconds:  # A finished store of format 1 has no time, and is left as it is.
+            for group in self.arrays:
+                self._tree.set_attribute(group, "sampling_time", self._seconds)
+            self._tree.consolidate(self._layout)
 
 
-def _is_taken(path: Path) -> bool:
-    return path.is_file() or (path.exists() and any(path.iterdir()))
+def _checkpoint_name(index: int) -> str:
+    return f"chain-{index}.npz"
 
 
-def _chunks(variable: xarray.DataArray, length: int) -> tuple[int, ...]:
-    """Small enough to be rewritten after every segment."""
-    shape = [max(1, extent) for extent in variable.shape[2:]]
-    draws = _CHUNK_BYTES // (variable.dtype.itemsize * int(np.prod(shape)))
-    return (1, int(np.clip(draws, 1, min(length, _CHUNK_DRAWS))), *shape)
+def _is_ours(entry: Path) -> bool:
+    if entry.name in _BYSTANDERS:
+        return False
+    is_metadata = entry.name in (".zattrs", ".zgroup", ".zmetadata")
+    return is_metadata or entry.match("chain-*.npz") or (entry / ".zgroup").exists()
 
 
-def _save(store: Path, chain: Chain) -> None:
-    fields = vars(chain) | vars(chain.state) | chain.state.metric._asdict()
-    del fields["state"], fields["metric"]
-    draft = store / f"chain-{chain.state.chain}.{uuid.uuid4().hex}.npz"
-    try:
-        np.savez(draft, **fields)
-        os.replace(draft, store / f"chain-{chain.state.chain}.npz")
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _load(store: Path, index: int) -> Chain:
-    with np.load(store / f"chain-{index}.npz") as file:
-        fields = {name: value if value.ndim else value.item() for name, value in file.items()}
-    fields["metric"] = Metric(*(fields[name] for name in Metric._fields))
-    fields["step"] = StepSize(*fields["step"].tolist())
-    fields["state"] = State(*(fields[field.name] for field in dataclasses.fields(State)))
-    return Chain(*(fields[field.name] for field in dataclasses.fields(Chain)))
+def _is_vacant(path: Path) -> bool:
+    if not path.is_dir():
+        return not path.exists()
+    names = {entry.name for entry in path.iterdir()}
+    return _UNFINISHED in names or names <= _BYSTANDERS

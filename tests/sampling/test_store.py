@@ -1,5 +1,9 @@
+import contextlib
 import multiprocessing
+import os
 import pickle
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,22 +21,22 @@ import zarr
 import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib import distributions as dist
-from tensorlib.sampling import store
+from tensorlib.sampling import SamplingWarning, store
 
 KILLED_RUN = """
 import os, pickle, signal, sys
 import tensorlib as tl
 from tensorlib.sampling import chain, store, trace
 
-def save_or_die(path, chain, save=store._save):
+def save_or_die(draws, chain, checksums, save=store.StoredDraws._save):
     # Segments end by the clock too, so on a busy machine one chain can be well ahead.
     if chain.state.iteration > 350 and min(saved) > 300:
         os.kill(os.getpid(), signal.SIGKILL)
-    save(path, chain)
+    save(draws, chain, checksums)
     saved[chain.state.chain] = chain.state.iteration
 
 saved = [0, 0]
-store._save, chain._SEGMENT_BYTES, trace.prepare = save_or_die, 10_000, lambda: None
+store.StoredDraws._save, chain._SEGMENT_BYTES, trace.prepare = save_or_die, 10_000, lambda: None
 density = pickle.load(sys.stdin.buffer)
 tl.sample(density, 300, 200, 2, cores=1, seed=1, progressbar=False, store=sys.argv[1])
 """
@@ -47,10 +51,12 @@ def test_a_stored_trace_equals_one_in_memory(schools, quick, assert_same_draws, 
     trace = quick(schools, log_likelihood=True, store=tmp_path)
     assert_same_draws(trace, expected)
     tree = xr.open_datatree(tmp_path, engine="zarr")
-    assert tree.attrs["tensorlib_store"]["format_version"] == 1
+    assert tree.attrs["tensorlib_store"]["format_version"] == 2
     for group in ("posterior", "sample_stats", "log_likelihood", "observed_data", "constant_data"):
         for name in expected[group].data_vars:
             xr.testing.assert_identical(tree[group][name], expected[group][name])
+    for name in ("created_at", "sampling_time"):
+        assert trace["posterior"].attrs[name] and tree["posterior"].attrs[name]
     assert az.summary(trace).equals(az.summary(expected))
     trace.to_netcdf(str(tmp_path / "copy.nc"))
     assert_same_draws(az.from_netcdf(str(tmp_path / "copy.nc")), expected)
@@ -98,8 +104,8 @@ def test_another_run_is_refused_untouched(schools, make_schools, quick, tmp_path
     assert contents(tmp_path) == before
 
     root = zarr.open_group(tmp_path, use_consolidated=False)
-    root.attrs["tensorlib_store"] = {"format_version": 2}
-    with pytest.raises(ValueError, match="format version 2"):
+    root.attrs["tensorlib_store"] = {"format_version": 3}
+    with pytest.raises(ValueError, match="format version 3"):
         quick(schools, store=tmp_path)
 
 
@@ -118,15 +124,15 @@ def test_a_store_in_use_is_refused(schools, quick, assert_same_draws, on_transit
 
 
 def test_the_loser_of_a_race_to_create_a_store_leaves_it(schools, quick, monkeypatch, tmp_path):
-    lay_out, path, before = store.StoredDraws._lay_out, tmp_path / "run", {}
+    make_folder, path, before = store.StoredDraws._make_folder, tmp_path / "run", {}
 
     def overtaken(*arguments):
         monkeypatch.undo()
         quick(schools, store=path, seed=2)
         before.update(contents(tmp_path))
-        lay_out(*arguments)
+        make_folder(*arguments)
 
-    monkeypatch.setattr(store.StoredDraws, "_lay_out", overtaken)
+    monkeypatch.setattr(store.StoredDraws, "_make_folder", overtaken)
     with pytest.raises(ValueError, match="another seed"):
         quick(schools, store=path)
     assert contents(tmp_path) == before
@@ -230,3 +236,174 @@ def test_another_version_knows_any_labels_and_dtypes(
     monkeypatch.setattr(tl.Density, "digest", lambda self: "another")
     monkeypatch.setattr(store.cache, "library_digest", lambda: "another")
     assert_same_draws(quick(density, store=tmp_path, log_likelihood=True), expected)
+
+
+def cut(file):
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+
+
+def flip(file):
+    data = bytearray(file.read_bytes())
+    data[len(data) // 2] ^= 1
+    file.write_bytes(data)
+
+
+def move_the_chain(file):
+    with np.load(file) as saved:
+        arrays = dict(saved)
+    np.savez(file, **arrays | {"position": arrays["position"] + 1})
+
+
+def from_chain_0(file):
+    file.write_bytes(file.with_name(file.name.replace("1", "0", 1)).read_bytes())
+
+
+@pytest.fixture(scope="module")
+def pristine(schools, quick, tmp_path_factory):
+    """A finished store in chunks of 128 draws, and its trace."""
+    path = tmp_path_factory.mktemp("pristine")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tensorlib.sampling.tree._CHUNK_DRAWS", 128)
+        return path, quick(schools, store=path)
+
+
+@pytest.fixture
+def finished(pristine, tmp_path):
+    return shutil.copytree(pristine[0], tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("file", "harm", "message"),
+    [
+        ("posterior/z/1.1.0", Path.unlink, "'posterior/z'.*chain 1.*delete chain-1.npz"),
+        ("posterior/z/1.2.0", cut, "'posterior/z/1.2.0'"),
+        ("posterior/theta/0.0.0", flip, "posterior/theta"),
+        ("posterior/mu/1.0", from_chain_0, "'posterior/mu'"),
+        ("sample_stats/tree_depth/0.2", Path.unlink, "'sample_stats/tree_depth'"),
+        ("posterior/tau/.zarray", Path.unlink, "'posterior/tau'"),
+        ("posterior/tau/.zattrs", Path.unlink, "'posterior/tau'"),
+        ("posterior/.zattrs", cut, "'posterior'"),
+        ("posterior/school/0", Path.unlink, "'posterior/school'"),
+        ("posterior/draw/0", cut, "'posterior/draw'"),
+        ("observed_data/y/0", Path.unlink, "'observed_data/y'"),
+        (".zattrs", cut, "'.zattrs'"),
+        *(
+            ("chain-1.npz", harm, "'chain-1.npz'.*delete chain-1.npz")
+            for harm in (cut, move_the_chain, from_chain_0)
+        ),
+    ],
+)
+def test_damage_is_refused_by_name(schools, quick, finished, file, harm, message):
+    harm(finished / file)
+    before = contents(finished)
+    with pytest.raises(ValueError, match=message):
+        quick(schools, store=finished)
+    assert contents(finished) == before
+
+
+def test_a_chain_without_a_checkpoint_is_drawn_again(
+    schools, quick, pristine, finished, assert_same_draws
+):
+    cut(finished / "posterior/z/1.1.0")
+    cut(finished / ".zmetadata")
+    (finished / "chain-1.npz").unlink()
+    with pytest.raises(ValueError, match="another seed"):
+        quick(schools, store=finished, seed=2)
+    with pytest.warns(SamplingWarning, match="lacks chain-1.npz") as caught:
+        assert_same_draws(quick(schools, store=finished, seed=None), pristine[1])
+    assert caught[0].filename == __file__
+    assert_same_draws(xr.open_datatree(finished, engine="zarr"), pristine[1])
+
+
+def test_a_stale_chunk_is_refused_and_a_stale_checkpoint_catches_up(
+    schools, quick, pristine, assert_same_draws, on_transitions, tmp_path
+):
+    on_transitions(lambda state: state.iteration < 300 or 1 / 0)
+    with pytest.warns(SamplingWarning):
+        quick(schools, store=tmp_path)
+    early = contents(tmp_path)
+    on_transitions(lambda state: None)
+    quick(schools, store=tmp_path)
+    chunk, checkpoint = tmp_path / "posterior/theta/0.0.0", tmp_path / "chain-0.npz"
+    chunk.write_bytes(early[chunk])
+    with pytest.raises(ValueError, match="'posterior/theta' is missing, stale"):
+        quick(schools, store=tmp_path)
+    checkpoint.write_bytes(early[checkpoint])
+    assert_same_draws(quick(schools, store=tmp_path), pristine[1])
+
+
+@pytest.mark.parametrize(
+    ("file", "harm", "message"),
+    [
+        ("posterior/z/1.0.0", Path.unlink, "'posterior/z' lacks draws of chain 1"),
+        ("posterior/theta/1.0.0", Path.unlink, "'posterior/theta' is missing"),
+        ("log_likelihood/y/0.0.0", cut, "'log_likelihood/y/0.0.0' is cut"),
+        ("constant_data/errors/0", cut, "'constant_data/errors/0' is cut"),
+        ("chain-1.npz", from_chain_0, "'chain-1.npz'"),
+    ],
+)
+def test_damage_to_format_1_is_refused_too(released, schools, file, harm, message):
+    harm(released / "finished" / file)
+    with pytest.raises(ValueError, match=message):
+        resume(schools, released / "finished")
+
+
+def test_all_that_a_checkpoint_counts_reaches_the_disk_first(schools, quick, monkeypatch, tmp_path):
+    fsync, replace, flushed, checkpoints = os.fsync, os.replace, {}, []
+
+    def state(path):
+        if path.is_dir():
+            return {entry.name: entry.stat().st_ino for entry in path.iterdir()}
+        return path.read_bytes()
+
+    def record_flush(descriptor):
+        fsync(descriptor)
+        with contextlib.suppress(FileNotFoundError):  # Another thread has renamed a file.
+            path = Path(f"/proc/self/fd/{descriptor}").resolve()
+            flushed[path.stat().st_ino] = state(path)
+
+    def checked_replace(draft, target):
+        # A store that is left half made is made again, so its first files need no order.
+        needed = [Path(draft)] if checkpoints and tmp_path in Path(draft).parents else []
+        if Path(target).suffix == ".npz":
+            checkpoints.append(target)
+            needed += [*tmp_path.glob("*/**/*"), *tmp_path.glob("*/"), *tmp_path.glob(".z*")]
+        assert [x for x in needed if flushed.get(x.stat().st_ino) != state(x)] == []
+        replace(draft, target)
+
+    monkeypatch.setattr(os, "fsync", record_flush)
+    monkeypatch.setattr(os, "replace", checked_replace)
+    quick(schools, store=tmp_path)
+    assert len(checkpoints) >= 4 and flushed[tmp_path.stat().st_ino] == state(tmp_path)
+
+
+def test_a_mount_point_is_filled_in_place(
+    schools, quick, pristine, assert_same_draws, monkeypatch, tmp_path
+):
+    (volume := tmp_path / "volume").mkdir()
+    (volume / "lost+found").mkdir()
+    before = volume.stat().st_ino, tmp_path.stat().st_mtime_ns
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(store.StoredDraws, "_save", lambda *_: 1 / 0)
+        quick(schools, store=volume, seed=2, log_likelihood=True)
+    assert_same_draws(quick(schools, store=volume), pristine[1])
+    assert (volume.stat().st_ino, tmp_path.stat().st_mtime_ns) == before
+    assert (volume / "lost+found").exists() and not (volume / "log_likelihood").exists()
+
+
+def test_any_name_gets_a_folder_that_any_file_system_takes(quick, tmp_path):
+    names = ["b", "B", "1|g", "1%7Cg", "a:b", ".zarray", "c\\d", "e.", "CON", "Draw", "\xe9" * 200]
+    m = tl.Model(coords={"g|dim": ["p", "q"], "G|dim": [1]})
+    x = m.param("x", dist.Normal(), dims="g|dim")
+    m.data("X?", [1.0], dims="G|dim")
+    for shift, name in enumerate(names):
+        m.track(name, x + shift, dims="g|dim")
+    quick(m, store=tmp_path)
+    trace = quick(m, store=tmp_path)
+    assert list(trace["posterior"].data_vars) == ["x", *names]
+    assert trace["constant_data"]["X?"].sel({"G|dim": 1}) == 1
+    for shift, name in enumerate(names):
+        xr.testing.assert_allclose(trace["posterior"][name], trace["posterior"]["x"] + shift)
+    paths = [str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*")]
+    assert len({path.lower() for path in paths}) == len(paths)
+    assert not [path for path in paths if re.search(r"[|:?\\]|\.$|/CON", path)]
