@@ -1,5 +1,6 @@
 """Running a model forwards, from its priors or from the draws in a trace."""
 
+import dataclasses
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,21 +14,27 @@ from tensorlib.graph.basic import Variable
 from tensorlib.graph.traversal import ancestors
 from tensorlib.model.data import check_lengths, dim_lengths, stale_data
 from tensorlib.model.joint import Joint, generators, naming, select
+from tensorlib.model.labels import axis_order, describe_labels, label_keys
 from tensorlib.model.model import as_joint
 from tensorlib.model.rows import ForEachRow
 from tensorlib.ops.scalar import isnan
 from tensorlib.random.stream import RandomStream
 from tensorlib.sampling.diagnostics import SamplingWarning
 from tensorlib.sampling.settings import checked_count
-from tensorlib.sampling.trace import build_trace, trace_name
+from tensorlib.sampling.spelling import accepts_pymc_spelling
+from tensorlib.sampling.trace import axis_names, build_trace, trace_name
 
 __all__ = ["compute_log_likelihood", "sample_posterior_predictive", "sample_prior_predictive"]
 
 Seed = int | np.random.Generator | None
 
+# Each function has a stream of its own, so that one seed can serve them all and `sample` too.
+_PRIOR_STREAM, _POSTERIOR_STREAM = 1, 2
 
+
+@accepts_pymc_spelling("draws", "model", "var_names", "random_seed")
 def sample_prior_predictive(
-    model: Any,
+    model: Any = None,
     draws: int = 500,
     seed: Seed = None,
     *,
@@ -44,18 +51,20 @@ def sample_prior_predictive(
     drawn = _needed(joint, wanted, given=())
     # A transform may cover only a part of the support. Each flag says that a draw fell outside it.
     flags = {p: isnan(p.inverse).any() for name, p in joint.parameters.items() if name in drawn}
-    results = _simulate(joint, {**wanted, **flags}, drawn, {}, (1, count), seed, mode)
+    key = _key(seed, _PRIOR_STREAM)
+    results = _simulate(joint, {**wanted, **flags}, drawn, {}, (1, count), key, mode)
     ignored = [f"the transform of {p.value.name!r}" for p in flags if results.pop(p).any()]
     if ignored := ignored + [f"the potential {name!r}" for name in joint.potentials]:
         message = f"Prior draws follow the distributions alone, and ignore {', '.join(ignored)}."
-        warnings.warn(message, SamplingWarning, stacklevel=2)
+        warnings.warn(message, SamplingWarning, stacklevel=3)
     observed = {name: results.pop(name) for name in joint.observations if name in results}
     return _trace(joint, {"prior": results, "prior_predictive": observed}, {})
 
 
+@accepts_pymc_spelling("trace", "model", "var_names")
 def sample_posterior_predictive(
-    model: Any,
-    trace: Any,
+    model: Any = None,
+    trace: Any = None,
     seed: Seed = None,
     *,
     var_names: Iterable[str] | None = None,
@@ -66,6 +75,8 @@ def sample_posterior_predictive(
 
     The result is a new trace, whose `posterior_predictive` holds every observed variable, or the
     `var_names`. Tracked values among those are computed afresh, so they too follow `set_data`.
+    Draws are matched to the model's groups by their labels. As in PyMC, the trace may come first,
+    and `model` is by default that of the enclosing `with pm.Model()`.
 
     The parameters named in `new`, such as the effects of groups that were declared after fitting,
     are drawn from their distributions instead of being read from the trace, and kept by default.
@@ -80,14 +91,20 @@ def sample_posterior_predictive(
         )
     posterior, fitted = _posterior(trace), joint.parameters.keys() - unseen.keys()
     needed = _needed(joint, wanted, given=fitted)
-    given = {name: _draws_of(joint, name, posterior) for name in needed if name in fitted}
+    given = _fitted_draws(joint, [name for name in needed if name in fitted], posterior)
     drawn = [name for name in needed if name not in given]
-    results = _simulate(joint, wanted, drawn, given, _leading(posterior), seed, mode)
+    key = _key(seed, _POSTERIOR_STREAM)
+    results = _simulate(joint, wanted, drawn, given, _leading(posterior), key, mode)
     return _trace(joint, {"posterior_predictive": results}, _labels(posterior))
 
 
+@accepts_pymc_spelling("trace")
 def compute_log_likelihood(
-    model: Any, trace: Any, *, var_names: Iterable[str] | None = None, mode: Any = None
+    model: Any = None,
+    trace: Any = None,
+    *,
+    var_names: Iterable[str] | None = None,
+    mode: Any = None,
 ) -> Any:
     """The log-density of each observation, at the present data, for each draw in `trace`.
 
@@ -99,10 +116,18 @@ def compute_log_likelihood(
         raise ValueError("There is no likelihood to compute: declare an observed variable.")
     wanted = {name: joint.terms[name].logp for name in names}
     needed = _needed(joint, wanted, given=joint.variables)
-    given = {name: _draws_of(joint, name, posterior) for name in joint.parameters if name in needed}
-    results = _simulate(joint, wanted, [], given, _leading(posterior), None, mode)
-    check_lengths(joint, results, leading=2)
+    given = _fitted_draws(joint, [name for name in joint.parameters if name in needed], posterior)
+    results = _simulate(joint, wanted, [], given, _leading(posterior), 0, mode)
+    # A vector or a series has one term, so the dims of its elements are not among the axes.
+    dims = {name: joint.dims.get(name, ())[: x.ndim - 2] for name, x in results.items()}
+    check_lengths(dataclasses.replace(joint, dims=joint.dims | dims), results, leading=2)
     return build_trace({"log_likelihood": results}, joint.dims, joint.coords | _labels(posterior))
+
+
+def _key(seed: Seed, stream: int) -> int:
+    entropy = int(np.random.default_rng(seed).integers(2**63))
+    sequence = np.random.SeedSequence(entropy, spawn_key=[stream])
+    return int(np.random.default_rng(sequence).integers(2**63))
 
 
 def _values(joint: Joint) -> dict[str, Variable]:
@@ -127,11 +152,10 @@ def _simulate(
     drawn: Sequence[str],
     given: Mapping[str, np.ndarray],
     leading: tuple[int, ...],
-    seed: Seed,
+    key: int,
     mode: Any,
 ) -> dict[Any, np.ndarray]:
     """The `wanted` values for each draw. An error names the first variable that raises it."""
-    key = int(np.random.default_rng(seed).integers(2**63))
     seeds = np.arange(math.prod(leading), dtype=np.uint64) + key
     rows = _compile(joint, wanted, drawn, list(given), key, mode)
     try:
@@ -208,6 +232,14 @@ def _leading(posterior: Any) -> tuple[int, ...]:
     return tuple(map(len, _labels(posterior).values()))
 
 
+def _fitted_draws(joint: Joint, names: Iterable[str], posterior: Any) -> dict[str, np.ndarray]:
+    """The draws of some parameters, with their axes and groups in the model's order."""
+    draws = {}
+    for name in names:  # A comprehension would change the `stacklevel` of a warning in Python 3.11.
+        draws[name] = _draws_of(joint, name, posterior)
+    return draws
+
+
 def _draws_of(joint: Joint, name: str, posterior: Any) -> np.ndarray:
     if trace_name(name) not in posterior.data_vars:
         raise ValueError(
@@ -215,21 +247,54 @@ def _draws_of(joint: Joint, name: str, posterior: Any) -> np.ndarray:
             "pass var_names, include that parameter. To predict with values that are drawn from "
             f"its distribution, as for a new group, pass new=[{name!r}]."
         )
-    kind, dims = joint.variables[name].value.type, joint.dims.get(name, ())
-    draws = posterior[trace_name(name)]
-    axes = [trace_name(dim) for dim in dims if dim]
-    whole = len(axes) == kind.ndim and set(axes) <= set(draws.dims)
-    draws = draws.transpose("chain", "draw", *(axes if whole else [...]))
+    kind = joint.variables[name].value.type
+    dims = axis_names(name, joint.dims.get(name, ()), kind.ndim)
+    draws = posterior[trace_name(name)].transpose("chain", "draw", ...)
+    if draws.ndim == 2 + kind.ndim:
+        axes = axis_order(draws.dims[2:], [trace_name(dim) for dim in dims])
+        draws = draws.transpose("chain", "draw", *axes)
     if not kind.admits(draws.shape[2:]):
         raise ValueError(
             f"The parameter {name!r} has shape {kind.shape}, but its draws in the trace have shape "
             f"{draws.shape[2:]}: the trace is from another model, or a selection from one."
         )
-    for dim, axis in zip(dims, draws.dims[2:], strict=False):
-        theirs, ours = list(draws[axis].values), list(joint.coords.get(dim or "", ()))
-        if theirs != ours and set(theirs) == set(ours):
-            draws = draws.sel({axis: ours})
+    for dim, axis in zip(dims, draws.dims[2:], strict=True):
+        theirs = draws[axis].to_index()
+        draws = draws.isel({axis: _positions(name, dim, joint.coords.get(dim), theirs)})
     return np.asarray(draws.values, kind.dtype)
+
+
+def _positions(name: str, dim: str, labels: Any, in_trace: Any) -> list[int] | slice:
+    """Where each of the model's `labels` along `dim` is among those `in_trace`."""
+    numbered = list(range(len(in_trace)))  # What a trace has along an axis without labels.
+    ours, theirs = numbered if labels is None else label_keys(labels), label_keys(in_trace)
+    if ours == theirs:
+        return slice(None)
+    position = {key: at for at, key in enumerate(theirs)}
+    if len(position) == len(theirs) and position.keys() == set(ours):
+        return [position[key] for key in ours]
+    if labels is None:
+        return slice(None)
+    if theirs == numbered and position.keys().isdisjoint(ours):
+        warnings.warn(
+            f"The trace has no labels along {dim!r}, so the draws of {name!r} are taken to be in "
+            f"the order {describe_labels(labels)}. Label them with `assign_coords` to be sure.",
+            SamplingWarning,
+            stacklevel=6,
+        )
+        return slice(None)
+    if unknown := [label for label, key in zip(labels, ours, strict=True) if key not in position]:
+        raise ValueError(
+            f"The trace has no draws of {name!r} for {describe_labels(unknown)} along {dim!r}; it "
+            f"has {describe_labels(in_trace)}. If the groups were only renamed, relabel the trace "
+            "with `assign_coords`. For groups that were not fitted, declare a parameter of their "
+            "own and name it in `new`."
+        )
+    raise ValueError(
+        f"The draws of {name!r} cannot be matched to the model, because labels along {dim!r} "
+        f"repeat: the model has {describe_labels(labels)} and the trace "
+        f"{describe_labels(in_trace)}. Keep the order of the fit, or give each label once."
+    )
 
 
 def _trace(joint: Joint, groups: dict[str, dict[str, np.ndarray]], labels: dict[str, Any]) -> Any:

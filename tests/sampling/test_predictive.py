@@ -195,3 +195,39 @@ def test_an_error_names_the_variable(line, trace):
     line.set_data({"x": [1.0, 2.0]}, coords={"week": [4, 5]})
     with pytest.raises(ValueError, match=r"(?s)In 'scaled'.*Model.data"):
         tl.sample_posterior_predictive(line, trace, var_names=["y", "scaled"], **PYTHON)
+
+
+@pytest.mark.filterwarnings("ignore::tensorlib.sampling.SamplingWarning")
+def test_one_seed_gives_each_function_its_own_draws():
+    m = tl.Model()
+    m.observe("y", dist.Normal(m.param("mu", dist.Normal()), 1), 0.0)
+    m.track("noise", tl.random.RandomStream(0).normal())
+    prior = tl.sample_prior_predictive(m, 400, seed=3)["prior"]
+    fitted = tl.sample(m, 400, 50, 1, seed=3, progressbar=False)["posterior"]
+    predicted = tl.sample_posterior_predictive(m, prior, 3, var_names=["y", "noise"])
+    predicted = predicted["posterior_predictive"]
+    noises = [prior["mu"], predicted["y"] - prior["mu"]]
+    noises += [each["noise"] for each in (prior, fitted, predicted)]
+    assert_close(np.corrcoef([x.values.ravel() for x in noises]), np.eye(5), atol=0.2)
+
+
+def test_log_likelihood_of_vectors_has_the_dims_of_the_rows(line, trace):
+    seen = np.arange(6.0).reshape(3, 2)
+    line.observe("pairs", dist.MvNormal(line["beta"], np.eye(2)), seen, dims=("week", "part"))
+    line.observe("one", dist.MvNormal(line["beta"], np.eye(2)), seen[0], dims="part")
+    terms = compute_log_likelihood(line, trace, **PYTHON)["log_likelihood"]
+    expected = stats.norm(trace["posterior"]["beta"].values[0, 0]).logpdf(seen).sum(-1)
+    assert terms["pairs"].dims == ("chain", "draw", "week")
+    assert_close(terms["pairs"].values[0, 0], expected)
+    assert_close(terms["one"].values[0, 0], expected[0])
+
+
+def test_calls_may_be_written_as_for_pymc(line, trace):
+    ours = tl.sample_posterior_predictive(line, trace, 1, **PYTHON)["posterior_predictive"]
+    theirs = tl.sample_posterior_predictive(trace, line, random_seed=1, **PYTHON)
+    assert theirs["posterior_predictive"].equals(ours)
+    assert tl.sample_prior_predictive(samples=3, model=line, **PYTHON)["prior"].sizes["draw"] == 3
+    assert "y" in compute_log_likelihood(trace, model=line, **PYTHON)["log_likelihood"]
+    for name, advice in [("predictions", "posterior_predictive"), ("extend_inferencedata", "copy")]:
+        with pytest.raises(TypeError, match=advice):
+            tl.sample_posterior_predictive(trace, model=line, **{name: True})
