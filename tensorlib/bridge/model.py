@@ -157,7 +157,7 @@ def _require_supported(model: Any) -> None:
     if steps := _steps_other_than_nuts(model):
         listed = ", ".join(f"{name!r} with {step}" for name, step in steps.items())
         raise UnsupportedModelError(
-            f"PyMC samples {listed}, not with NUTS, which may give a wrong posterior for it.",
+            f"PyMC samples {listed}, not with NUTS, whose posterior could be wrong.",
             f"Instead, {_USE_PYMCS_STEPS}",
         )
 

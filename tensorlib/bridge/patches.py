@@ -30,6 +30,7 @@ _TESTED = {"PyMC": "6.3 to 6.5", "Bambi": "0.21"}
 class _Registration:
     is_active: bool = False
     is_default: bool = False
+    pytensors_mode: Any = "FAST_RUN"  # Its default before ours took that place.
     undo: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
 
@@ -58,7 +59,9 @@ def register(default: bool = False) -> None:
         _state.is_active = True
     register_mode()
     if default and not _state.is_default:
-        _state.undo.callback(_restore_mode, pytensor.config.mode)
+        if pytensor.config.mode != MODE_NAME:
+            _state.pytensors_mode = pytensor.config.mode
+        _state.undo.callback(_restore_mode)
         _after_import("bambi", _change_bambi_default)
         _state.is_default = True
     if default:
@@ -72,9 +75,9 @@ def unregister() -> None:
     unregister_mode()
 
 
-def _restore_mode(previous: Any) -> None:
+def _restore_mode() -> None:
     if pytensor.config.mode == MODE_NAME:
-        pytensor.config.mode = previous
+        pytensor.config.mode = _state.pytensors_mode
 
 
 def _misfit(library: str, version: str, problem: str) -> str:
@@ -113,7 +116,8 @@ def _wrap_sample() -> None:
         if _state.is_active and chosen == SAMPLER_NAME:
             return sample.with_tensorlib(signature.bind(*args, **kwargs))
         if _state.is_default and chosen in (None, _UNCHOSEN):
-            return sample.with_tensorlib_or_pymc(signature.bind(*args, **kwargs), original)
+            call = signature.bind(*args, **kwargs)
+            return sample.with_tensorlib_or_pymc(call, original, _state.pytensors_mode)
         return original(*args, **kwargs)
 
     _rebind_sample(original, wrapper)

@@ -35,13 +35,15 @@ class UntranslatableModelError(UnsupportedModelError):
     """A model whose graphs tensorlib cannot compile, even for PyMC's own steps."""
 
 
-def with_tensorlib_or_pymc(call: inspect.BoundArguments, pymc_sample: Callable[..., Any]) -> Any:
+def with_tensorlib_or_pymc(
+    call: inspect.BoundArguments, pymc_sample: Callable[..., Any], pytensors_mode: Any
+) -> Any:
     """Sample with tensorlib if it can, and otherwise say why not and leave the call to PyMC."""
     mode, whose = pytensor.config.mode, "tensorlib"
     try:
         return with_tensorlib(call)
     except UntranslatableModelError as error:
-        reason, mode, whose = error.reason, "FAST_RUN", "PyTensor"
+        reason, mode, whose = error.reason, pytensors_mode, "PyTensor"
     except (UnsupportedArgumentError, UnsupportedModelError) as error:
         reason = error.reason
     warnings.warn(

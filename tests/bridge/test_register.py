@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import pymc as pm
 import pytensor
+import pytensor.sparse
 import pytest
 from pytensor.compile.mode import get_mode
+from scipy import sparse
 
 from tensorlib import bridge
 from tensorlib.errors import BackendUnavailableError
@@ -117,6 +119,16 @@ def test_by_default_pymcs_steps_take_a_model_that_we_cannot_sample(declare, why)
     assert_close(trace["posterior"]["x"].mean(), mean, atol=0.08)
 
 
+def test_by_default_pytensor_compiles_a_model_that_we_cannot_translate():
+    bridge.register(default=True)
+    with pm.Model(), pytest.warns(UserWarning, match="sparse.*functions that PyTensor compiles"):
+        design = pytensor.shared(sparse.csr_matrix([[2.0]]))
+        pm.Normal("y", pytensor.sparse.dot(design, pm.Normal("x", shape=1)), observed=[5.0])
+        trace = pm.sample(**QUICK)
+    assert_close(trace["posterior"]["x"].mean(), 2, atol=0.25)
+    assert pytensor.config.mode == "TENSORLIB"
+
+
 def test_by_default_pymcs_steps_take_a_call_that_we_cannot_honour():
     bridge.register(default=True)
     with normal_mean(), pytest.warns(UserWarning, match="`step`.*PyMC's own steps"):
@@ -139,6 +151,7 @@ from importlib.util import find_spec
 import neighbour
 import pymc as pm
 import pytensor
+import pytensor.sparse
 
 with pm.Model():
     pm.Normal("x")
