@@ -213,14 +213,17 @@ def unknown_case(row):
     return Case(row, inputs, row.outputs(inputs), calls)
 
 
-def batched_case(row, static):
-    """The inputs get different leading axes, which broadcast to a batch of 2 by 2."""
+def batched_case(row, static, arrangement):
+    """The inputs get different leading axes, which broadcast to a batch of 2 by 2.
+
+    The integer `arrangement` chooses which input gets which, and whether one of a pair gets none.
+    """
     data = [name for name in row.names if name not in SIZES]
     if row.ragged or not data:
         return None
-    turn = len(str(row)) % min(len(data), 3)
+    turn = arrangement % min(len(data), 3)
     leads = {name: BATCH_SHAPES[(at + turn) % 3] for at, name in enumerate(data)}
-    if len(data) == 2 and len(str(row)) % 3 == 0:
+    if len(data) == 2 and arrangement % 3 == 0:
         leads[data[turn]] = ()
     arrays = [
         np.reshape([a, b], leads[name] + a.shape) if leads.get(name) else a
@@ -303,16 +306,25 @@ CHECKS = {
 }
 
 
+def _forms(position, mode):
+    """Whether the row at `position` in its group is checked with static lengths, or without."""
+    if mode == "FAST_COMPILE":
+        return [False, True]
+    # Compiling both forms of every row would take minutes. C and NUMBA share their lowering, so
+    # each takes the form that the other leaves out.
+    is_even = position % 2 == 0
+    return [not is_even if mode == "C" else is_even]
+
+
 def cases_of(group, check, mode):
-    if check not in ("batched", "derivatives"):
-        cases = map(CHECKS[check], group)
-    elif mode == "FAST_COMPILE":
-        cases = (CHECKS[check](row, static) for row in group for static in (False, True))
+    forms = [(at, row, static) for at, row in enumerate(group) for static in _forms(at, mode)]
+    if check == "batched":
+        # The form alternates with the position, so the arrangement changes every other row.
+        cases = (batched_case(row, static, at // 2) for at, row, static in forms)
+    elif check == "derivatives":
+        cases = (derivative_case(row, static) for _, row, static in forms)
     else:
-        # Compiling both forms of every row would take minutes. C and NUMBA share their lowering,
-        # so each takes the form that the other leaves out.
-        turn = mode == "C"
-        cases = (CHECKS[check](row, at % 2 == turn) for at, row in enumerate(group))
+        cases = map(CHECKS[check], group)
     return [case for case in cases if case]
 
 
