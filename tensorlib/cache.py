@@ -20,6 +20,7 @@ from tensorlib.version import __version__
 
 __all__ = ["clear", "directory"]
 
+# Room for thousands of models, whose entries take tens of kilobytes each.
 MAX_BYTES = 512 * 2**20
 _CHECKSUM_BYTES = 32
 
@@ -55,7 +56,7 @@ def _is_private(status: os.stat_result) -> bool:
 
 @cache
 def library_digest() -> str:
-    """Changes with any of tensorlib's source, so that no entry outlives the code that wrote it."""
+    """A hash of tensorlib's source, so that no entry outlives the code that wrote it."""
     # The version is that of the code which runs, even if the files have been upgraded under it.
     digest = hashlib.sha256(f"{__version__} {np.__version__} {sys.version}".encode())
     # Every process pays for this before its first cache hit, and pathlib takes five times as long.
@@ -106,7 +107,7 @@ def store(key: str, payload: bytes) -> None:
 
 
 def _entries(folder: Path) -> list[tuple[os.stat_result, Path]]:
-    """They include what a killed writer left, and may vanish at any moment."""
+    """The files in the cache with their status, including what a killed writer left."""
     entries = []
     for path in folder.glob("*.entry"):
         with contextlib.suppress(FileNotFoundError):
@@ -115,6 +116,7 @@ def _entries(folder: Path) -> list[tuple[os.stat_result, Path]]:
 
 
 def _evict(folder: Path) -> None:
+    """Delete the entries that were used longest ago, until the rest fit in `MAX_BYTES`."""
     entries = _entries(folder)
     excess = sum(status.st_size for status, _ in entries) - MAX_BYTES
     for status, path in sorted(entries, key=lambda entry: entry[0].st_mtime):

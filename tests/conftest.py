@@ -13,6 +13,9 @@ if "TENSORLIB_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="tensorlib-tests-")
     os.environ["TENSORLIB_CACHE_DIR"] = _cache.name
 
+# Whatever the native modes compile is verified first, in subprocesses too.
+os.environ["TENSORLIB_VERIFY_IR"] = "1"
+
 # XLA spends most of a small test on optimising machine code that runs once. Its older emitters are
 # three times quicker again, but it aborts on a flag that its version does not know.
 _xla_flags = "--xla_backend_optimization_level=0"

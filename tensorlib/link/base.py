@@ -1,4 +1,4 @@
-"""What every linker provides."""
+"""The interface that every linker implements."""
 
 import ctypes
 from abc import ABC, abstractmethod
@@ -38,10 +38,10 @@ class Executable(ABC):
 
     @abstractmethod
     def __call__(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Fresh, writable results for aligned C-ordered arrays of the inputs' types.
+        """Run the job on aligned C-ordered arrays of the inputs' types; results are fresh arrays.
 
-        It changes no argument, and may be called from several threads at once. A data argument
-        that is the same object as last time has the same contents.
+        It changes no argument, and may be called from several threads at once. A data argument that
+        is the same object as last time has the same contents.
         """
 
     @property
@@ -59,7 +59,7 @@ class Executable(ABC):
 
     @contextmanager
     def c_callable(self, data: Sequence[np.ndarray]) -> Iterator[CCallable]:
-        """A density behind the C signature, for one thread. Here it calls back into Python."""
+        """Expose a density as a C function, for one thread. By default it calls into Python."""
         doubles = ctypes.POINTER(ctypes.c_double)
 
         @ctypes.CFUNCTYPE(

@@ -19,10 +19,10 @@ from tensorlib.native.symbols import address
 from tensorlib.settings import config
 
 if TYPE_CHECKING:
-    from tensorlib.native.ir import Function
+    from tensorlib.native.ir import Procedure
 
 # The IR is vectorised and fused already, and says where products and sums may be contracted.
-# Below -O2, GCC omits the vzeroupper that keeps calls to scalar functions quick after SIMD code.
+# Below -O2, GCC omits the vzeroupper that keeps calls to scalar procedures quick after SIMD code.
 _FLAGS = (
     *("-O2", "-fno-tree-vectorize", "-shared", "-fPIC", "-pipe", "-w", "-std=gnu11", "-fwrapv"),
     *("-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
@@ -30,7 +30,10 @@ _FLAGS = (
 
 
 class CExecutable(NativeExecutable):
+    """A job compiled to a shared library by the C compiler in `config.cxx`."""
+
     def _command(self) -> list[str]:
+        """The compiler and its options."""
         program, *words = shlex.split(config.cxx) or [""]
         if not (path := shutil.which(program)):
             raise BackendUnavailableError(
@@ -46,10 +49,10 @@ class CExecutable(NativeExecutable):
         command = self._command()
         return f"{command} {os.stat(command[0]).st_mtime_ns}"
 
-    def print(self, functions: Sequence["Function"]) -> str:
+    def print(self, procedures: Sequence["Procedure"]) -> str:
         from tensorlib.native.c import to_c
 
-        return to_c(functions, self.target.lanes)
+        return to_c(procedures, self.target.lanes)
 
     def compile(self, source: str) -> bytes:
         with tempfile.TemporaryDirectory(prefix="tensorlib-") as folder:

@@ -1,4 +1,4 @@
-"""Running native code: what C and Numba modes share at run time.
+"""Caching, loading and calling native code, as C and Numba modes both do.
 
 The generator and the printers take longer to import than a cached function takes to load, so they
 are imported only on a miss.
@@ -31,7 +31,7 @@ from tensorlib.rewrite.program import Job
 from tensorlib.settings import config
 
 if TYPE_CHECKING:
-    from tensorlib.native.ir import Function
+    from tensorlib.native.ir import Procedure
 
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
@@ -40,6 +40,8 @@ _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 # takes a fifth of the time of `array.ctypes.data`, which is felt in a small call.
 _DATA_OFFSET = object.__basicsize__
 _word_at = ctypes.c_int64.from_address
+# A smaller result is copied out of the arena while it is still in the second-level cache. From this
+# size on, it is cheaper to give its memory away and allocate again in the next call.
 _LARGE_RESULT_BYTES = 2**18
 
 
@@ -49,7 +51,7 @@ def _free_slots(words: np.ndarray, slots: list[int]) -> None:
 
 
 class Caller:
-    """A frame and its arena, for one thread at a time."""
+    """The working memory for calling compiled code from one thread: a frame and its arena."""
 
     def __init__(self, template: np.ndarray, interface: Interface, n_data: int) -> None:
         self.words: Any = template.copy()  # Before Python 3.12, no type says that it is a buffer.
@@ -63,6 +65,7 @@ class Caller:
         self._views: list[np.ndarray] = []
 
     def pass_in(self, arguments: Sequence[np.ndarray]) -> None:
+        """Describe the arguments in the frame, and mark the work on data stale if they changed."""
         words: list[int] = []
         for array in arguments:
             words += _word_at(id(array) + _DATA_OFFSET).value, *array.shape
@@ -71,6 +74,7 @@ class Caller:
             self._data, self.words[0] = arguments[self._first_data :], 0
 
     def results(self) -> list[np.ndarray]:
+        """The outputs of the last call, as arrays that the user owns."""
         described = self._results.unpack_from(self.words, 8 + self._arguments.size)
         views = self._views
         if described != self._described:
@@ -86,7 +90,7 @@ class Caller:
         ]
 
     def _hand_over(self, position: int, array: np.ndarray) -> np.ndarray:
-        """A large result in the very memory it was computed in, which the arena gives up."""
+        """Give a large result the memory it was computed in, taking that from the arena."""
         slot = self._interface.own_slots.get(position)
         if slot is None:
             return array.copy()
@@ -96,21 +100,24 @@ class Caller:
 
 
 class NativeExecutable(Executable):
-    """Subclasses supply the last steps: a printer, a compiler and a loader."""
+    """A job as machine code. Subclasses supply a printer, a compiler and a loader."""
 
     @abstractmethod
     def toolchain(self) -> str:
-        """All that the machine code depends on, besides the job, the processor and tensorlib."""
+        """Identify, for the cache key, the compiler and the options that make the code."""
 
     @abstractmethod
-    def print(self, functions: Sequence["Function"]) -> str: ...
+    def print(self, procedures: Sequence["Procedure"]) -> str: ...
 
     @abstractmethod
     def compile(self, source: str) -> bytes: ...
 
     @abstractmethod
     def load(self, code: bytes) -> Callable[[str], int]:
-        """A function from exported names to addresses. The code stays loaded while it lives."""
+        """Load code, and return a function from exported names to their addresses.
+
+        The code stays loaded for as long as that function lives.
+        """
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -139,15 +146,17 @@ class NativeExecutable(Executable):
         return True
 
     def _cache_key(self, digest: str) -> str:
+        """A hash of the graph's `digest` and of all else that the machine code depends on."""
         job, target = self.job, (self.target.machine, sorted(self.target.features))
         parts = digest, job.n_data, job.density, config.floatX, target, self.toolchain()
         return hashlib.sha256(repr((parts, cache.library_digest())).encode()).hexdigest()
 
     def _generate(self) -> tuple[Interface, str]:
+        """Run the code generator, and give the interface and the source text."""
         from tensorlib.native.module import Module
 
         module = Module(self.job, self._constants, self.target)
-        return module.interface, self.print(module.functions)
+        return module.interface, self.print(module.procedures)
 
     @cached_property
     def source(self) -> str:
@@ -170,6 +179,7 @@ class NativeExecutable(Executable):
             self._idle.append(caller)
 
     def _error(self, status: int, arguments: Sequence[np.ndarray]) -> BaseException:
+        """The exception for a call that ended with `status`."""
         error = self.interface.frame.errors[status - 1]
         if error is MemoryError:
             shapes = [x.shape for x in arguments]
@@ -195,6 +205,7 @@ class NativeExecutable(Executable):
 
 
 def _blank_frame(interface: Interface, constants: Sequence[Constant]) -> np.ndarray:
+    """A frame with the addresses of outside functions and constants, for each caller to copy."""
     words = np.zeros(interface.frame.size, "int64")
     for symbol, position in interface.frame.symbols.items():
         words[position] = symbol.resolve(symbol.name)

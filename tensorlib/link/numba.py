@@ -9,17 +9,19 @@ from tensorlib.link import machine_code
 from tensorlib.link.native import NativeExecutable
 
 if TYPE_CHECKING:
-    from tensorlib.native.ir import Function
+    from tensorlib.native.ir import Procedure
 
 
 class NumbaExecutable(NativeExecutable):
+    """A job compiled to machine code by llvmlite, in this process."""
+
     def toolchain(self) -> str:
         return machine_code.toolchain(self.target)
 
-    def print(self, functions: Sequence["Function"]) -> str:
+    def print(self, procedures: Sequence["Procedure"]) -> str:
         from tensorlib.native.llvm import to_llvm
 
-        return to_llvm(functions)
+        return to_llvm(procedures)
 
     def compile(self, source: str) -> bytes:
         # The loops are fused, vectorised and free of repeats already, so LLVM's usual pipeline

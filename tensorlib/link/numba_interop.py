@@ -1,4 +1,4 @@
-"""Meeting code that Numba compiles: `jit_fn` for callers in `njit`, and users' Numba ops.
+"""Calls between tensorlib's code and Numba's: `jit_fn` for `njit` callers, and users' Numba ops.
 
 Both sides have a fixed number of arrays of fixed ranks, so their glue is generated as Python text.
 That text holds only positions and dtypes.
@@ -25,6 +25,8 @@ _free = types.ExternalFunction("free", types.void(types.intp))
 
 @intrinsic
 def _pointer(context: Any, address: Any) -> Any:
+    """Convert an integer address to a pointer, in Numba code."""
+
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.inttoptr(args[0], context.get_value_type(types.voidptr))
 
@@ -38,10 +40,11 @@ def _places(variables: Sequence[Variable], first: int) -> list[tuple[int, Variab
 
 
 def _dtype(x: Variable) -> str:
-    return f"np.{x.dtype}{'_' * (x.dtype == 'bool')}"
+    return "np.bool_" if x.dtype == "bool" else f"np.{x.dtype}"
 
 
 def _copy_described(x: Variable, word: int) -> str:
+    """An expression that copies the array described at `word`."""
     shape = "".join(f"words[{word + 1 + axis}], " for axis in range(x.ndim))
     return f"numba.carray(pointer(words[{word}]), ({shape}), {_dtype(x)}).copy()"
 
@@ -55,11 +58,13 @@ def _conform(name: str, x: Variable, error: str) -> list[str]:
 
 
 def _describe(name: str, x: Variable, word: int, address: str) -> list[str]:
+    """Lines that write the address and the lengths of the array `name` from `word` on."""
     lengths = (f"words[{word + 1 + axis}] = {name}.shape[{axis}]" for axis in range(x.ndim))
     return [f"words[{word}] = {address}", *lengths]
 
 
 def _define(parameters: Sequence[str], lines: Sequence[str], **names: Any) -> Any:
+    """Define a Python function from lines of text, with `names` as extra globals."""
     scope = {
         "np": np,
         "numba": numba,
@@ -93,7 +98,7 @@ def _without_jit(executable: NativeExecutable) -> Callable[..., Any]:
 
 
 def dispatcher(executable: NativeExecutable) -> Callable[..., Any]:
-    """A Numba function that runs the code. Each call has a frame of its own, so any thread may."""
+    """Make a Numba function that runs the code. Each call has its own frame, for threads."""
     if not is_jit_enabled():
         return _without_jit(executable)
     graph = executable.job.graph
@@ -130,7 +135,7 @@ def dispatcher(executable: NativeExecutable) -> Callable[..., Any]:
 
 
 def native_entry_point(node: Apply, function: Callable[..., Any]) -> Any:
-    """A C function that runs a user's Numba `function`, by the protocol of `native.callbacks`."""
+    """Compile a C function that runs a user's Numba `function`, as `native.callbacks` asks."""
     inputs = _places(node.inputs, 0)
     outputs = _places(node.outputs, sum(1 + x.ndim for x in node.inputs))
     arguments = ", ".join(_copy_described(x, word) for _, x, word in inputs)

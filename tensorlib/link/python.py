@@ -16,6 +16,8 @@ from tensorlib.rewrite.program import Job, Program, optimize
 
 
 class _Interpreter:
+    """Runs a program's nodes in order, and drops each value after its last use."""
+
     def __init__(self, program: Program, profile: bool = False) -> None:
         self.program = program
         self.seconds = dict.fromkeys(program.nodes if profile else (), 0.0)
@@ -40,7 +42,8 @@ class _Interpreter:
                 if isinstance(op, Scan):
                     results = op.run(self.inner[node][0], inputs[0], inputs[1:])
                 elif isinstance(op, Cond):
-                    results = self.inner[node][not inputs[0]](inputs[1:])
+                    if_true, if_false = self.inner[node]
+                    results = (if_true if inputs[0] else if_false)(inputs[1:])
                 else:
                     results = op.evaluate_node(node, inputs)
             except Exception as error:
@@ -57,6 +60,8 @@ class _Interpreter:
 
 
 class PythonExecutable(Executable):
+    """A job that is rewritten, and then interpreted with NumPy and SciPy."""
+
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._run = _Interpreter(optimize(job), job.profile)

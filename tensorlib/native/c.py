@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from importlib import resources
 
-from tensorlib.native.ir import Block, Function, Type, Value
+from tensorlib.native.ir import Block, Procedure, Type, Value
 
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%"}
 _ARITHMETIC |= {"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"}
@@ -18,6 +18,7 @@ _BUILT_IN = {name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "
 
 
 def _spell(type: Type | None) -> str:
+    """A type's name in `prelude.h`."""
     return "void" if type is None else f"{type.dtype}_{'t' if type.lanes == 1 else 'v'}"
 
 
@@ -35,12 +36,18 @@ def _converted(text: str, dtype: str) -> str:
 
 
 def _moved(address: str, offset: object) -> str:
-    """In integers: a partial sum of offsets may lie outside the array, where no C pointer may."""
+    """`address` plus `offset` bytes.
+
+    The sum is in integers, as a partial sum may lie outside the array, where no C pointer may.
+    """
     return f"((ptr_t)((uint64_t){address} + {offset}))" if offset else address
 
 
 def _stays_in_local(offset: Value) -> bool:
-    """Such an address is left as a pointer, which lets the compiler keep the array in registers."""
+    """Whether an offset is a constant one within a stack array.
+
+    It can then be pointer arithmetic, which lets the compiler keep the array in registers.
+    """
     base, count = offset.args
     if base.op != "local" or count.constant is None:
         return False
@@ -48,18 +55,21 @@ def _stays_in_local(offset: Value) -> bool:
     return 0 <= count.constant * Type(offset.detail).itemsize < length * element.itemsize
 
 
-class _Printer:
+class _CPrinter:
+    """Collects the lines of C for procedures, on a target with `lanes` doubles in a register."""
+
     def __init__(self, lanes: int) -> None:
         self.lines: list[str] = []
         self._lanes = lanes
 
-    def function(self, function: Function) -> None:
-        linkage = "" if function.is_exported else "static __attribute__((noinline)) "
-        parameters = ", ".join(f"{_spell(x.type)} {self._name(x)}" for x in function.parameters)
-        self.lines.append(f"{linkage}{_spell(function.result)} {function.name}({parameters}) {{")
-        self._block(function.body)
+    def procedure(self, procedure: Procedure) -> None:
+        linkage = "" if procedure.is_exported else "static __attribute__((noinline)) "
+        parameters = ", ".join(f"{_spell(x.type)} {self._name(x)}" for x in procedure.parameters)
+        self.lines.append(f"{linkage}{_spell(procedure.result)} {procedure.name}({parameters}) {{")
+        self._block(procedure.body)
 
     def _parts(self, type: Type) -> range:
+        """The numbers of the register-sized parts of a value."""
         return range(max(type.lanes // self._lanes, 1))
 
     def _name(self, value: Value, part: int = 0) -> str:
@@ -94,6 +104,7 @@ class _Printer:
         self.lines.append("    " * block.depth + "}")
 
     def _heading(self, value: Value) -> str:
+        """The first line of a loop or a branch."""
         names = [self._name(arg) for arg in value.args]
         if value.op == "if":
             return f"if ({names[0]})"
@@ -101,6 +112,7 @@ class _Printer:
         return f"for (int64_t {counter} = {names[0]}; {counter} < {names[1]}; {counter} += {step})"
 
     def _statements(self, value: Value) -> list[str]:
+        """The C statements for an instruction without a result."""
         args, names = value.args, [self._name(arg) for arg in value.args]
         match value.op:
             case "store":
@@ -150,6 +162,7 @@ class _Printer:
         )
 
     def _expression(self, value: Value, part: int) -> str:
+        """The C expression for one part of an instruction's result."""
         op, args, type = value.op, value.args, value.type
         names = [self._name(arg, part) for arg in args]
         if op in _ARITHMETIC:
@@ -168,7 +181,8 @@ class _Printer:
                 )
             case "lane":
                 which, at = divmod(value.detail, self._lanes)
-                return f"{'-' * (type.dtype == 'bool')}{self._name(args[0], which)}[{at}]"
+                lane = f"{self._name(args[0], which)}[{at}]"
+                return f"-{lane}" if type.dtype == "bool" else lane  # A true lane is -1.
             case "sum" | "any":
                 sign = " + " if op == "sum" else " | "
                 whole = sign.join(self._name(args[0], each) for each in self._parts(args[0].type))
@@ -184,7 +198,8 @@ class _Printer:
         if op in _COMPARISONS:
             return f"{names[0]} {_COMPARISONS[op]} {names[1]}"
         if op in _BUILT_IN:
-            return f"__builtin_{_BUILT_IN[op]}{'f' * (type.dtype == 'float32')}({', '.join(names)})"
+            suffix = "f" if type.dtype == "float32" else ""
+            return f"__builtin_{_BUILT_IN[op]}{suffix}({', '.join(names)})"
         match op:
             case "select":
                 return "{} ? {} : {}".format(*names)
@@ -192,7 +207,8 @@ class _Printer:
                 union = f"union {{ {_spell(value.args[0].type)} a; {_spell(type)} b; }}"
                 return f"(({union}){{{names[0]}}}).b"
             case "load":
-                return f"*({_spell(type)} *){names[0]}{' != 0' * (type.dtype == 'bool')}"
+                loaded = f"*({_spell(type)} *){names[0]}"
+                return f"{loaded} != 0" if type.dtype == "bool" else loaded
         assert op == "convert", op
         return names[0]
 
@@ -237,9 +253,10 @@ class _Printer:
         return _converted(names[0], type.dtype)
 
 
-def to_c(functions: Sequence[Function], lanes: int) -> str:
-    printer = _Printer(lanes)
-    for function in functions:
-        printer.function(function)
+def to_c(procedures: Sequence[Procedure], lanes: int) -> str:
+    """The text of a C file that defines `procedures`."""
+    printer = _CPrinter(lanes)
+    for procedure in procedures:
+        printer.procedure(procedure)
     prelude = resources.files(__package__).joinpath("prelude.h").read_text()
     return "\n".join([f"#define LANES {lanes}", prelude, *printer.lines, ""])

@@ -1,7 +1,7 @@
-"""How compiled code reaches a user's own op.
+"""Calls from compiled code to a user's own op.
 
-It passes the address of a row of words: each input's address and lengths, and then room for each
-output's. The callee leaves each output in memory from `malloc`, which the caller frees.
+The code passes the address of a row of words: each input's address and lengths, and then room for
+each output's. The callee leaves each output in memory from `malloc`, which the caller frees.
 """
 
 import ctypes
@@ -25,6 +25,7 @@ class CallbackFailed(Exception):
 
 
 def take_error() -> BaseException | None:
+    """Return and forget the exception that a user's op last raised in this thread."""
     return vars(_pending).pop("error", None)
 
 

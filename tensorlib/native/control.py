@@ -1,4 +1,4 @@
-"""Loops, branches and calls to a user's own op."""
+"""Routines for control flow: `Scan`, `Cond`, and calls to a user's own op."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,16 +7,16 @@ from tensorlib.errors import ShapeError
 from tensorlib.native.callbacks import CallbackFailed, entry_point
 from tensorlib.native.ir import INDEX, Pointer, Value
 from tensorlib.native.memory import Array, product
-from tensorlib.native.region import Site, copy_into, routine
+from tensorlib.native.region import RoutineSite, copy_into, routine
 from tensorlib.native.symbols import Symbol, libc
 from tensorlib.ops.control import Cond
 from tensorlib.ops.scan import Scan
 
 
 class _Deferred:
-    """An array of which a branch or a step will tell the lengths that are `None`."""
+    """An output array whose `None` lengths are known only once a branch or a first step has run."""
 
-    def __init__(self, site: Site, dtype: str, shape: Sequence[Any]) -> None:
+    def __init__(self, site: RoutineSite, dtype: str, shape: Sequence[Any]) -> None:
         self.site, self.dtype, self.given = site, dtype, shape
         self.is_known = all(n is not None for n in shape)
         if self.is_known:
@@ -29,12 +29,14 @@ class _Deferred:
         }
 
     def settle(self, shape: Sequence[Value]) -> None:
+        """Allocate the array, now that its shape is known."""
         if not self.is_known:
             self.address.set(self.site.space.reserve(self.slot, self.dtype, shape).address)
             for at, cell in self.lengths.items():
                 cell.set(shape[at])
 
     def current(self) -> Array:
+        """The array as it stands at this point of the code."""
         if self.is_known:
             return self.array
         coerce = self.site.b.coerce
@@ -45,6 +47,7 @@ class _Deferred:
         return Array(shape, Pointer(self.address.value, self.dtype))
 
     def result(self) -> Array:
+        """The finished array, handed over to the site as one that the routine allocated."""
         array = self.current()
         if not self.is_known:
             array.slot = self.slot
@@ -52,19 +55,22 @@ class _Deferred:
         return array
 
 
-def _require_shape(site: Site, array: Array, shape: Sequence[Value]) -> None:
+def _require_shape(site: RoutineSite, array: Array, shape: Sequence[Value]) -> None:
+    """Fail with a `ShapeError` unless `array` has this shape."""
     for actual, wanted in zip(array.shape, shape, strict=True):
         if actual is not wanted:
             site.space.require(actual.eq(wanted), ShapeError)
 
 
 def _row(array: Array, at: Value) -> Array:
+    """A view of `array[at]`."""
     row = Array(array.shape[1:], array.pointer + at * product(array.shape[1:]))
     return row if row.shape else Array([], row.item)
 
 
 @routine(Scan)
-def _scan(site: Site, steps: Array, *inputs: Array) -> list[Array]:
+def _scan(site: RoutineSite, steps: Array, *inputs: Array) -> list[Array]:
+    """Write a loop around the body, which updates the carries and stacks what each step emits."""
     b, op, count = site.b, site.op, steps.item
     starts, sequences, constants = op.split(inputs)
     carries = [site.copy_of(start) for start in starts]
@@ -105,7 +111,8 @@ def _scan(site: Site, steps: Array, *inputs: Array) -> list[Array]:
 
 
 @routine(Cond)
-def _cond(site: Site, flag: Array, *operands: Array) -> list[Array]:
+def _cond(site: RoutineSite, flag: Array, *operands: Array) -> list[Array]:
+    """Write both branches, each of which copies its results into the shared outputs."""
     outputs = [_Deferred(site, x.dtype, x.type.shape) for x in site.node.outputs]
     for position, taken in enumerate([flag.item, ~flag.item]):
         with site.b.when(taken):
@@ -116,8 +123,8 @@ def _cond(site: Site, flag: Array, *operands: Array) -> list[Array]:
 
 
 @routine(object)
-def _users_op(site: Site, *inputs: Array) -> list[Array]:
-    """See `callbacks` for the other side of this exchange."""
+def _users_op(site: RoutineSite, *inputs: Array) -> list[Array]:
+    """Call a user's op, by the protocol in `callbacks`, and copy its results into the arena."""
     space, outputs = site.space, site.node.outputs
     first = space.frame.size
     for array in inputs:

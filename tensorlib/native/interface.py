@@ -1,9 +1,11 @@
-"""What a caller must know about compiled code. It is cached with the code, and is all that a cache
-hit needs of this package, so it imports none of the generator.
+"""The calling convention of compiled code: where arguments, results and working memory are.
 
 A caller owns one *frame*, an array of 64-bit words. It holds the arguments, the results, the
 addresses of outside functions, whatever is kept between calls, and the slots of the arena. An array
 is *described* there by its address and then its lengths.
+
+These objects are cached with the code. They are all that a cache hit needs of this package, so this
+module imports none of the generator.
 """
 
 import itertools
@@ -28,10 +30,12 @@ class Frame:
     timers: dict[int, str] | None = None
 
     def words(self, count: int) -> int:
+        """Reserve `count` more words, and return the position of the first."""
         self.size += count
         return self.size - count
 
     def status(self, error: type[Exception]) -> int:
+        """The status code with which compiled code reports `error`."""
         if error not in self.errors:
             self.errors.append(error)
         return self.errors.index(error) + 1
@@ -39,7 +43,10 @@ class Frame:
 
 @dataclass
 class Interface:
-    """The arguments are described from the frame's second word on, and the results follow them."""
+    """All that a caller needs to fill in a frame and read the results from it.
+
+    The arguments are described from the frame's second word on, and the results follow them.
+    """
 
     frame: Frame
     input_ranks: list[int]

@@ -21,7 +21,7 @@ _ITEMSIZES = {name: np.dtype(name).itemsize for name in dtypes.ALL} | {"ptr": 8}
 
 
 class Type(NamedTuple):
-    """A NumPy dtype's name or "ptr", and the number of SIMD lanes."""
+    """The type of an IR value: a NumPy dtype's name or "ptr", and the number of SIMD lanes."""
 
     dtype: str
     lanes: int = 1
@@ -40,6 +40,8 @@ BOOL, INDEX, DOUBLE, POINTER = Type("bool"), Type("int64"), Type("float64"), Typ
 
 @dataclass(eq=False, repr=False)
 class Block:
+    """A list of instructions: the body of a procedure, a loop or a branch."""
+
     depth: int
     # Nothing moves out of a branch, or to above this enclosing one.
     floor: Block | None
@@ -99,7 +101,7 @@ class Value:
         raise TypeError("An IR value has no truth value: use Builder.when or Builder.select.")
 
     def to(self, dtype: str) -> Value:
-        """A conversion as in C. A float must be within the range of an integer `dtype`."""
+        """Convert as C does. A float must be within the range of an integer `dtype`."""
         if dtype == self.type.dtype:
             return self
         if dtype == "bool":
@@ -109,9 +111,11 @@ class Value:
         return self.builder.pure("convert", Type(dtype, self.type.lanes), self)
 
     def bits_as(self, dtype: str) -> Value:
+        """Reinterpret the bits as another dtype of the same size."""
         return self.builder.pure("bitcast", Type(dtype, self.type.lanes), self)
 
     def lane(self, position: int) -> Value:
+        """Extract one lane as a scalar."""
         if self.type.lanes == 1:
             return self
         if self.op in ("pack", "splat"):
@@ -144,11 +148,12 @@ class Pointer:
         (self + index).store(value)
 
     def load(self, lanes: int = 1, count: Value | None = None) -> Value:
-        """Consecutive elements. With `count`, only that many are read, and the rest are zero."""
+        """Load consecutive elements. With `count`, only that many are read and the rest are 0."""
         masked = () if count is None else (count,)
         return self.address.builder.effect("load", Type(self.dtype, lanes), self.address, *masked)
 
     def store(self, value: Any, count: Value | None = None) -> None:
+        """Store consecutive elements. With `count`, only that many lanes are written."""
         b, masked = self.address.builder, () if count is None else (count,)
         b.effect("store", None, self.address, b.coerce(value, Type(self.dtype)), *masked)
 
@@ -182,7 +187,9 @@ class Local:
 
 
 @dataclass
-class Function:
+class Procedure:
+    """A function in the IR. Only an exported one can be called from outside its module."""
+
     name: str
     parameters: list[Value]
     result: Type
@@ -195,7 +202,7 @@ _ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 
 
 class Builder:
-    """Writes one function. `address_of` makes the address of a `Symbol` available in it."""
+    """Builds one procedure. `address_of` makes the address of a `Symbol` available in it."""
 
     address_of: Callable[[Symbol], Value]
 
@@ -207,10 +214,11 @@ class Builder:
         self.parameters = [
             Value(self, "parameter", kind, (), None, self.entry) for kind in parameters
         ]
-        self.function = Function(name, self.parameters, result, self.entry, is_exported)
+        self.procedure = Procedure(name, self.parameters, result, self.entry, is_exported)
         self._known: dict[Any, Value] = {}
 
     def const(self, value: Any, type: Type = INDEX) -> Value:
+        """A constant. Equal ones are the same `Value`."""
         value = float(value) if type.is_float else int(value)
         key = (type, repr(value))
         if key not in self._known:
@@ -218,7 +226,7 @@ class Builder:
         return self._known[key]
 
     def coerce(self, x: Any, type: Type) -> Value:
-        """A Python number as a constant of `type`, or a scalar repeated to its lanes."""
+        """Give `x` a type: a Python number becomes a constant, and a scalar fills all lanes."""
         if not isinstance(x, Value):
             return self.const(x, type)
         assert x.type.dtype == type.dtype, (x.type, type)
@@ -227,12 +235,18 @@ class Builder:
         return self.const(x.detail, type) if x.op == "const" else self.pure("splat", type, x)
 
     def _unify(self, *operands: Any, lanes: int = 1) -> list[Value]:
+        """Coerce operands to one dtype and one number of lanes."""
         types = [x.type for x in operands if isinstance(x, Value)]
         dtype = types[0].dtype if types else "float64" if float in map(type, operands) else "int64"
         common = Type(dtype, max([lanes, *(each.lanes for each in types)]))
         return [self.coerce(x, common) for x in operands]
 
     def pure(self, op: str, type: Type, *args: Value, detail: Any = None) -> Value:
+        """Add an instruction without side effects, as far out of the loops as its operands allow.
+
+        An equal one that is in scope is reused. This is the IR's common subexpression elimination
+        and its loop-invariant code motion.
+        """
         key = (op, type, args, detail)
         value = self._known.get(key)
         if value is None or not value.block.is_open:
@@ -245,14 +259,16 @@ class Builder:
         return value
 
     def effect(self, op: str, type: Type | None, *args: Value, detail: Any = None) -> Value:
+        """Add an instruction that must stay where it is written, such as a load or a store."""
         self.block.body.append(Value(self, op, type, args, detail, self.block))
         return self.block.body[-1]
 
     def unary(self, op: str, x: Value) -> Value:
-        """One of neg, abs, sqrt, floor, ceil, trunc and rint, on floats."""
+        """Apply one of neg, abs, sqrt, floor, ceil, trunc and rint to floats."""
         return self.pure(op, x.type, x)
 
     def binary(self, op: str, left: Any, right: Any) -> Value:
+        """Apply a binary operator, folding constants and identities in index arithmetic."""
         alike = type(left) is type(right) is Value and left.type == right.type
         a, b = (left, right) if alike else self._unify(left, right)
         if a.type.dtype == "int64":
@@ -263,13 +279,14 @@ class Builder:
                 return self.const((exact + 2**63) % 2**64 - 2**63, a.type)
             if op in ("add", "mul") and a.op == "const":
                 a, b = b, a
-            if op in _ARITHMETIC and b.constant == (op == "mul"):
+            if op in _ARITHMETIC and b.constant == (1 if op == "mul" else 0):
                 return a
             if op == "mul" and b.constant == 0:
                 return b
         return self.pure(op, Type("bool", a.type.lanes) if op in _COMPARISONS else a.type, a, b)
 
     def select(self, flag: Value, if_true: Any, if_false: Any) -> Value:
+        """Choose between two values, lane by lane. Both are computed."""
         a, b = self._unify(if_true, if_false, lanes=flag.type.lanes)
         if flag.op == "const":
             return a if flag.detail else b
@@ -289,6 +306,7 @@ class Builder:
         return self.pure("fma", a.type, a, b, c) if self.has_fma and a.type.is_float else a * b + c
 
     def pack(self, lanes: Sequence[Value]) -> Value:
+        """A SIMD value made of these scalars."""
         return (
             lanes[0]
             if len(lanes) == 1
@@ -296,14 +314,15 @@ class Builder:
         )
 
     def lane_numbers(self, lanes: int) -> Value:
+        """The SIMD value 0, 1, 2 and so on."""
         return self.pack([self.const(position) for position in range(lanes)])
 
     def across(self, op: str, x: Value) -> Value:
-        """The "sum" of float lanes, in any order, or whether "any" boolean lane is true."""
+        """Reduce lanes to a scalar: the "sum" of floats, in any order, or "any" of booleans."""
         return x if x.type.lanes == 1 else self.pure(op, Type(x.type.dtype), x)
 
     def local(self, type: Type | str, count: int = 1, initial: Any = None) -> Local:
-        """Stack storage. If there is an `initial` value, the first element is set to it here."""
+        """Allocate on the stack. With an `initial` value, the first element is set to it here."""
         element = Type(type) if isinstance(type, str) else type
         with self.at_entry():
             local = Local(self.effect("local", POINTER, detail=(element, max(count, 1))), element)
@@ -324,7 +343,7 @@ class Builder:
         return self.effect("call", result, self.address_of(callee), *values)
 
     def apply(self, symbol: Symbol, *args: Value) -> Value:
-        """A pure outside function of doubles, called for each lane."""
+        """Call a pure outside function of doubles, once for each lane."""
         values, address = self._unify(*args), self.address_of(symbol)
         lanes = [[x.lane(at) for x in values] for at in range(values[0].type.lanes)]
         return self.pack([self.pure("apply", DOUBLE, address, *lane) for lane in lanes])
@@ -366,22 +385,27 @@ class Builder:
         self.effect("if", None, flag, detail=(body,))
 
     def leave_loop(self) -> None:
+        """`break`."""
         self.effect("break", None)
 
     def finish(self, result: Any) -> None:
         """Return from the function."""
-        self.effect("return", None, self.coerce(result, self.function.result))
+        self.effect("return", None, self.coerce(result, self.procedure.result))
 
     def in_lanes(
         self, count: Value, lanes: int, compact: bool = False
     ) -> Iterator[tuple[Value, Value | None]]:
-        """Iterate to write a SIMD loop: each turn gives a position and the lanes in use, or `None`.
+        """Write a SIMD loop over `count` elements, yielding for each copy of its body.
 
-        There is a turn for the whole vectors and one for the rest or, if `compact`, one for both.
+        Each item is the position and the number of lanes in use, which is `None` for all of them.
+        There is one copy for the whole vectors and one for the masked tail or, if `compact`, a
+        single masked copy for both.
         """
         known = count.constant
         if known is not None and known <= lanes:
-            yield from [(self.const(0), None if known == lanes else count)][:known]
+            start = self.const(0)
+            if known:
+                yield start, None if known == lanes else count
         elif compact and (known is None or known % lanes):
             with self.loop(count, step=lanes) as position:
                 yield position, self.min(count - position, lanes)
@@ -403,7 +427,7 @@ _ALWAYS_KEPT = frozenset({"store", "set", "call", "copy", "for", "if", "break", 
 
 
 def prune(block: Block, used: set[Value]) -> None:
-    """Drop the instructions whose results nothing uses."""
+    """Dead code elimination: drop the instructions whose results nothing uses."""
     kept = []
     for value in reversed(block.body):
         if value.op in _ALWAYS_KEPT or value in used:

@@ -12,7 +12,7 @@ import numpy as np
 from tensorlib.native import symbols
 from tensorlib.native.ir import INDEX, Builder, Pointer, Type, Value
 from tensorlib.native.memory import Array
-from tensorlib.native.region import Site, routine
+from tensorlib.native.region import RoutineSite, routine
 from tensorlib.ops.linalg import LU, QR, SVD, Cholesky, Eigh, TriangularSolve
 
 # Up to this many rows, a library spends longer on its preparations than on the arithmetic.
@@ -25,7 +25,7 @@ _PANEL_ROWS, _PANEL_REGISTERS = 192, 8
 
 
 def _if(b: Builder, flag: Value) -> Iterator[None]:
-    """Iterate to write code that runs if `flag`. None is written if it is known to be false."""
+    """Write an `if` around the body of a Python `for`, or nothing if `flag` is statically false."""
     if flag.constant is None:
         with b.when(flag):
             yield
@@ -34,7 +34,7 @@ def _if(b: Builder, flag: Value) -> Iterator[None]:
 
 
 def _range(n: Value, start: Any, stop: Any) -> Iterator[Any]:
-    """Iterate to write a loop over some of `n` rows or columns."""
+    """Yield the counter of a loop over some of `n` rows, which is unrolled for a small static n."""
     b = n.builder
     if n.constant is not None and n.constant <= _UNROLLED:
         yield from range(b.coerce(start, INDEX).constant, b.coerce(stop, INDEX).constant)
@@ -44,6 +44,7 @@ def _range(n: Value, start: Any, stop: Any) -> Iterator[Any]:
 
 
 def _elements(b: Builder, rows: Value, columns: Value) -> Iterator[tuple[Value, Value]]:
+    """Yield the counters of two nested loops over the elements of a matrix."""
     with b.loop(rows) as i, b.loop(columns) as j:
         yield i, j
 
@@ -54,11 +55,14 @@ def _transpose(b: Builder, target: Pointer, source: Pointer, n: Value) -> None:
 
 
 def _prefixed(name: str, a: Pointer) -> str:
+    """The name of a BLAS or LAPACK routine for the precision of `a`."""
     return ("d" if a.dtype == "float64" else "s") + name
 
 
-def _fortran(site: Site, symbol: symbols.Symbol, *arguments: Pointer | Value | int | str) -> None:
-    """Call with letters and lengths passed by reference."""
+def _fortran(
+    site: RoutineSite, symbol: symbols.Symbol, *arguments: Pointer | Value | int | str
+) -> None:
+    """Call a Fortran routine, passing letters and 32-bit lengths by reference."""
 
     def reference(x: Any) -> Pointer:
         if isinstance(x, str):
@@ -70,14 +74,16 @@ def _fortran(site: Site, symbol: symbols.Symbol, *arguments: Pointer | Value | i
     site.b.call(symbol, None, *map(reference, arguments))
 
 
-def _lapack(site: Site, name: str, *arguments: Any) -> Value:
-    """Call a routine in the precision of its first array, and give its status."""
+def _lapack(site: RoutineSite, name: str, *arguments: Any) -> Value:
+    """Call a LAPACK routine in the precision of its first array, and give its status."""
     first, status = next(x for x in arguments if isinstance(x, Pointer)), site.b.local("int32")
     _fortran(site, symbols.lapack(_prefixed(name, first)), *arguments, status.pointer)
     return status.value
 
 
-def _with_workspace(site: Site, name: str, *arguments: Any, after: tuple[Any, ...] = ()) -> None:
+def _with_workspace(
+    site: RoutineSite, name: str, *arguments: Any, after: tuple[Any, ...] = ()
+) -> None:
     """Ask a routine how much scratch memory it wants, then run it with that."""
     dtype = site.node.inputs[0].dtype
     wanted = site.b.local(dtype)
@@ -88,7 +94,7 @@ def _with_workspace(site: Site, name: str, *arguments: Any, after: tuple[Any, ..
 
 
 def _tiny_cholesky(b: Builder, factor: Pointer, a: Pointer, n: Value) -> None:
-    """Column by column. A pivot that is not positive leaves zero or NaN on the diagonal."""
+    """Factorise column by column. A pivot that is not positive leaves 0 or NaN on the diagonal."""
     total = b.local(a.dtype)
 
     def remainder(i: Any, j: Any) -> Value:
@@ -104,7 +110,7 @@ def _tiny_cholesky(b: Builder, factor: Pointer, a: Pointer, n: Value) -> None:
 
 
 @routine(Cholesky)
-def _cholesky(site: Site, x: Array) -> Array:
+def _cholesky(site: RoutineSite, x: Array) -> Array:
     b, n, out = site.b, x.shape[-1], site.new(x.dtype, x.shape)
     with site.space.batches((out, 2), (x, 2)) as (factor, a):
         ok = b.local("bool", initial=True)
@@ -123,9 +129,19 @@ def _cholesky(site: Site, x: Array) -> Array:
 
 
 def _substitute(
-    site: Site, x: Pointer, a: Pointer, rhs: Pointer, n: Value, width: Value, lanes: int, room: int
+    site: RoutineSite,
+    x: Pointer,
+    a: Pointer,
+    rhs: Pointer,
+    n: Value,
+    width: Value,
+    lanes: int,
+    room: int,
 ) -> None:
-    """Solve a system of at most `room` rows for `lanes` columns at a time. It has as many."""
+    """Solve a triangular system by substitution, `lanes` columns at a time.
+
+    The system has at most `room` rows, and at least `lanes` columns.
+    """
     b, kind = site.b, Type(a.dtype, lanes)
     solved, total = b.local(kind, min(room, n.constant or room)), b.local(kind)
 
@@ -144,7 +160,7 @@ def _substitute(
             (x + column + i * width).store(value)
 
 
-def _panel(site: Site, rows: int | None, columns: int | None) -> int:
+def _panel(site: RoutineSite, rows: int | None, columns: int | None) -> int:
     """How many columns of a system to substitute in at once; 0 to leave it to the library."""
     space = site.space
     if not (rows and columns and _TINY < rows <= _PANEL_ROWS and columns >= space.lanes):
@@ -157,7 +173,7 @@ def _panel(site: Site, rows: int | None, columns: int | None) -> int:
 
 
 @routine(TriangularSolve)
-def _triangular_solve(site: Site, left: Array, right: Array) -> Array:
+def _triangular_solve(site: RoutineSite, left: Array, right: Array) -> Array:
     b, lanes, n, width = site.b, site.space.lanes, left.shape[-1], right.shape[-1]
     out = site.new(left.dtype, [*site.batch_shape((left, 2), (right, 2)), *right.shape[-2:]])
     side, unit = "U" if site.op.lower else "L", "U" if site.op.unit else "N"
@@ -199,7 +215,7 @@ def _tiny_lu(b: Builder, a: Pointer, swaps: Pointer, n: Value) -> None:
 
 
 @routine(LU)
-def _lu(site: Site, x: Array) -> list[Array]:
+def _lu(site: RoutineSite, x: Array) -> list[Array]:
     b, n = site.b, x.shape[-1]
     outputs = [site.new(x.dtype, x.shape), *(site.new("int64", x.shape[:-1]) for _ in range(2))]
     with site.space.batches(*zip([*outputs, x], [2, 1, 1, 2], strict=True)) as pointers:
@@ -223,7 +239,7 @@ def _lu(site: Site, x: Array) -> list[Array]:
 
 
 @routine(QR)
-def _qr(site: Site, x: Array) -> list[Array]:
+def _qr(site: RoutineSite, x: Array) -> list[Array]:
     b, (*batch, m, n) = site.b, x.shape
     rank = b.min(m, n)
     k = m if site.op.full else rank
@@ -243,7 +259,7 @@ def _qr(site: Site, x: Array) -> list[Array]:
 
 
 @routine(Eigh)
-def _eigh(site: Site, x: Array) -> list[Array]:
+def _eigh(site: RoutineSite, x: Array) -> list[Array]:
     b, n = site.b, x.shape[-1]
     outputs = [site.new(x.dtype, x.shape[:-1]), site.new(x.dtype, x.shape)]
     columns, integers = site.new(x.dtype, [n, n]).pointer, site.new("int32", [5 * n + 3]).pointer
@@ -257,7 +273,7 @@ def _eigh(site: Site, x: Array) -> list[Array]:
 
 
 @routine(SVD)
-def _svd(site: Site, x: Array) -> list[Array]:
+def _svd(site: RoutineSite, x: Array) -> list[Array]:
     b, (*batch, m, n) = site.b, x.shape
     k = b.min(m, n)
     job, columns, rows = ("A", m, n) if site.op.full else ("S", k, k)

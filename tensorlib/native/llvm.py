@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorlib.native.ir import Block, Function, Type, Value
+from tensorlib.native.ir import Block, Procedure, Type, Value
 
 _FLOAT_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _FLOAT_OPS |= {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq", "ne": "fcmp une"}
@@ -22,6 +22,7 @@ _SCALARS = {"bool": "i1", "float32": "float", "float64": "double", "ptr": "ptr"}
 
 
 def _spell(type: Type | None) -> str:
+    """A type in LLVM's syntax."""
     if type is None:
         return "void"
     scalar = _SCALARS.get(type.dtype) or f"i{8 * type.itemsize}"
@@ -29,15 +30,18 @@ def _spell(type: Type | None) -> str:
 
 
 def _suffix(type: Type) -> str:
+    """A type as it appears in the name of an overloaded intrinsic."""
     scalar = "i1" if type.dtype == "bool" else f"{'f' if type.is_float else 'i'}{8 * type.itemsize}"
     return scalar if type.lanes == 1 else f"v{type.lanes}{scalar}"
 
 
 def _in_memory(type: Type) -> Type:
+    """The type in which a value is stored. A boolean takes a byte."""
     return Type("uint8", type.lanes) if type.dtype == "bool" else type
 
 
 def _name(value: Value) -> str:
+    """A value as an operand: its register, or the constant itself."""
     if value.op != "const":
         return f"%v{value.number}"
     text = str(value.detail)
@@ -51,7 +55,9 @@ def _typed(value: Value) -> str:
     return f"{_spell(value.type)} {_name(value)}"
 
 
-class _Printer:
+class _LLVMPrinter:
+    """Collects the lines of LLVM IR for procedures, and the intrinsics that they use."""
+
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.declarations: dict[str, str] = {}
@@ -59,15 +65,14 @@ class _Printer:
         self._label = ""
         self._loop_ends: list[str] = []
 
-    def function(self, function: Function) -> None:
-        linkage = "" if function.is_exported else "internal "
-        parameters = ", ".join(map(_typed, function.parameters))
-        self.lines.append(
-            f"define {linkage}{_spell(function.result)} @{function.name}({parameters}) nounwind {{"
-        )
+    def procedure(self, procedure: Procedure) -> None:
+        linkage = "" if procedure.is_exported else "internal "
+        parameters = ", ".join(map(_typed, procedure.parameters))
+        signature = f"{_spell(procedure.result)} @{procedure.name}({parameters})"
+        self.lines.append(f"define {linkage}{signature} nounwind {{")
         self._start("entry")
-        self.lines += (self._alloca(value) for value in function.body.body if value.op == "local")
-        self._block(function.body)
+        self.lines += (self._alloca(value) for value in procedure.body.body if value.op == "local")
+        self._block(procedure.body)
         self.lines += ["  unreachable", "}"]
 
     def _alloca(self, value: Value) -> str:
@@ -81,6 +86,7 @@ class _Printer:
         self.lines.append(f"{label}:")
 
     def _temporary(self, text: str) -> str:
+        """Print a helper instruction, and give the name of its result."""
         self._temporaries += 1
         self.lines.append(f"  %t{self._temporaries} = {text}")
         return f"%t{self._temporaries}"
@@ -98,6 +104,7 @@ class _Printer:
         return f"call {flags}{_spell(result)} @llvm.{name}({', '.join(map(' '.join, args))})"
 
     def _instruction(self, value: Value) -> str | None:
+        """The text of an instruction; `None` for control flow, which prints itself."""
         op, args, type = value.op, value.args, value.type
         pairs = [(_spell(arg.type), _name(arg)) for arg in args]
         if args and op in (table := _BINARY.get(args[0].type.dtype[0], {})):
@@ -152,6 +159,7 @@ class _Printer:
         return f"shufflevector {operands}, <{type.lanes} x i32> zeroinitializer"
 
     def _mask(self, lanes: int, count: Value) -> tuple[str, str]:
+        """The type and the name of a mask whose first `count` lanes are true."""
         if count.op == "const":
             flags = ", ".join(f"i1 {int(at < count.detail)}" for at in range(lanes))
             return f"<{lanes} x i1>", f"<{flags}>"
@@ -198,6 +206,7 @@ class _Printer:
         return f"{access}, ptr {address}, align {alignment}"
 
     def _control(self, value: Value) -> None:
+        """Print a loop, a branch, a break or a return as basic blocks."""
         body, end = f"body{value.number}", f"end{value.number}"
         match value.op:
             case "for":
@@ -238,6 +247,7 @@ class _Printer:
 
 
 def _conversion(source: Type, target: Type) -> str:
+    """The LLVM instruction that converts between two types."""
     sign = "s" if source.dtype[0] == "i" else "u"
     if source.is_float:
         if target.is_float:
@@ -250,8 +260,9 @@ def _conversion(source: Type, target: Type) -> str:
     return "trunc" if target.itemsize < source.itemsize else "bitcast"
 
 
-def to_llvm(functions: Sequence[Function]) -> str:
-    printer = _Printer()
-    for function in functions:
-        printer.function(function)
+def to_llvm(procedures: Sequence[Procedure]) -> str:
+    """The text of an LLVM module that defines `procedures`."""
+    printer = _LLVMPrinter()
+    for procedure in procedures:
+        printer.procedure(procedure)
     return "\n".join([*printer.lines, *printer.declarations.values(), ""])

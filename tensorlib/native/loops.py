@@ -1,4 +1,4 @@
-"""From scheduled assignments to loops in the IR."""
+"""Code generation for fused loops: vectorisation, unrolling, addressing and reductions."""
 
 from __future__ import annotations
 
@@ -27,16 +27,26 @@ from tensorlib.native.statements import (
 )
 from tensorlib.ops import scalar
 
-# In instructions, roughly. Unrolling pays by keeping temporaries in registers; it costs compiling.
+# The most instructions, roughly, that an unrolled loop may have. Unrolling keeps temporaries in
+# registers, but each copy of the body takes time to compile.
 _UNROLL_BUDGET = 128
-_PAIR_BUDGET = 400
+# Loops of two or three, as over a mixture's components, get more: few copies are made, and even a
+# body with several transcendental functions (30 instructions each) then stays in registers.
+_VERY_SHORT, _VERY_SHORT_BUDGET = 3, 400
+# A short SIMD loop gets a separate masked tail only if its body has at most this many instructions.
+# Masking every iteration adds little to a longer body, and a second copy doubles its compile time.
+_TAIL_BUDGET = 16
+# An accumulator of up to this many SIMD values fits in half of AVX2's 16 registers. It can stay
+# there only if it is indexed by constants, so the loops that clear and store it are unrolled.
+_MAX_REGISTER_TOTALS = 8
 # A SIMD loop over at least this many registers' worth runs two at a time, to hide latencies.
+# In a shorter one, the lanes that the wider tail wastes would outweigh that.
 _LONG_LOOP = 8
 
 
 @dataclass
 class _Lanes:
-    """The SIMD loop being written. `count` lanes are in use, or all if that is `None`."""
+    """The SIMD loop being written. `count` of its `width` lanes are in use, or all if `None`."""
 
     loop: Loop
     width: int
@@ -45,13 +55,14 @@ class _Lanes:
 
 @dataclass
 class _Tile:
-    """What is left of a buffer that lives within one turn of a SIMD loop, or of an accumulator."""
+    """A small array of SIMD values on the stack: a contracted buffer, or an accumulator."""
 
     cells: Local
     strides: dict[Any, int]
 
 
 def _strides(extents: dict[Any, Any]) -> tuple[dict[Any, int], int]:
+    """Row-major strides for these extents, and the number of elements."""
     strides, size = {}, 1
     for key, extent in reversed(extents.items()):
         strides[key], size = size, size * extent
@@ -63,6 +74,7 @@ def _is_product(expression: Expression) -> bool:
 
 
 def _cost(item: Loop | Statement | Expression) -> int:
+    """Roughly how many instructions are written for `item`."""
     if isinstance(item, Loop):
         return sum(map(_cost, item.body)) * (item.axis.extent if _unrolls(item) else 1)
     if isinstance(item, Assign):
@@ -74,17 +86,19 @@ def _cost(item: Loop | Statement | Expression) -> int:
 
 @functools.lru_cache(256)
 def _unrolls(loop: Loop) -> bool:
+    """Whether a loop is unrolled completely: it is short, and the copies fit the budget."""
     if loop.axis.kind != "inner":
         return False
-    budget = _PAIR_BUDGET if loop.axis.extent <= 3 else _UNROLL_BUDGET
+    budget = _VERY_SHORT_BUDGET if loop.axis.extent <= _VERY_SHORT else _UNROLL_BUDGET
     return loop.axis.extent * sum(map(_cost, loop.body)) <= budget
 
 
 class LoopWriter:
-    """Writes assignments and the loops around them.
+    """Writes assignments, and the loops around them, as IR.
 
-    `array` gives the storage of a buffer that exists already. Work that runs once is written
-    `compact`ly, since there the time to compile matters more than the time to run.
+    `array` gives the storage of a buffer that exists already. With `compact`, loops are neither
+    unrolled nor given a separate tail. That suits work which runs once, where the time to compile
+    matters more than the time to run.
     """
 
     def __init__(self, space: Workspace, array: Callable[[Buffer], Array], compact: bool) -> None:
@@ -96,7 +110,7 @@ class LoopWriter:
         self._loaded: ChainMap[Any, Value] = ChainMap()
 
     def make_room(self, buffer: Buffer, lasting: bool) -> Array | None:
-        """Storage for a buffer about to be written; `None` if it never leaves its loop."""
+        """Allocate a buffer that is about to be written; `None` if registers or a tile hold it."""
         max_tile = min(MAX_INNER, max(self.space.tile_room, 1))
         gone = {} if lasting else contracted_dimensions(buffer, max_tile)
         rest = {at: n for at, n in enumerate(buffer.shape) if at not in gone}
@@ -119,11 +133,13 @@ class LoopWriter:
         return self.b.const(extent) if isinstance(extent, int) else self._array(extent).item
 
     def _width(self, loop: Loop) -> int:
+        """The lanes of a SIMD loop: one register's, or two registers' for a long loop."""
         extent, lanes = loop.axis.extent, self.space.lanes
         is_long = not isinstance(extent, int) or extent >= _LONG_LOOP * lanes
         return 2 * lanes if is_long and not self._compact else lanes
 
     def write(self, item: Loop | Statement) -> None:
+        """Write an assignment, or a loop with all that it holds."""
         if isinstance(item, Assign):
             self._assign(item)
             return
@@ -141,11 +157,11 @@ class LoopWriter:
             self._finish_total(statement)
 
     def _turns(self, loop: Loop) -> Iterator[Value]:
-        """Yields once for each copy of the body that is to be written."""
+        """Open a loop, and yield its counter once for each copy of the body to be written."""
         extent = self._extent(loop.axis.extent)
         if loop.axis.kind == "simd":
             width = self._width(loop)
-            compact = self._compact or (width == self.space.lanes and _cost(loop) > 16)
+            compact = self._compact or (width == self.space.lanes and _cost(loop) > _TAIL_BUDGET)
             for counter, count in self.b.in_lanes(extent, width, compact):
                 self._lanes = _Lanes(loop, width, count)
                 yield counter
@@ -157,6 +173,7 @@ class LoopWriter:
                 yield counter
 
     def value_of(self, expression: Expression, simd: Axis | None = None) -> Value:
+        """Write the code that evaluates an expression, with a lane for each value of `simd`."""
         match expression:
             case Number(value, dtype):
                 return self.b.const(value, Type(dtype))
@@ -178,10 +195,12 @@ class LoopWriter:
         )
 
     def _multiply_add(self, product: Any, addend: Value, simd: Axis | None) -> Value:
+        """`product + addend` as a fused multiply-add."""
         left, right = (self.value_of(factor, simd) for factor in product.operands)
         return self.b.fma(left, right, addend)
 
     def _index(self, index: Index, simd: Axis | None) -> Value:
+        """The value of an index."""
         total = self.b.const(index.constant)
         for atom, factor in index.terms:
             term = self._read(atom, simd) if isinstance(atom, Access) else self._counters[atom]
@@ -191,7 +210,7 @@ class LoopWriter:
         return total
 
     def _terms(self, access: Access, strides: Any, lane: tuple[Axis, Value] | None) -> list[Value]:
-        """The parts of an element's offset, ordered so that all but the last few leave the loop."""
+        """The terms of an element's offset, outermost first, so that their sums can be hoisted."""
         fixed, parts = self.b.const(0), []
         for at, index in enumerate(access.index):
             stride = self.b.coerce(strides[at], INDEX)
@@ -211,17 +230,20 @@ class LoopWriter:
         return [*sorted(moving, key=lambda part: part.block.depth), fixed]
 
     def _address(self, access: Access, lane: tuple[Axis, Value] | None = None) -> Pointer:
+        """The address of an element in memory, for the first lane or the given one."""
         array = self._array(access.buffer)
         return functools.reduce(
             Pointer.__add__, self._terms(access, array.strides, lane), array.pointer
         )
 
     def _cell(self, access: Access) -> tuple[Local, Value]:
+        """The tile that holds an element, and its position there."""
         tile = self._tiles[access.buffer]
         strides = [tile.strides.get(at, 0) for at in range(len(access.index))]
         return tile.cells, functools.reduce(Value.__add__, self._terms(access, strides, None))
 
     def _load(self, pointer: Pointer, width: int = 1, count: Value | None = None) -> Value:
+        """Load from memory, or reuse an equal load from the same iteration."""
         key = (pointer.address, width, count)
         if self._loaded.maps[1:] and key in self._loaded:
             return self._loaded[key]
@@ -229,6 +251,7 @@ class LoopWriter:
         return value
 
     def _read_lane(self, access: Access, lane: tuple[Axis, Value] | None) -> Value:
+        """Read one scalar element, for the first lane or the given one."""
         array = self._array(access.buffer)
         return (
             array.place
@@ -237,6 +260,7 @@ class LoopWriter:
         )
 
     def _is_contiguous(self, access: Access, simd: Axis) -> bool:
+        """Whether consecutive lanes access consecutive addresses."""
         step = self.b.const(0)
         for index, stride in zip(access.index, self._array(access.buffer).strides, strict=True):
             for atom, factor in index.terms:
@@ -246,7 +270,7 @@ class LoopWriter:
         return step.constant == 1
 
     def _each_lane(self, simd: Axis) -> list[tuple[Axis, Value]]:
-        """Lanes beyond the end repeat the last one in use, so that their addresses are valid."""
+        """Each lane's offset along `simd`. Unused lanes repeat the last one, to stay in bounds."""
         assert self._lanes
         width, count = self._lanes.width, self._lanes.count
         return [
@@ -255,6 +279,7 @@ class LoopWriter:
         ]
 
     def _read(self, access: Access, simd: Axis | None) -> Value:
+        """Read an element from a register, a tile or memory, by a SIMD load or lane by lane."""
         if (value := self._registers.get(access.buffer)) is not None:
             return value
         if access.buffer in self._tiles:
@@ -277,8 +302,9 @@ class LoopWriter:
         )
 
     def _store(self, statement: Assign, value: Value) -> None:
+        """Write `value` to a statement's target, combined with the old one if it updates."""
         target, buffer = statement.target, statement.target.buffer
-        simd = _simd_axis(statement) if self._lanes else None
+        simd = statement.simd_axis if self._lanes else None
 
         def combined(old: Callable[[], Value], new: Value) -> Value:
             return (
@@ -307,7 +333,8 @@ class LoopWriter:
                 pointer.store(combined(pointer.load, value.lane(number)))
 
     def _assign(self, statement: Assign) -> None:
-        simd, combiner = _simd_axis(statement), statement.combiner
+        """Write one iteration of an assignment, to its target or to its accumulator."""
+        simd, combiner = statement.simd_axis, statement.combiner
         if statement.local_from is None or combiner is None:
             self._store(statement, self.value_of(statement.value, simd))
             return
@@ -322,18 +349,20 @@ class LoopWriter:
         )
 
     def _total_cell(self, statement: Assign) -> tuple[Local, Value]:
+        """A reduction's accumulator, and the position in it for the current iteration."""
         tile = self._tiles[statement]
         offsets = (self._counters[axis] * stride for axis, stride in tile.strides.items())
         return tile.cells, sum(offsets, self.b.const(0))
 
     def _kept_points(self, statement: Assign) -> Iterator[None]:
-        """Visit each element of a statement's accumulator."""
+        """Write loops over the elements of a reduction's accumulator, yielding inside them."""
         loops = [
             loop
             for loop in statement.loops
             if statement.axes[loop.depth] in self._tiles[statement].strides
         ]
-        unroll = all(map(_unrolls, loops)) and math.prod(loop.axis.extent for loop in loops) <= 8
+        size = math.prod(loop.axis.extent for loop in loops)
+        unroll = all(map(_unrolls, loops)) and size <= _MAX_REGISTER_TOTALS
 
         def visit(rest: Sequence[Loop]) -> Iterator[None]:
             if not rest:
@@ -351,6 +380,7 @@ class LoopWriter:
         return visit(loops)
 
     def _start_total(self, statement: Assign) -> None:
+        """Create a reduction's accumulator, filled with the neutral value."""
         dtype, inside = statement.target.buffer.dtype, statement.axes[statement.local_from :]
         strides, size = _strides(
             {axis: axis.extent for axis in inside if statement.target.involves(axis)}
@@ -362,6 +392,7 @@ class LoopWriter:
             cells[at] = elementwise.neutral(statement.combiner, dtype)
 
     def _finish_total(self, statement: Assign) -> None:
+        """Store a reduction's accumulator to its target, combining the lanes if need be."""
         for _ in self._kept_points(statement):
             cells, at = self._total_cell(statement)
             self._loaded = self._loaded.new_child()
@@ -371,6 +402,7 @@ class LoopWriter:
             self._loaded = self._loaded.parents
 
     def _across(self, combiner: Any, value: Value) -> Value:
+        """Reduce the lanes of a SIMD value to one scalar."""
         if combiner == "add" and value.type.is_float:
             return self.b.across("sum", value)
         if combiner in ("and_", "or_"):
@@ -379,7 +411,3 @@ class LoopWriter:
             )
         lanes = map(value.lane, range(value.type.lanes))
         return functools.reduce(lambda a, b: elementwise.compute(combiner, [a, b]), lanes)
-
-
-def _simd_axis(statement: Statement) -> Axis | None:
-    return next((axis for axis in statement.axes if axis.kind == "simd"), None)

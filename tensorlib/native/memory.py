@@ -1,8 +1,8 @@
-"""Where values live: in registers, on the stack, or in the caller's arena.
+"""Memory allocation for compiled code: registers, the stack, and the caller's arena.
 
 The arena consists of *slots* in the caller's frame: a pointer and a capacity each. A slot grows
 when a call needs more than any before it, so lengths may depend on values, and in the steady state
-nothing is allocated. Buffers share one in turn.
+nothing is allocated. Buffers whose lifetimes do not overlap share a slot.
 """
 
 from __future__ import annotations
@@ -20,14 +20,21 @@ from tensorlib.native.interface import Frame
 from tensorlib.native.ir import DOUBLE, INDEX, POINTER, Builder, Pointer, Type, Value
 from tensorlib.native.symbols import Symbol, libc
 
+# An array up to this size goes on the stack, which spares it the call that reserves arena memory.
+# For a larger one, that call is small beside the work of filling it.
 _MAX_STACK_ARRAY_BYTES = 2048
+# What one procedure may put on the stack: bytes of arrays, and SIMD values of up to 64 bytes. The
+# 320 KiB in all fit in the 512 KiB that macOS gives a thread.
 _MAX_STACK_BYTES = 64 * 1024
 _MAX_STACK_VECTORS = 4096
 
 
 @dataclass(eq=False)
 class Array:
-    """Elements in memory, row-major unless they have a `layout`; or one scalar in a register."""
+    """An array in generated code: elements in memory, or one scalar in a register.
+
+    It is row-major unless it has a `layout`.
+    """
 
     shape: Sequence[Value]
     place: Pointer | Value
@@ -54,6 +61,7 @@ class Array:
 
     @property
     def strides(self) -> list[Any]:
+        """The stride of each axis, in elements; 0 for a contracted axis."""
         strides: list[Any] = [0] * len(self.shape)
         stride: Any = 1
         for axis in reversed(self.layout or range(len(self.shape))):
@@ -63,11 +71,12 @@ class Array:
 
 
 def product(extents: Sequence[Any]) -> Any:
+    """The product of lengths, which may be integers or IR values."""
     return functools.reduce(operator.mul, extents, 1)
 
 
 class Workspace:
-    """One function's access to the frame: allocation, outside functions and failure."""
+    """Gives one procedure its memory, its outside functions and its way to fail, via the frame."""
 
     def __init__(self, builder: Builder, frame: Frame, address: Value, lanes: int) -> None:
         self.b, self.frame, self.lanes = builder, frame, lanes
@@ -78,9 +87,11 @@ class Workspace:
         builder.address_of = functools.cache(self._address_of)
 
     def word(self, position: int, dtype: str = "int64") -> Pointer:
+        """A pointer to a word of the frame."""
         return Pointer((Pointer(self._address, "int64") + position).address, dtype)
 
     def _address_of(self, symbol: Symbol) -> Value:
+        """Load the address of an outside function from the frame, where the caller puts it."""
         if symbol not in self.frame.symbols:
             self.frame.symbols[symbol] = self.frame.words(1)
         with self.b.at_entry():
@@ -93,6 +104,7 @@ class Workspace:
                 self.b.finish(self.frame.status(error))
 
     def take_slot(self) -> int:
+        """A slot of the arena that is not in use."""
         if not self._free:
             self.frame.slots.append(self.frame.words(2))
             return self.frame.slots[-1]
@@ -105,7 +117,7 @@ class Workspace:
             array.slot = None
 
     def reserve(self, slot: int, dtype: str, shape: Sequence[Value]) -> Pointer:
-        """The memory of `slot`, grown if need be. The size is a float, so it cannot wrap around."""
+        """Grow `slot` to hold an array, and give its memory. A float size cannot wrap around."""
         size = (
             self.b.coerce(product([n.to("float64") for n in shape]), DOUBLE) * Type(dtype).itemsize
         )
@@ -114,7 +126,7 @@ class Workspace:
         return Pointer(address, dtype)
 
     def allocate(self, dtype: str, shape: Sequence[Any], lasting: bool = False) -> Array:
-        """An uninitialised array. A `lasting` one is never on the stack."""
+        """Allocate an uninitialised array: on the stack if it is small and not `lasting`."""
         extents = [self.b.coerce(n, INDEX) for n in shape]
         count = math.prod(math.inf if n.constant is None else n.constant for n in extents)
         size = count * Type(dtype).itemsize
@@ -160,9 +172,9 @@ class Workspace:
 
     @contextmanager
     def batches(self, *parts: tuple[Array, int]) -> Iterator[list[Pointer]]:
-        """Loop over leading axes, which broadcast, for arrays with their counts of core axes.
+        """Loop over broadcast leading axes, and yield a pointer to the core of each array.
 
-        The first array's leading axes are the full batch. Inside, there is a pointer to each core.
+        Each part is an array and its core rank. The first array's leading axes are the full batch.
         """
         pointers = [array.pointer for array, _ in parts]
         whole, core = parts[0]

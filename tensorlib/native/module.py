@@ -1,4 +1,4 @@
-"""A whole job as functions in the IR.
+"""Code generation for a whole job, as procedures in the IR.
 
 `run(frame)` does a call, after the work on data if that is out of date. A density also gets
 `density`, with the C signature that samplers call.
@@ -14,60 +14,68 @@ from tensorlib.graph.basic import Constant
 from tensorlib.graph.subgraph import merge_key
 from tensorlib.native import control, linalg, random, routines  # noqa: F401  (They register routines.)
 from tensorlib.native.interface import Frame, Interface
-from tensorlib.native.ir import DOUBLE, INDEX, POINTER, Builder, Function, Pointer, Type, prune
+from tensorlib.native.ir import DOUBLE, INDEX, POINTER, Builder, Pointer, Procedure, Type, prune
 from tensorlib.native.memory import Array, Workspace
+from tensorlib.native.passes import lower
 from tensorlib.native.region import Region, copy_into
 from tensorlib.native.rules import lowering_rules
 from tensorlib.native.statements import Buffer, Statement
 from tensorlib.native.symbols import libc
 from tensorlib.native.target import Target
-from tensorlib.native.translate import Translation
+from tensorlib.native.verify import is_verifying, verify_procedures
 from tensorlib.rewrite.program import Job, optimize
 
-# Compilers take more than linear time in the size of a function, so large programs get several.
+# Compilers take more than linear time in the size of a procedure, so large programs get several.
 _STATEMENTS_PER_FUNCTION = 400
+# A cache line, so that no aligned SIMD load straddles two.
 _ALIGNMENT = 64
 
 
 class Module:
+    """Compiles a job on construction, into IR `procedures` and the `interface` for calling them."""
+
     def __init__(self, job: Job, constants: Sequence[Constant], target: Target) -> None:
         self._target, self._numbers = target, {merge_key(x): at for at, x in enumerate(constants)}
-        self._translation = Translation(optimize(job, lowering_rules(job.density)), prepares=True)
-        program, frame = self._translation.program, Frame(timers={} if job.profile else None)
-        self.functions: list[Function] = []
+        self._lowered = lower(optimize(job, lowering_rules(job.density)), prepares=True)
+        program, frame = self._lowered.program, Frame(timers={} if job.profile else None)
+        self.procedures: list[Procedure] = []
         self.interface = Interface(
             frame,
             [x.ndim for x in program.inputs],
             [(x.dtype, x.ndim) for x in program.outputs],
         )
-        # Where each buffer that crosses between functions is described, and its static shape.
+        # Where each buffer that crosses between procedures is described, and its static shape.
         self._described: dict[Buffer, tuple[int, Sequence[int | None]]] = {
             buffer: (frame.words(1 + x.ndim), x.type.shape)
-            for x, buffer in zip(program.inputs, self._translation.inputs, strict=True)
+            for x, buffer in zip(program.inputs, self._lowered.inputs, strict=True)
         }
         self._results = [frame.words(1 + x.ndim) for x in program.outputs]
-        self._returned = Counter(self._translation.outputs)
+        self._returned = Counter(self._lowered.outputs)
         self._write_reserve()
         self._write_run()
         if job.density:
             self._write_density()
-        for function in self.functions:
-            prune(function.body, set())
+        for procedure in self.procedures:
+            prune(procedure.body, set())
+        if is_verifying():
+            verify_procedures(self.procedures)
 
-    def _function(
+    def _start_procedure(
         self, name: str, parameters: list[Type], result: Type = INDEX, exported: bool = False
     ) -> Workspace:
-        """Start a function whose last parameter is the frame."""
+        """Start a procedure whose last parameter is the frame."""
         b = Builder(name, [*parameters, POINTER], result, self._target.has_fma, exported)
         return Workspace(b, self.interface.frame, b.parameters[-1], self._target.lanes)
 
     def _finish(self, space: Workspace, result: object) -> str:
+        """End a procedure by returning `result`, and give its name."""
         space.b.finish(result)
-        self.functions.append(space.b.function)
-        return space.b.function.name
+        self.procedures.append(space.b.procedure)
+        return space.b.procedure.name
 
     def _write_reserve(self) -> None:
-        space = self._function("reserve", [POINTER, DOUBLE], POINTER)
+        """Write `reserve(slot, bytes, frame)`, which grows an arena slot and gives its memory."""
+        space = self._start_procedure("reserve", [POINTER, DOUBLE], POINTER)
         b, (slot, size, _) = space.b, space.b.parameters
         memory, capacity = Pointer(slot, "ptr"), Pointer(slot, "float64") + 1
         with b.when(size >= capacity.load()):
@@ -79,6 +87,7 @@ class Module:
         self._finish(space, memory.load())
 
     def _constant_at(self, space: Workspace, x: Constant) -> Array:
+        """The storage of a constant that is data, whose address the caller puts in the frame."""
         if merge_key(x) not in self._numbers:
             word = space.frame.words(1)
             self.interface.embedded[word] = x.data
@@ -89,17 +98,20 @@ class Module:
         return space.described(words[number], x.dtype, x.type.shape)
 
     def _region(self, space: Workspace, compact: bool) -> Region:
+        """A region that finds the buffers of earlier procedures through the frame."""
+
         def inherit(buffer: Buffer) -> Array:
             place, static = self._described[buffer]
             array = space.described(place, buffer.dtype, static)
             array.layout = buffer.layout
             return array if static else Array([], array.item)
 
-        region = Region(space, self._translation, self._constant_at, compact)
+        region = Region(space, self._lowered, self._constant_at, compact)
         region.inherit = inherit
         return region
 
     def _publish(self, space: Workspace, array: Array, place: int) -> None:
+        """Describe an array in the frame at `place`, for a later procedure or for the caller."""
         if not array.shape:
             home = space.word(space.frame.words(1), array.dtype)
             home.store(array.item)
@@ -107,8 +119,8 @@ class Module:
         space.describe(array, place)
 
     def _write_part(self, statements: list[Statement], results: Sequence[int] = ()) -> str:
-        """A function that runs `statements`, and describes the outputs at positions `results`."""
-        space, here = self._function(f"part{len(self.functions)}", []), set(statements)
+        """Write a procedure that runs `statements` and describes the outputs at `results`."""
+        space, here = self._start_procedure(f"part{len(self.procedures)}", []), set(statements)
         region = self._region(space, compact=bool(statements) and statements[0].is_prepared)
         made = [b for s in statements for b in s.uses if b.writers and b.writers[0] is s]
         leaving = {
@@ -121,18 +133,19 @@ class Module:
                 self._publish(space, array, place)
                 self._described[buffer] = place, [n.constant for n in array.shape]
         for position in results:
-            buffer = self._translation.outputs[position]
+            buffer = self._lowered.outputs[position]
             array = region.array(buffer)
             if array.slot is not None and self._returned[buffer] == 1:
                 self.interface.own_slots[position] = array.slot
-            if array.shape and buffer in self._translation.constants:  # It may be on the stack.
+            if array.shape and buffer in self._lowered.constants:  # It may be on the stack.
                 array, source = space.allocate(array.dtype, array.shape, lasting=True), array
                 copy_into(array.pointer, source)
             self._publish(space, array, self._results[position])
         return self._finish(space, 0)
 
     def _write_run(self) -> None:
-        statements, outputs = self._translation.statements, self._translation.outputs
+        """Write the parts, and `run`, which calls them in order until one fails."""
+        statements, outputs = self._lowered.statements, self._lowered.outputs
         prepared = _in_parts([s for s in statements if s.is_prepared])
         *varying, last = _in_parts([s for s in statements if not s.is_prepared]) or [[]]
         names = [self._write_part(part) for part in prepared + varying]
@@ -142,11 +155,11 @@ class Module:
         some, *more = _in_parts([at for at, b in enumerate(outputs) if b not in made]) or [[]]
         names.append(self._write_part(last, own + some))
         names += (self._write_part([], results) for results in more)
-        space = self._function("run", [], exported=True)
+        space = self._start_procedure("run", [], exported=True)
         b = space.b
 
-        def call_each(functions: list[str]) -> None:
-            for name in functions:
+        def call_each(procedures: list[str]) -> None:
+            for name in procedures:
                 status = b.call(name, INDEX, b.parameters[0])
                 with b.when(status.ne(0)):
                     b.finish(status)
@@ -158,10 +171,11 @@ class Module:
         self._finish(space, 0)
 
     def _write_density(self) -> None:
-        space = self._function("density", [INDEX, POINTER, POINTER, POINTER], exported=True)
+        """Write `density`, which wraps `run` in the C signature and flags non-finite results."""
+        space = self._start_procedure("density", [INDEX, POINTER, POINTER, POINTER], exported=True)
         b, (count, point, *results, frame) = space.b, space.b.parameters
         gradient, logp = (Pointer(address, "float64") for address in results)
-        size = b.const(self._translation.program.inputs[0].type.shape[0])
+        size = b.const(self._lowered.program.inputs[0].type.shape[0])
         logp.store(-math.inf)
         with b.when(count.ne(size)):
             b.finish(-1)
@@ -181,5 +195,6 @@ class Module:
 
 
 def _in_parts(items: list[Any]) -> list[list[Any]]:
+    """Split `items` into lists of as many as one procedure takes."""
     size = _STATEMENTS_PER_FUNCTION
     return [items[first : first + size] for first in range(0, len(items), size)]

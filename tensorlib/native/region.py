@@ -1,4 +1,4 @@
-"""Writing a run of statements: their order, their storage, and the routines among them."""
+"""Code generation for a sequence of statements: fuse them, allocate buffers and call routines."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from tensorlib.graph.subgraph import is_literal
 from tensorlib.native.ir import Builder, Pointer, Type
 from tensorlib.native.loops import LoopWriter
 from tensorlib.native.memory import Array, Workspace, product
+from tensorlib.native.passes import LoweredProgram, lower
 from tensorlib.native.schedule import Loop, schedule
 from tensorlib.native.statements import Assign, Buffer, Routine, Statement
-from tensorlib.native.translate import Translation
 from tensorlib.ops.control import Check
 from tensorlib.ops.shape import Dim
 from tensorlib.rewrite.engine import Require
@@ -32,8 +32,11 @@ def routine(op_class: type) -> Callable[[RoutineWriter], RoutineWriter]:
 
 
 @dataclass
-class Site:
-    """What a routine is written with. What it allocates and does not return is freed."""
+class RoutineSite:
+    """The context in which a routine writes the code for one node.
+
+    Arrays that the routine allocates through it, and does not return, are freed afterwards.
+    """
 
     region: Region
     node: Apply
@@ -52,17 +55,18 @@ class Site:
         return self.region.space
 
     def new(self, dtype: str, shape: Sequence[Any]) -> Array:
-        """An uninitialised row-major array, for an output or as scratch."""
+        """Allocate an uninitialised row-major array, for an output or as scratch."""
         self.allocated.append(self.space.allocate(dtype, shape))
         return self.allocated[-1]
 
     def copy_of(self, array: Array) -> Array:
+        """Allocate an array and copy `array` into it."""
         result = self.new(array.dtype, array.shape)
         copy_into(result.pointer, array)
         return result
 
     def batch_shape(self, *parts: tuple[Array, int]) -> list[Any]:
-        """The shape to which leading axes broadcast, for arrays with their counts of core axes."""
+        """The shape to which leading axes broadcast. Each part is an array and its core rank."""
         leads = [array.shape[: len(array.shape) - core] for array, core in parts]
         return [
             next((s[axis] for s in leads if len(s) >= -axis and s[axis].constant != 1), 1)
@@ -72,16 +76,20 @@ class Site:
     def run(self, position: int, arguments: Sequence[Array]) -> list[Array]:
         """Write one of the node's inner programs here, and give its results."""
         outer, program = self.region, self.region.program.inner[self.node][position]
-        translation = Translation(program, prepares=False)
-        inner = Region(outer.space, translation, outer.constant_at, outer.compact)
-        inner.arrays.update(zip(translation.inputs, arguments, strict=True))
-        inner.write(translation.statements, kept=translation.outputs)
-        results = [inner.array(buffer) for buffer in translation.outputs]
-        self.allocated += (inner.array(buffer) for buffer in translation.outputs if buffer.writers)
+        lowered = lower(program, prepares=False)
+        inner = Region(outer.space, lowered, outer.constant_at, outer.compact)
+        inner.arrays.update(zip(lowered.inputs, arguments, strict=True))
+        inner.write(lowered.statements, kept=lowered.outputs)
+        results = [inner.array(buffer) for buffer in lowered.outputs]
+        self.allocated += (inner.array(buffer) for buffer in lowered.outputs if buffer.writers)
         return results
 
 
+Site = RoutineSite  # The name under which `random.py` imports it.
+
+
 def copy_into(target: Pointer, array: Array) -> None:
+    """Copy the elements of a row-major array to `target`."""
     if array.shape:
         target.address.builder.copy(target, array.pointer, product(array.shape))
     else:
@@ -89,7 +97,7 @@ def copy_into(target: Pointer, array: Array) -> None:
 
 
 class Region:
-    """The buffers of one program within one function.
+    """Writes statements of one program into one procedure, and tracks where their buffers are.
 
     `constant_at` finds the constants that are data, and `inherit` whatever else was made outside.
     """
@@ -99,17 +107,18 @@ class Region:
     def __init__(
         self,
         space: Workspace,
-        translation: Translation,
+        lowered: LoweredProgram,
         constant_at: Callable[[Workspace, Constant], Array],
         compact: bool,
     ) -> None:
         self.space, self.constant_at, self.compact = space, constant_at, compact
-        self.program: Program = translation.program
+        self.program: Program = lowered.program
         self.arrays: dict[Buffer, Array] = {}
-        self._constants = translation.constants
+        self._constants = lowered.constants
         self._loops = LoopWriter(space, self.array, compact)
 
     def array(self, buffer: Buffer) -> Array:
+        """The storage of a buffer. One from outside is looked up on first use."""
         if buffer not in self.arrays:
             with self.space.b.at_entry():
                 constant = self._constants.get(buffer)
@@ -119,6 +128,7 @@ class Region:
         return self.arrays[buffer]
 
     def _constant(self, x: Constant) -> Array:
+        """The storage of a constant: a register or the stack for a literal, or else its data."""
         if not is_literal(x):
             return self.constant_at(self.space, x)
         if not x.ndim:
@@ -131,7 +141,10 @@ class Region:
     def write(
         self, statements: Sequence[Statement], kept: Collection[Buffer], lasting: bool = False
     ) -> None:
-        """Write `statements`. The `kept` buffers outlive them or, if `lasting`, the function."""
+        """Fuse and write `statements`, freeing each buffer after its last use.
+
+        The `kept` buffers are not freed. With `lasting`, they outlive the procedure too.
+        """
         items = [item for segment in _segments(statements) for item in schedule(segment)]
         members = [item.members if isinstance(item, Loop) else [item] for item in items]
         last_use = {
@@ -157,6 +170,7 @@ class Region:
                     self.space.release(self.arrays[buffer])
 
     def _make_room(self, statement: Assign, lasting: bool) -> None:
+        """Allocate the target of an assignment. A scalar is computed here, into a register."""
         buffer = statement.target.buffer
         if _is_scalar(statement):
             self.arrays[buffer] = Array([], self._loops.value_of(statement.value))
@@ -164,7 +178,8 @@ class Region:
             self.arrays[buffer] = array
 
     def _routine(self, statement: Routine, lasting: list[bool]) -> None:
-        site = Site(self, statement.node, [])
+        """Write a routine, and take its results as buffers, copying those that it does not own."""
+        site = RoutineSite(self, statement.node, [])
         writer = ROUTINES[type(site.op) if isinstance(site.op, Primitive) else object]
         results = writer(site, *map(self.array, statement.inputs))
         results = [results] if isinstance(results, Array) else results or []
@@ -184,18 +199,20 @@ class Region:
 
 
 def _is_scalar(statement: Assign) -> bool:
-    """Whether it just names a value, which then needs no memory."""
+    """Whether an assignment has no loops and a scalar target, which then needs no memory."""
     buffer = statement.target.buffer
     return not statement.axes and not buffer.shape
 
 
 def _is_heavy(item: Loop | Statement) -> bool:
+    """Whether a profile should time `item`. A check takes less time than reading the clock."""
     return isinstance(item, Loop) or (
         isinstance(item, Routine) and not isinstance(item.node.op, Dim | Check | Require)
     )
 
 
 def _label(item: Loop | Statement, statements: Sequence[Statement]) -> str:
+    """The name of a loop or a routine in a profile."""
     work = describe_work([statement.node for statement in statements if statement.node])
     if isinstance(item, Loop):
         work = f"loop of {item.axis.extent if isinstance(item.axis.extent, int) else 'n'}: {work}"
@@ -203,7 +220,7 @@ def _label(item: Loop | Statement, statements: Sequence[Statement]) -> str:
 
 
 def _segments(statements: Sequence[Statement]) -> list[list[Statement]]:
-    """The statements, cut after each check on lengths, as all that follows may rely on it."""
+    """Split the statements after each check on lengths, so that nothing moves ahead of one."""
     segments: list[list[Statement]] = [[]]
     for statement in statements:
         segments[-1].append(statement)

@@ -1,10 +1,10 @@
-"""The ops that have loops of their own, instead of sharing those of their neighbours."""
+"""Routines for ops that do not fuse: checks, running totals, sorts, searches, large products."""
 
 from tensorlib.errors import ShapeError
 from tensorlib.native import elementwise, symbols
 from tensorlib.native.ir import Builder, Pointer, Type, Value
 from tensorlib.native.memory import Array, product
-from tensorlib.native.region import Site, routine
+from tensorlib.native.region import RoutineSite, routine
 from tensorlib.ops.control import Check
 from tensorlib.ops.indexing import Argsort, Nonzero, SearchSorted
 from tensorlib.ops.products import Convolve, MatMul
@@ -14,29 +14,29 @@ from tensorlib.rewrite.engine import Require
 
 
 @routine(Dim)
-def _dim(site: Site, x: Array) -> Array:
+def _dim(site: RoutineSite, x: Array) -> Array:
     return Array([], x.shape[site.op.axis])
 
 
 @routine(Require)
-def _require(site: Site, a: Array, b: Array) -> None:
+def _require(site: RoutineSite, a: Array, b: Array) -> None:
     site.space.require(
         a.item.eq(b.item) if site.op.relation == "eq" else a.item >= b.item, ShapeError
     )
 
 
 @routine(Check)
-def _check(site: Site, ok: Array) -> None:
+def _check(site: RoutineSite, ok: Array) -> None:
     site.space.require(ok.item, site.op.error)
 
 
 @routine(Reshape)
-def _reshape(site: Site, x: Array, *sizes: Array) -> Array:
+def _reshape(site: RoutineSite, x: Array, *sizes: Array) -> Array:
     return Array([size.item for size in sizes], x.pointer)
 
 
 @routine(Cumulative)
-def _cumulative(site: Site, x: Array) -> Array:
+def _cumulative(site: RoutineSite, x: Array) -> Array:
     b, op, out = site.b, site.op, site.new(x.dtype, x.shape)
     n, inner = x.shape[op.axis], x.strides[op.axis]
     with (
@@ -52,14 +52,14 @@ def _cumulative(site: Site, x: Array) -> Array:
 
 
 def _sorts_before(a: Value, b: Value) -> Value:
-    """NumPy's order, in which NaN comes last."""
+    """Whether `a` comes before `b` in NumPy's order, which puts NaN last."""
     if a.type.dtype == "bool":
         return ~a & b
     return (a < b) | (b.ne(b) & a.eq(a)) if a.type.is_float else a < b
 
 
 @routine(ArgReduce)
-def _arg_reduce(site: Site, x: Array) -> Array:
+def _arg_reduce(site: RoutineSite, x: Array) -> Array:
     b, out = site.b, site.new("int64", x.shape[:-1])
     with site.space.batches((out, 0), (x, 1)) as (target, source):
         best, position = b.local(x.dtype, initial=source[0]), b.local("int64", initial=0)
@@ -75,7 +75,7 @@ def _arg_reduce(site: Site, x: Array) -> Array:
 
 
 @routine(Nonzero)
-def _nonzero(site: Site, x: Array) -> Array:
+def _nonzero(site: RoutineSite, x: Array) -> Array:
     b, out = site.b, site.new("int64", x.shape)
     count = b.local("int64", initial=0)
     with b.loop(x.shape[0]) as at:
@@ -86,8 +86,8 @@ def _nonzero(site: Site, x: Array) -> Array:
 
 
 @routine(Argsort)
-def _argsort(site: Site, x: Array) -> Array:
-    """A bottom-up merge sort."""
+def _argsort(site: RoutineSite, x: Array) -> Array:
+    """Sort positions by a bottom-up merge sort, which is stable."""
     b, n = site.b, x.shape[-1]
     out, spare = site.new("int64", x.shape), site.new("int64", [n]).pointer
     with site.space.batches((out, 1), (x, 1)) as (order, keys):
@@ -121,6 +121,7 @@ def _merge(
     middle: Value,
     stop: Value,
 ) -> None:
+    """Merge the sorted runs `start:middle` and `middle:stop` of `runs` into `merged`."""
     taken = b.local("int64", initial=start)
     with b.loop(stop, start) as at:
         left = taken.value
@@ -132,7 +133,8 @@ def _merge(
 
 
 @routine(SearchSorted)
-def _search_sorted(site: Site, table: Array, values: Array) -> Array:
+def _search_sorted(site: RoutineSite, table: Array, values: Array) -> Array:
+    """Search by bisection."""
     b, out = site.b, site.new("int64", values.shape)
     with site.space.batches((out, 0), (values, 0)) as (target, source):
         low, high = b.local("int64", initial=0), b.local("int64", initial=table.shape[0])
@@ -152,7 +154,8 @@ def _search_sorted(site: Site, table: Array, values: Array) -> Array:
     return out
 
 
-def _zeros(site: Site, dtype: str, shape: list[Value]) -> Array:
+def _zeros(site: RoutineSite, dtype: str, shape: list[Value]) -> Array:
+    """Allocate an array of zeros."""
     out = site.new(dtype, shape)
     size = site.b.coerce(product(out.shape), Type("int64")) * Type(dtype).itemsize
     site.b.call(symbols.libc("memset"), None, out.pointer, site.b.const(0, Type("int32")), size)
@@ -160,8 +163,11 @@ def _zeros(site: Site, dtype: str, shape: list[Value]) -> Array:
 
 
 @routine(MatMul)
-def _matmul(site: Site, left: Array, right: Array) -> Array:
-    """BLAS is column-major, so it computes the transpose, from the operands in the other order."""
+def _matmul(site: RoutineSite, left: Array, right: Array) -> Array:
+    """Multiply matrices with BLAS's `gemm`.
+
+    BLAS is column-major, so it is asked for the transpose, with the operands in the other order.
+    """
     b, (m, k), n = site.b, left.shape[-2:], right.shape[-1]
     out = _zeros(site, left.dtype, [*site.batch_shape((left, 2), (right, 2)), m, n])
     site.space.require(b.max(b.max(m, n), k) < 2**31, MemoryError)
@@ -193,8 +199,11 @@ def _matmul(site: Site, left: Array, right: Array) -> Array:
 
 
 @routine(Convolve)
-def _convolve(site: Site, x: Array, kernel: Array, start: Array, count: Array) -> Array:
-    """For lengths that are large or unknown: a multiple of the longer operand for each lag."""
+def _convolve(site: RoutineSite, x: Array, kernel: Array, start: Array, count: Array) -> Array:
+    """Convolve by adding a shifted multiple of the longer operand for each lag of the shorter.
+
+    This serves lengths that are large or unknown. `rules.py` turns short ones into reductions.
+    """
     b, lanes, first, size = site.b, site.space.lanes, start.item, count.item
     out = _zeros(site, x.dtype, [*site.batch_shape((x, 1), (kernel, 1)), size])
     n, lags = b.max(x.shape[-1], kernel.shape[-1]), b.min(x.shape[-1], kernel.shape[-1])

@@ -1,4 +1,8 @@
-"""Fusion: which statements share a loop, and which axes of a buffer that makes unnecessary."""
+"""Loop fusion and array contraction.
+
+Statements over the same axis share a loop where their dependences allow it. A temporary that is
+used only within one iteration of a shared loop then needs no storage along that axis.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +14,14 @@ from typing import Any
 
 from tensorlib.native.statements import Assign, Buffer, Statement, accesses
 
-# Allocating registers takes more than linear time in the length of a loop's body.
+# The most statements in one loop. Allocating registers takes more than linear time in the length
+# of a loop's body, while a cut only costs storing the values that cross it.
 _MAX_MEMBERS = 80
 
 
 @dataclass(eq=False, repr=False)
 class Loop:
-    """One loop, which stands for the axis at `depth` of each of its `members`."""
+    """A fused loop. It runs the axis at `depth` of each of its `members`."""
 
     depth: int
     members: list[Statement]
@@ -28,13 +33,14 @@ class Loop:
 
 
 def _signature(statement: Statement, depth: int) -> Any:
+    """The length and kind of a statement's loop at `depth`. Only loops alike in both can fuse."""
     if depth >= len(statement.axes):
         return None
     return statement.axes[depth].extent, statement.axes[depth].kind
 
 
 def _can_share(writer: Statement, reader: Statement, depth: int) -> bool:
-    """Whether each turn of the reader's loop needs only the same turn of the writer's."""
+    """Whether two loops can fuse: each iteration reads only what that same iteration wrote."""
     signature = _signature(writer, depth)
     if signature != _signature(reader, depth):
         return False
@@ -49,10 +55,11 @@ def _can_share(writer: Statement, reader: Statement, depth: int) -> bool:
 
 
 def schedule(statements: Sequence[Statement], depth: int = 0) -> list[Loop | Statement]:
-    """`statements`, given in a valid order, gathered into as few loops as their needs allow.
+    """Fuse `statements`, given in a valid order, into as few loops as their dependences allow.
 
-    Each gets a stage, such that a need which no shared loop can meet leads to a later one. The
-    statements of a stage that loop alike share their loop, and the same is done inside it.
+    Each gets a stage, such that a dependence which prevents fusion leads to a later stage. The
+    statements of one stage with loops of the same length and kind share a loop, and the same is
+    done inside it.
     """
     if all(len(statement.axes) <= depth for statement in statements):
         return list(statements)
@@ -75,12 +82,13 @@ def schedule(statements: Sequence[Statement], depth: int = 0) -> list[Loop | Sta
 
 
 def _stages(statements: Sequence[Statement], depth: int) -> dict[Statement, int]:
+    """Assign each statement a stage, choosing among valid ones so that few values are stored."""
     before: dict[Statement, list[tuple[Statement, int]]] = {s: [] for s in statements}
     after: dict[Statement, list[tuple[Statement, int]]] = {s: [] for s in statements}
     for reader in statements:
         for writer in reader.needs:
             if writer in before:
-                gap = int(not _can_share(writer, reader, depth))
+                gap = 0 if _can_share(writer, reader, depth) else 1
                 before[reader].append((writer, gap))
                 after[writer].append((reader, gap))
 
@@ -111,8 +119,9 @@ def _stages(statements: Sequence[Statement], depth: int) -> dict[Statement, int]
 
 
 def contracted_dimensions(buffer: Buffer, max_tile: int) -> dict[int, Loop]:
-    """The dimensions along which only the current element of a shared loop is ever needed.
+    """Array contraction: the dimensions of `buffer` that need no storage, each with its loop.
 
+    Those are the ones along which every user touches only the current element of a shared loop.
     Within a SIMD loop the other dimensions go on the stack, so they may span `max_tile` at most.
     """
     result: dict[int, Loop] = {}

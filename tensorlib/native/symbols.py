@@ -1,4 +1,4 @@
-"""The addresses of outside functions: the C library's, and those that SciPy exports to Cython."""
+"""Finds the addresses of outside functions: the C library's, and SciPy's Cython exports."""
 
 import ctypes
 import re
@@ -31,11 +31,13 @@ def address(function: object) -> int:
 
 @cache
 def _in_process(name: str) -> int:
+    """The address of a function that the process has loaded."""
     return address(getattr(ctypes.CDLL(None), name))
 
 
 @cache
 def _in_capsule(path: str) -> int:
+    """The address of the Cython function `module.name`."""
     module, _, name = path.rpartition(".")
     capsule = import_module(module).__pyx_capi__[name]
     return _capsule_pointer(capsule, _capsule_name(capsule))
@@ -57,6 +59,7 @@ def _with_32_bit_integers(path: str) -> int:
 
 @cache
 def _special_on_doubles(name: str) -> int:
+    """The address of the version of a `scipy.special` function that takes and gives doubles."""
     module = "scipy.special.cython_special"
     for key, capsule in import_module(module).__pyx_capi__.items():
         on_doubles = re.fullmatch(
@@ -76,10 +79,12 @@ def libc(name: str) -> Symbol:
 
 
 def blas(name: str) -> Symbol:
+    """A BLAS routine, as SciPy exports it."""
     return Symbol(_with_32_bit_integers, f"scipy.linalg.cython_blas.{name}")
 
 
 def lapack(name: str) -> Symbol:
+    """A LAPACK routine, as SciPy exports it."""
     return Symbol(_with_32_bit_integers, f"scipy.linalg.cython_lapack.{name}")
 
 

@@ -9,7 +9,10 @@ from numpy._core._multiarray_umath import __cpu_features__
 
 
 class Target(NamedTuple):
-    """`features` is empty for code that runs on any processor of the `machine`'s family."""
+    """A processor family and its instruction set extensions.
+
+    `features` is empty for code that runs on any processor of the family.
+    """
 
     machine: str
     features: frozenset[str]
@@ -24,7 +27,7 @@ class Target(NamedTuple):
 
     @property
     def lanes(self) -> int:
-        """The doubles in one register."""
+        """The number of doubles in one SIMD register."""
         return 4 if self.has_avx2 else 2
 
 

@@ -23,6 +23,8 @@ MathFunction = Callable[..., Value]
 
 
 def _scalars_by(name: str) -> Callable[[MathFunction], MathFunction]:
+    """Decorate a SIMD function so that scalars go to the C library's function `name`."""
+
     def decorate(simd: MathFunction) -> MathFunction:
         @functools.wraps(simd)
         def function(*args: Value) -> Value:
@@ -35,7 +37,7 @@ def _scalars_by(name: str) -> Callable[[MathFunction], MathFunction]:
 
 
 def _polynomial(x: Value, terms: Sequence[float]) -> Value:
-    """Horner's rule on the even and the odd terms apart, which halves the chain of latencies."""
+    """Evaluate a polynomial by Horner's rule, on even and odd terms apart to halve the latency."""
     fma, square = x.builder.fma, x * x
     even, odd = (
         functools.reduce(lambda total, term: fma(total, square, term), terms[first::2][::-1])  # type: ignore[arg-type, return-value]
@@ -49,7 +51,7 @@ def _with_sign_of(magnitude: Value, x: Value) -> Value:
 
 
 def _exp_parts(x: Value, low: Value | None = None) -> tuple[Value, Value, Value]:
-    """`exp(x + low)` is `(1 + rest) * a * b`. Two powers of two let the result be subnormal."""
+    """Split `exp(x + low)` as `(1 + rest) * a * b`. Two powers of two let it be subnormal."""
     b = x.builder
     may_be_positive = not (x.op == "neg" and x.args[0].op == "abs")
     x = b.max(-746.0, b.min(710.0, x) if may_be_positive else x)
@@ -85,7 +87,7 @@ def tanh(x: Value) -> Value:
 
 
 def _log_parts(x: Value) -> tuple[Value, Value]:
-    """A positive `x` is `(1 + f) * 2**k`, with `1 + f` between the roots of 1/2 and of 2."""
+    """Split a positive `x` as `(1 + f) * 2**k`, with `1 + f` between the roots of 1/2 and of 2."""
     b, tiny = x.builder, x < 2.0**-1022
     bits = b.select(tiny, x * 2.0**54, x).bits_as("uint64") + (_ONE_BITS - _SQRT_HALF_BITS)
     f = ((bits & (2**52 - 1)) + _SQRT_HALF_BITS).bits_as("float64") - 1
@@ -94,7 +96,10 @@ def _log_parts(x: Value) -> tuple[Value, Value]:
 
 
 def _log_kernel(f: Value, k: Value) -> Value:
-    """`log(1 + f)` is `2 atanh(s)` for `s = f / (2 + f)`, and `2 s` is `f - s f`."""
+    """`log((1 + f) * 2**k)`, for the parts that `_log_parts` gives.
+
+    `log(1 + f)` is `2 atanh(s)` for `s = f / (2 + f)`, and `2 s` is `f - s f`.
+    """
     b, s = f.builder, f / (2 + f)
     z = s * s
     correction = b.fma(z, _polynomial(z, coefficients.LOG), -f)
@@ -102,6 +107,7 @@ def _log_kernel(f: Value, k: Value) -> Value:
 
 
 def _log_edges(x: Value, inside: Value) -> Value:
+    """The logarithm of `x`: `inside` where `x` is positive and finite, and the edge cases else."""
     b = x.builder
     not_positive = b.select(x.eq(0), -math.inf, math.nan)
     return b.select(x > 0, b.select(x < math.inf, inside, x), not_positive)
@@ -120,7 +126,7 @@ def log1p(x: Value) -> Value:
 
 @_scalars_by("log1p")
 def _log1p_of_fraction(x: Value) -> Value:
-    """For `x` between 0 and 1, which leaves no edge to handle and only two exponents."""
+    """`log1p` for `x` between 0 and 1, which has no edge cases and only two exponents."""
     b, halved = x.builder, x > math.sqrt(2) - 1
     return _log_kernel(b.select(halved, b.fma(x, 0.5, -0.5), x), b.select(halved, 1.0, 0.0))
 
@@ -155,6 +161,7 @@ def _exact_product(x: Value, y: Value) -> tuple[Value, Value]:
 
 
 def _exact_sum(larger: Value, smaller: Value) -> tuple[Value, Value]:
+    """The sum and its rounding error (Dekker's fast two-sum)."""
     total = larger + smaller
     return total, larger - total + smaller
 
@@ -206,7 +213,10 @@ def _unless_negative(x: Value, usual: Value, rare: Callable[[], Value]) -> Value
 
 @_scalars_by("lgamma")
 def gammaln(x: Value) -> Value:
-    """Stirling's series from 7.5 on; below that, the recurrence leads to a polynomial around 2."""
+    """The log-gamma function, by Stirling's series from 7.5 on.
+
+    Below that, the recurrence leads to a polynomial around 2.
+    """
     b, large = x.builder, x >= 7.5
     nearest = b.unary("rint", x)
     t = x - nearest
@@ -241,7 +251,7 @@ def _digamma_of_positive(x: Value) -> Value:
 
 
 def digamma(x: Value) -> Value:
-    """Laid out like `gammaln`. Negative arguments are reflected."""
+    """The digamma function, by the method of `gammaln`. Negative arguments are reflected."""
     b = x.builder
     positive = _digamma_of_positive(b.select(x < 0, 1 - x, x))
 

@@ -91,7 +91,7 @@ def _is_set(typing_context: Any, address: Any) -> Any:
 
 @_jit
 def _next_bits(call: Any) -> Any:
-    """SplitMix64 (Steele, Lea and Flood, 2014)."""
+    """The next 64 random bits, by SplitMix64 (Steele, Lea and Flood, 2014)."""
     call.random += np.uint64(0x9E3779B97F4A7C15)
     z = call.random
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -101,7 +101,7 @@ def _next_bits(call: Any) -> Any:
 
 @_jit
 def _uniform(call: Any) -> Any:
-    """Strictly between 0 and 1."""
+    """A uniform random number, strictly between 0 and 1."""
     return ((_next_bits(call) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
@@ -204,7 +204,7 @@ def _halves_turned(first: Any, left: Any, right: Any, last: Any, step: float, si
 
 @_jit
 def _slot(leaf: int) -> int:
-    """Where a leaf waits for the U-turn tests that need it.
+    """The row of `leaves` in which a leaf is kept for the U-turn tests that need it.
 
     A leaf whose number ends in k zeros begins a subtree of 2**k, and one that ends in k ones closes
     such a subtree. Either is finished with before the next leaf that ends alike.

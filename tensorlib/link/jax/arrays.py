@@ -1,6 +1,5 @@
-"""Shapes, indexing and reductions."""
+"""JAX lowerings of the shape, indexing and reduction ops."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,38 +10,37 @@ from jax import Array, lax
 
 from tensorlib.errors import ShapeError
 from tensorlib.link.base import Failure
-from tensorlib.link.jax.registry import Site, lowers
+from tensorlib.link.jax.registry import LoweringSite, lowers
 from tensorlib.ops.indexing import Argsort, Flip, Gather, Scatter, SearchSorted, Slice, SliceUpdate
 from tensorlib.ops.reduce import ArgReduce, Cumulative, Reduce
 from tensorlib.ops.shape import Broadcast, Concat, DimShuffle, Iota, Reshape, Retype
-
-_BLOCK = 8
+from tensorlib.rewrite.lowering import Put
 
 
 @lowers(DimShuffle)
 @lowers(Flip)
 @lowers(Retype)
-def _rearrange(op: DimShuffle | Flip | Retype, site: Site, x: Array) -> Array:
+def _rearrange(op: DimShuffle | Flip | Retype, site: LoweringSite, x: Array) -> Array:
     return op.evaluate(x)  # These use only the methods that both kinds of array have.
 
 
 @lowers(Broadcast)
-def _broadcast(op: Broadcast, site: Site, x: Array, *sizes: Array) -> Array:
+def _broadcast(op: Broadcast, site: LoweringSite, x: Array, *sizes: Array) -> Array:
     return jnp.broadcast_to(x, site.shape)
 
 
 @lowers(Reshape)
-def _reshape(op: Reshape, site: Site, x: Array, *sizes: Array) -> Array:
+def _reshape(op: Reshape, site: LoweringSite, x: Array, *sizes: Array) -> Array:
     return x.reshape(site.shape)
 
 
 @lowers(Iota)
-def _iota(op: Iota, site: Site, count: Array) -> Array:
+def _iota(op: Iota, site: LoweringSite, count: Array) -> Array:
     return lax.iota("int64", *site.shape)
 
 
 @lowers(Concat)
-def _concat(op: Concat, site: Site, *xs: Array) -> Array:
+def _concat(op: Concat, site: LoweringSite, *xs: Array) -> Array:
     return jnp.concatenate(xs, op.axis)
 
 
@@ -56,18 +54,21 @@ def _covered(op: Slice | SliceUpdate, x: Array, start: Any, count: int) -> tuple
 
 
 def _strides(op: Slice | SliceUpdate) -> tuple[Any, ...]:
+    """The index that takes a slice's elements from the range that it covers."""
     return (..., slice(None, None, op.step), *[slice(None)] * (-1 - op.axis))
 
 
 @lowers(Slice)
-def _slice(op: Slice, site: Site, x: Array, start: Array, _: Array) -> Array:
+def _slice(op: Slice, site: LoweringSite, x: Array, start: Array, _: Array) -> Array:
     if not (count := site.shape[op.axis]):
         return jnp.zeros(site.shape, x.dtype)
     return _covered(op, x, start, count)[1][_strides(op)]
 
 
 @lowers(SliceUpdate)
-def _slice_update(op: SliceUpdate, site: Site, x: Array, y: Array, start: Array, _: Array) -> Array:
+def _slice_update(
+    op: SliceUpdate, site: LoweringSite, x: Array, y: Array, start: Array, _: Array
+) -> Array:
     if not (count := int(site.known[-1])):
         return x
     low, part = _covered(op, x, start, count)
@@ -77,53 +78,41 @@ def _slice_update(op: SliceUpdate, site: Site, x: Array, y: Array, start: Array,
     return lax.dynamic_update_slice_in_dim(x, part, low, op.axis + x.ndim)
 
 
-def _checked(site: Site, x: Array, indices: Sequence[Array]) -> tuple[Array, ...]:
-    """Indices that count from the start. Known ones are checked now, and not at every call."""
+def _checked(site: LoweringSite, x: Array, indices: Sequence[Array]) -> tuple[Array, ...]:
+    """Check indices, and make negative ones count from the start.
+
+    Those that are known while tracing are checked now, and not at every call.
+    """
     positions = []
     for index, known, extent in zip(indices, site.known[-len(indices) :], x.shape, strict=False):
         values: Any = index if known is None else np.asarray(known)
         site.require((values >= -extent) & (values < extent), IndexError)
-        positions.append(jnp.asarray(values + extent * (values < 0)))
+        where = jnp.where if known is None else np.where
+        positions.append(jnp.asarray(where(values < 0, values + extent, values)))
     return tuple(positions)
 
 
 @lowers(Gather)
-def _gather(op: Gather, site: Site, x: Array, *indices: Array) -> Array:
+def _gather(op: Gather, site: LoweringSite, x: Array, *indices: Array) -> Array:
     key = _checked(site, x, indices)
     if not x.size:
         return jnp.zeros(site.shape, x.dtype)
     return x.at[key].get(mode="clip", wrap_negative_indices=False)
 
 
-def _partial_sums(x: Array, y: Array, index: np.ndarray) -> tuple[Array, tuple[Any, ...]]:
-    """Fewer additions with the same effect, as a scatter takes them one at a time.
-
-    Those to one element are summed in blocks, which are filled up with zeros.
-    """
-    counts = np.bincount(index)
-    blocks = -(-counts // _BLOCK)
-    if not 0 < blocks.sum() * _BLOCK <= 2 * len(index):
-        return y, (index,)
-    gaps = blocks * _BLOCK - counts
-    members = np.full(blocks.sum() * _BLOCK, len(index))
-    members[np.arange(len(index)) + np.repeat(gaps.cumsum() - gaps, counts)] = index.argsort()
-    rows = jnp.broadcast_to(y, index.shape + x.shape[1:])
-    rows = jnp.concatenate([rows, jnp.zeros_like(rows[:1])])
-    columns = members.reshape(-1, _BLOCK).T
-    terms = (
-        rows.at[at].get(mode="promise_in_bounds", wrap_negative_indices=False) for at in columns
-    )
-    return functools.reduce(jnp.add, terms), (np.repeat(np.arange(len(counts)), blocks),)
+@lowers(Put)
+def _add_to_groups(op: Put, site: LoweringSite, x: Array, y: Array, index: Array) -> Array:
+    """The scatter of `interleave_group_sum`, the only rule here that makes a `Put`."""
+    # After a failed check the call runs on, so indices out of bounds must still be dropped.
+    return x.at[index].add(y, mode="drop", wrap_negative_indices=False) if x.size else x
 
 
 @lowers(Scatter)
-def _scatter(op: Scatter, site: Site, x: Array, y: Array, *indices: Array) -> Array:
+def _scatter(op: Scatter, site: LoweringSite, x: Array, y: Array, *indices: Array) -> Array:
     key = _checked(site, x, indices)
     shape = jnp.broadcast_shapes(*(index.shape for index in key))
     if not x.size:
         return x
-    if op.add and len(shape) == len(key) == 1 and site.known[-1] is not None:
-        y, key = _partial_sums(x, y, np.asarray(site.known[-1]) % len(x))
     if op.add:
         combine = x.at[key].max if x.dtype == bool else x.at[key].add
         return combine(y, mode="drop", wrap_negative_indices=False)
@@ -136,17 +125,17 @@ def _scatter(op: Scatter, site: Site, x: Array, y: Array, *indices: Array) -> Ar
 
 
 @lowers(Argsort)
-def _argsort(op: Argsort, site: Site, x: Array) -> Array:
+def _argsort(op: Argsort, site: LoweringSite, x: Array) -> Array:
     return jnp.argsort(x, stable=True)
 
 
 @lowers(SearchSorted)
-def _search_sorted(op: SearchSorted, site: Site, table: Array, values: Array) -> Array:
+def _search_sorted(op: SearchSorted, site: LoweringSite, table: Array, values: Array) -> Array:
     return jnp.searchsorted(table, values, op.side)
 
 
 @lowers(Reduce)
-def _reduce(op: Reduce, site: Site, x: Array) -> Array:
+def _reduce(op: Reduce, site: LoweringSite, x: Array) -> Array:
     match op.combiner:
         case "add" | "mul":
             return (jnp.sum if op.combiner == "add" else jnp.prod)(x, op.axes, x.dtype)
@@ -160,11 +149,11 @@ def _reduce(op: Reduce, site: Site, x: Array) -> Array:
 
 
 @lowers(ArgReduce)
-def _arg_reduce(op: ArgReduce, site: Site, x: Array) -> Array:
+def _arg_reduce(op: ArgReduce, site: LoweringSite, x: Array) -> Array:
     return op.evaluate(x)
 
 
 @lowers(Cumulative)
-def _cumulative(op: Cumulative, site: Site, x: Array) -> Array:
+def _cumulative(op: Cumulative, site: LoweringSite, x: Array) -> Array:
     accumulate = lax.cumsum if op.combiner == "add" else lax.cumprod
     return accumulate(x, op.axis + x.ndim, op.reverse)

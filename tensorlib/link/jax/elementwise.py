@@ -1,4 +1,4 @@
-"""The elementary functions and casts, with NumPy's results where JAX's differ."""
+"""JAX lowerings of elementwise functions and casts, with NumPy's results where JAX's differ."""
 
 import math
 from collections.abc import Callable
@@ -11,12 +11,12 @@ import numpy as np
 from jax import Array, lax
 
 from tensorlib import dtypes
-from tensorlib.link.jax.registry import ELEMENTWISE, Site, lowers
+from tensorlib.link.jax.registry import ELEMENTWISE, LoweringSite, lowers
 from tensorlib.ops.elemwise import Cast, Elemwise
 
 
 @lowers(Elemwise)
-def _elemwise(op: Elemwise, site: Site, *operands: Array) -> Array:
+def _elemwise(op: Elemwise, site: LoweringSite, *operands: Array) -> Array:
     if op.name == "pow" and operands[0].dtype.kind != "f":
         site.require(operands[1] >= 0 if math.prod(site.shape) else True, ValueError)
         return _integer_power(*jnp.broadcast_arrays(*operands))
@@ -24,7 +24,7 @@ def _elemwise(op: Elemwise, site: Site, *operands: Array) -> Array:
 
 
 def function_for(op: Elemwise) -> Callable[..., Array]:
-    """Ours if there is one, or else JAX's namesake of the row's function in NumPy or SciPy."""
+    """The JAX function for an op: from `ELEMENTWISE`, or else JAX's own of the same name."""
     function = (
         ELEMENTWISE.get(op.name)
         or getattr(jnp, op.function.__name__, None)
@@ -36,7 +36,7 @@ def function_for(op: Elemwise) -> Callable[..., Array]:
 
 
 @lowers(Cast)
-def _cast(op: Cast, site: Site, x: Array) -> Array:
+def _cast(op: Cast, site: LoweringSite, x: Array) -> Array:
     result = x.astype(op.dtype)
     if x.dtype.kind != "f" or op.dtype not in dtypes.INTEGERS:
         return result
@@ -47,7 +47,7 @@ def _cast(op: Cast, site: Site, x: Array) -> Array:
 
 
 def _integer_power(base: Array, exponent: Array) -> Array:
-    """By squaring. JAX's own reads only six bits of the exponent."""
+    """Raise to an integer power by squaring. JAX's own reads only six bits of the exponent."""
 
     def square(_: Any, state: tuple[Array, ...]) -> tuple[Array, ...]:
         result, base, bits = state
@@ -65,7 +65,7 @@ def _log1mexp(x: Array) -> Array:
 
 
 def _logarithm(base: float) -> Callable[[Array], Array]:
-    """Exact at the powers of `base`, where the result is often rounded down or up."""
+    """Make a logarithm that is exact at the powers of `base`, as users often round its result."""
 
     def logarithm(x: Array) -> Array:
         rough = jnp.log(x) / math.log(base)

@@ -1,4 +1,4 @@
-"""A compiled job: called with NumPy arrays, or traced as part of someone else's JAX function."""
+"""The JAX executable: a job to call with NumPy arrays, or to trace inside a user's JAX function."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -18,13 +18,20 @@ from tensorlib.link.jax.sizes import Sizes
 from tensorlib.link.jax.trace import OK, Trace, Untraceable, Values, is_traced, numpy_semantics
 from tensorlib.ops.shape import Broadcast
 from tensorlib.rewrite.engine import Require
+from tensorlib.rewrite.lowering import interleave_group_sum
 from tensorlib.rewrite.program import Job, optimize
+from tensorlib.rewrite.rules import RuleSet
 
 
 class JaxExecutable(Executable):
+    """A job as jitted JAX functions. The work on data alone is redone only when they change."""
+
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._program = program = optimize(job, density_rules(job.data) if job.density else None)
+        rules = RuleSet(interleave_group_sum)
+        if job.density:
+            rules += density_rules(job.data)
+        self._program = program = optimize(job, rules)
         self._sizes = sizes = Sizes(program)
         self._n_varying = len(program.inputs) - job.n_data
 
@@ -77,7 +84,10 @@ class JaxExecutable(Executable):
             return "# The code depends on the arguments' shapes: call the function first."
 
     def jit_fn(self) -> Callable[..., Any]:
-        """Traced code cannot raise, so where a check fails there, every float output is NaN."""
+        """The job as a function that JAX can trace.
+
+        Traced code cannot raise, so where a check fails there, every float output is NaN.
+        """
         program = self._program
 
         def jit_fn(*arguments: Any) -> tuple[Any, ...]:
@@ -137,11 +147,13 @@ class JaxExecutable(Executable):
 
 
 def _unless(status: Any, value: Any, failed: float = np.nan) -> Any:
+    """`value`, or `failed` in its place if the traced `status` says that a check failed."""
     is_float = jnp.issubdtype(value.dtype, jnp.floating)
     return jnp.where(status == OK, value, failed) if is_traced(status) and is_float else value
 
 
 def _error(failure: Failure, arguments: Sequence[Any]) -> Exception:
+    """The exception to show for a check that failed while tracing."""
     return failure.error(
         f"A check failed for arguments of shapes {[x.shape for x in arguments]}: "
         "call the compiled function itself with them to learn which."

@@ -1,32 +1,31 @@
-"""Matrix products and convolutions. XLA's own convolution is slow on a CPU, and is not used."""
+"""JAX lowerings of matrix products and convolutions. XLA's own convolution is slow on a CPU."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from tensorlib.graph.basic import Constant, Variable
-from tensorlib.graph.op import Primitive
-from tensorlib.graph.shapes import Shape, StaticShapes
 from tensorlib.graph.traversal import graph_inputs
-from tensorlib.link.jax.registry import Site, lowers
+from tensorlib.link.jax.registry import LoweringSite, lowers
 from tensorlib.ops.products import Convolve, MatMul
-from tensorlib.ops.shape import drop, expand, length
+from tensorlib.ops.shape import dims, drop, expand
+from tensorlib.rewrite.lowering import Windows, convolution_windows
 from tensorlib.rewrite.rules import RuleSet, rule
 
-# The most lags that are unrolled, and the most copies of a signal that are kept.
+# The most lags that are unrolled, and the most copies of a signal that are kept as windows. XLA's
+# time to compile and the windows' memory both grow with it; it covers a year of weekly lags.
 _MAX_LAGS = 64
 
 
 @lowers(MatMul)
-def _matmul(op: MatMul, site: Site, a: Array, b: Array) -> Array:
+def _matmul(op: MatMul, site: LoweringSite, a: Array, b: Array) -> Array:
     return a @ b
 
 
 def _reach(x: Array, start: Array, count: int, lags: int) -> tuple[Array, Array]:
-    """What a convolution reads of `x`, padded with zeros, and where that is not padding."""
+    """The part of `x` that a convolution reads, padded with zeros, and a mask of what is real."""
     n, size = x.shape[-1], count + lags - 1
     padded = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(size, size)])
     first = start - (lags - 1)
@@ -36,8 +35,10 @@ def _reach(x: Array, start: Array, count: int, lags: int) -> tuple[Array, Array]
 
 
 @lowers(Convolve)
-def _convolve(op: Convolve, site: Site, x: Array, kernel: Array, start: Array, _: Array) -> Array:
-    """A loop over the kernel or the window, whichever is shorter."""
+def _convolve(
+    op: Convolve, site: LoweringSite, x: Array, kernel: Array, start: Array, _: Array
+) -> Array:
+    """Convolve by a loop over the kernel or over the result, whichever is shorter."""
     if x.shape[-1] < kernel.shape[-1]:
         x, kernel = kernel, x
     lags, count = kernel.shape[-1], site.shape[-1]
@@ -65,39 +66,32 @@ def _convolve(op: Convolve, site: Site, x: Array, kernel: Array, start: Array, _
     return total
 
 
-@dataclass(frozen=True)
-class Windows(Primitive):
-    """The matrix by which a kernel of `lags` elements is multiplied to convolve it with `x`."""
-
-    n_operands = 1
-
-    def extents(
-        self, shapes: StaticShapes, x: Variable, start: Variable, count: Variable, lags: Variable
-    ) -> Shape:
-        return shapes.of(x)[:-1] + shapes.sizes([count, lags])
-
-
 @lowers(Windows)
-def _windows(op: Windows, site: Site, x: Array, start: Array, *sizes: Array) -> Array:
+def _windows(op: Windows, site: LoweringSite, x: Array, *sizes: Array) -> Array:
     count, lags = site.shape[-2:]
     if not (count and lags):
         return jnp.zeros(site.shape, x.dtype)
-    signal, _ = _reach(x, start, count, lags)
-    return jnp.stack([signal[..., at : at + lags][..., ::-1] for at in range(count)], -2)
+    return jnp.stack([x[..., at : at + lags][..., ::-1] for at in range(count)], -2)
 
 
 def density_rules(data: Collection[Variable]) -> RuleSet:
     """Rewrites that may turn an infinity into NaN, for a density with these `data`."""
 
+    def is_data(*variables: Variable) -> bool:
+        return all(isinstance(root, Constant) or root in data for root in graph_inputs(variables))
+
     @rule(Convolve)
     def multiply_windows(out: Variable, *inputs: Variable) -> Variable | None:
-        """A short kernel's gradient is a few long dot products, with windows that are data."""
+        """Write a short convolution with data as a product with windows that are made only once.
+
+        A short kernel's gradient is such a convolution, and becomes a few long dot products.
+        """
         a, b, start, count = inputs
         if out.type.shape[-1] not in range(_MAX_LAGS + 1):
             return None
         for x, other in (a, b), (b, a):
-            if all(isinstance(root, Constant) or root in data for root in graph_inputs([x])):
-                windows = Windows()(x, start, count, length(other, -1))
+            if is_data(x, start):
+                windows = convolution_windows(x, start, count, dims(other)[-1])
                 return drop(MatMul()(windows, expand(other, [-1])), [-1])
         return None
 

@@ -1,15 +1,15 @@
-"""Where each primitive and each elementwise function finds its JAX version."""
+"""The tables of JAX lowerings: one for primitives, and one for elementwise functions."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from tensorlib.graph.basic import Apply
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
 
-class Site(NamedTuple):
-    """What a lowering may know and do, besides its op and its inputs."""
+class LoweringSite(NamedTuple):
+    """The context in which a lowering runs for one node: shapes, known values and checks."""
 
     node: Apply
     # The outputs' shapes. Take lengths from here, as the inputs that give them may be traced.
@@ -27,16 +27,18 @@ class Site(NamedTuple):
         return shape
 
 
+Site = LoweringSite  # The name under which `random.py` imports it.
+
 LOWERINGS: dict[type, Callable[..., Any]] = {}
 # By `Elemwise.name`, where JAX has no function, or one with other results than NumPy's. Operands
 # have the working dtype, and are not broadcast beforehand.
 ELEMENTWISE: dict[str, Callable[..., Any]] = {}
 
 
-def lowers(op_class: type) -> Callable[[Function], Function]:
+def lowers(op_class: type) -> Callable[[Lowering], Lowering]:
     """Register `function(op, site, *inputs)`, which gives a JAX array or a list of them."""
 
-    def register(function: Function) -> Function:
+    def register(function: Lowering) -> Lowering:
         LOWERINGS[op_class] = function
         return function
 

@@ -1,4 +1,4 @@
-"""Running a program on actual arrays: jitted parts, and the host's work between them."""
+"""Runs a program on actual arrays, as jitted parts with work on the host between them."""
 
 import functools
 import math
@@ -21,6 +21,7 @@ from tensorlib.ops.indexing import Nonzero
 from tensorlib.ops.scan import Scan
 from tensorlib.ops.shape import Dim
 
+# Compiled versions kept of each jitted part. Data of ever new lengths would otherwise fill memory.
 MAX_SPECIALISATIONS = 64
 # A loop that may stop comes back to the host after this many steps, or elements stacked: its limit
 # is often far more than there is memory for.
@@ -34,7 +35,7 @@ Sources = dict[Any, Any]
 
 
 class _Jitted:
-    """`function(trace, values, *more)`, jitted once for each set of shapes and `static` values."""
+    """Jits `function(trace, values, *more)` once for each set of shapes and `static` values."""
 
     def __init__(
         self,
@@ -115,7 +116,11 @@ class Runner:
             step(values)
 
     def _groups(self, nodes: Sequence[Apply], untraceable: Apply | None) -> list[tuple[str, Any]]:
-        """Host work goes before the jitted part that it is found in, unless it needs a result."""
+        """Split `nodes` into runs for the "host", runs to "jit", and nodes to run "alone".
+
+        Host work goes before the jitted part that it is found in, unless it needs that part's
+        result.
+        """
         sizes, groups = self.sizes, list[tuple[str, Any]]()
         host: list[Apply] = []
         jit: list[Apply] = []
@@ -129,7 +134,7 @@ class Runner:
             alone = node is untraceable or _leaves_jit(sizes, node)
             alone |= isinstance(node.op, Cond) and bool(needed)
             if alone or not unfinished.isdisjoint(node.inputs if node in sizes.on_host else needed):
-                groups += [("host", host), ("jit", jit), ("alone", [node] * alone)]
+                groups += [("host", host), ("jit", jit), ("alone", [node] if alone else [])]
                 host, jit, unfinished = [], [], set()
             if node in sizes.on_host:
                 host.append(node)
@@ -139,7 +144,7 @@ class Runner:
         return [group for group in [*groups, ("host", host), ("jit", jit)] if group[1]]
 
     def _with_fixed(self, nodes: Sequence[Apply], also: Iterable[Variable] = ()) -> list[Apply]:
-        """`nodes`, and those that work out the fixed values they use. Each step does that anew."""
+        """`nodes`, plus those that compute the fixed values they use, which each step repeats."""
         found, pending = set(nodes), [*reads(self.sizes, nodes), *also]
         while pending:
             x = pending.pop()
@@ -149,6 +154,7 @@ class Runner:
         return sorted(found, key=self._position.__getitem__)
 
     def _host(self, nodes: Sequence[Apply], also: Iterable[Variable] = ()) -> Step:
+        """A step that runs `nodes` in NumPy, and computes the fixed values among `also`."""
         ordered = self._with_fixed(nodes, also)
 
         def step(values: Values) -> None:
@@ -159,6 +165,7 @@ class Runner:
         return step
 
     def _part(self, own: Sequence[Apply], wanted: set[Variable]) -> Step:
+        """A step that runs nodes as one jitted function, and splits it if it cannot be traced."""
         sizes, nodes = self.sizes, self._with_fixed(own)
         made = {x for node in nodes for x in node.outputs}
         later = wanted | set(reads(sizes, self._with_fixed([], wanted)))
@@ -185,13 +192,15 @@ class Runner:
         return step
 
     def _alone(self, node: Apply) -> Step:
+        """A step for one node that cannot be part of a larger jitted function."""
         op, inner = node.op, [self._callable(sizes) for sizes in self.sizes.inner.get(node, ())]
         compute: Callable[[Values], Sequence[Any]]
 
         def from_host(values: Values) -> Sequence[Any]:
             inputs = [values[x] for x in node.inputs]
             if isinstance(op, Cond):
-                return inner[not inputs[0]](inputs[1:])
+                if_true, if_false = inner
+                return (if_true if inputs[0] else if_false)(inputs[1:])
             if not isinstance(op, Scan):
                 return op.evaluate_node(node, inputs)
             carries, sequences, constants = op.split(inputs[1:])
@@ -211,6 +220,7 @@ class Runner:
         return lambda values: values.update(zip(node.outputs, compute(values), strict=True))
 
     def _callable(self, sizes: Sizes) -> Callable[[Sequence[Any]], list[Any]]:
+        """An inner program as a function of actual arrays."""
         program = sizes.program
         runner = Runner(sizes, program.nodes, program.outputs, self.sources)
 
@@ -222,6 +232,8 @@ class Runner:
         return call
 
     def _nonzero(self, node: Apply) -> Callable[[Values], Sequence[Any]]:
+        """Compute `Nonzero` at full length on the device, and cut the result on the host."""
+
         def padded(trace: Trace, values: Values) -> Any:
             mask = values[node.inputs[0]]
             return jnp.flatnonzero(mask, size=mask.size), jnp.count_nonzero(mask)
@@ -236,6 +248,8 @@ class Runner:
     def _stopping_loop(
         self, node: Apply, op: Scan, from_host: Callable[[Values], Sequence[Any]]
     ) -> Callable[[Values], Sequence[Any]]:
+        """Compute a `Scan` with a stop condition, in jitted chunks of a bounded number of steps."""
+
         def chunk(trace: Trace, values: Values, first: Any, carries: list[Any]) -> Any:
             steps, *inputs = (values[x] for x in node.inputs)
             size = sum(math.prod(x.shape) for x in carries) + 1
@@ -273,6 +287,7 @@ def reads(sizes: Sizes, nodes: Sequence[Apply]) -> list[Variable]:
 
 
 def is_fixed(sizes: Sizes, node: Apply) -> bool:
+    """Whether a node's result follows from shapes and literals alone."""
     return not sizes.fixed.isdisjoint(node.outputs)
 
 
@@ -286,5 +301,6 @@ def _leaves_jit(sizes: Sizes, node: Apply) -> bool:
 
 
 def _leaves_jit_within(sizes: Sizes, node: Apply) -> bool:
+    """Whether any node of a loop's body or of a branch needs the host."""
     inner = sizes.inner.get(node, ())
     return any(_leaves_jit(each, other) for each in inner for other in each.program.nodes)

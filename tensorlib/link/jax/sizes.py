@@ -1,4 +1,7 @@
-"""Which values decide lengths. XLA must know those while it traces, so they are host work."""
+"""Analysis of which values determine array lengths.
+
+XLA needs every length while it traces, so NumPy computes those values on the host.
+"""
 
 from tensorlib import dtypes
 from tensorlib.graph.basic import Apply, Variable
@@ -15,21 +18,24 @@ from tensorlib.rewrite.program import Program
 
 _ARITHMETIC = Elemwise | Cast | Check | Reduce | Broadcast | Concat | DimShuffle | Reshape | Retype
 _INDEXING = Slice | SliceUpdate | Flip | Gather | Scatter
+# NumPy's limit on the number of axes, so no longer vector can be a shape.
 _MAX_RANK = 64
 
 
 def _could_be_a_shape(x: Variable) -> bool:
+    """Whether `x` is a scalar, or an integer vector that is short enough to be a shape."""
     is_short = x.ndim == 1 and x.type.shape[0] in range(_MAX_RANK + 1)
     return not x.ndim or (is_short and x.dtype not in dtypes.FLOATS)
 
 
 def _is_shape_arithmetic(node: Apply) -> bool:
+    """Whether a node is a simple op on such values, and so cheap to run in NumPy."""
     variables = (*node.inputs, *node.outputs)
     return isinstance(node.op, _ARITHMETIC | _INDEXING) and all(map(_could_be_a_shape, variables))
 
 
 class Sizes:
-    """A program, and what each of its nodes has to know before it can be traced.
+    """For each node of a program, the values that must be known before it can be traced.
 
     `fixed` variables follow from shapes and literals, so tracing finds them. `deciding` ones are
     lengths, or what lengths are computed from. NumPy computes both kinds, in the nodes `on_host`.
@@ -55,7 +61,7 @@ class Sizes:
                 self.on_host.add(node)
 
     def reads_stacks(self, node: Apply) -> bool:
-        """Whether anything uses what a loop stacks up, or how much of it there is."""
+        """Whether anything uses the stacked outputs of a `Scan`, or their lengths."""
         stacks = set(node.outputs[node.op.n_carries :])  # type: ignore[attr-defined]
         for other in self.program.nodes:
             if not stacks.isdisjoint(other.inputs):
@@ -65,13 +71,15 @@ class Sizes:
         return not stacks.isdisjoint(self.program.outputs)
 
     def _needs(self, node: Apply) -> list[Variable]:
+        """The variables that must have concrete values for `node` to be traced."""
         op = node.op
         if isinstance(op, Scan):
             (body,) = self.inner[node]
             inner, outer = op.split(body.program.inputs), op.split(node.inputs[1:])
             pairs = zip(inner.constants, outer.constants, strict=True)
             counts_rows = op.emitted and not (op.stops or op.n_sequences)
-            return node.inputs[: bool(counts_rows)] + [b for a, b in pairs if a in body.deciding]
+            steps = node.inputs[:1] if counts_rows else []
+            return steps + [b for a, b in pairs if a in body.deciding]
         if isinstance(op, Cond):
             return [
                 outer

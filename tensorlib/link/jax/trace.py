@@ -1,4 +1,8 @@
-"""A program as JAX operations: lengths in NumPy, control in `lax`, checks as a status."""
+"""Traces a program as JAX operations.
+
+Lengths are computed in NumPy and control flow goes through `lax`. Traced code cannot raise, so a
+check that fails sets a status value instead.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +19,7 @@ from tensorlib.graph.basic import Apply, Constant, Variable
 from tensorlib.graph.op import Primitive
 from tensorlib.graph.subgraph import Graph
 from tensorlib.link.base import Failure
-from tensorlib.link.jax.registry import LOWERINGS, Site
+from tensorlib.link.jax.registry import LOWERINGS, LoweringSite
 from tensorlib.link.jax.sizes import Sizes
 from tensorlib.ops.control import Check, Cond
 from tensorlib.ops.indexing import Nonzero
@@ -51,12 +55,13 @@ class Values(dict):
 
 
 def is_traced(value: Any) -> bool:
+    """Whether `value` is a JAX tracer, whose elements are not known yet."""
     return isinstance(value, jax.core.Tracer)
 
 
 @contextmanager
 def numpy_semantics() -> Iterator[None]:
-    """JAX's settings, for this thread only. A GPU would otherwise multiply in low precision."""
+    """Make JAX compute as NumPy does, in this thread: 64-bit types and full-precision products."""
     with (
         jax.enable_x64(True),
         jax.default_matmul_precision("highest"),
@@ -67,7 +72,7 @@ def numpy_semantics() -> Iterator[None]:
 
 
 def on_host(node: Apply, inputs: Sequence[Any]) -> list[np.ndarray]:
-    """The outputs of a node that only works out lengths."""
+    """Evaluate in NumPy a node that only computes lengths."""
     if isinstance(node.op, Dim):
         return [np.asarray(inputs[0].shape[node.op.axis], "int64")]
     try:
@@ -78,7 +83,7 @@ def on_host(node: Apply, inputs: Sequence[Any]) -> list[np.ndarray]:
 
 
 class Trace:
-    """One pass over nodes of a program.
+    """Applies the lowerings of a program's nodes to JAX values, and tracks failed checks.
 
     `status` is 0, or the position in `errors`, counted from 1, of the first check that failed. A
     check that fails whatever the traced values are raises `Failure` at once.
@@ -89,6 +94,7 @@ class Trace:
         self.status: Any = OK
 
     def require(self, ok: Any, error: type[Exception]) -> None:
+        """Fail with `error` unless all of `ok` is true: now if that is known, or else by status."""
         if not is_traced(ok):
             if not np.asarray(ok).all():
                 raise Failure(error)
@@ -99,6 +105,7 @@ class Trace:
         self.status = jnp.where(jnp.all(ok) | (self.status != OK), self.status, code)
 
     def run(self, nodes: Sequence[Apply], values: Values) -> None:
+        """Trace `nodes` in order, adding their results to `values`."""
         for node in nodes:
             try:
                 results = self._node(node, [values[x] for x in node.inputs], values)
@@ -135,12 +142,14 @@ class Trace:
             with jax.ensure_compile_time_eval():
                 return [jnp.flatnonzero(inputs[0])]
         known = [None if is_traced(x) else x for x in inputs]
-        site = Site(node, self._shapes(node, values), known, self.exact, self.require)
+        site = LoweringSite(node, self._shapes(node, values), known, self.exact, self.require)
         if any(is_traced(values[x]) for x in self.sizes.needs[node]):
             raise Untraceable(node)
         return _typed(node, LOWERINGS[type(op)](op, site, *map(jnp.asarray, inputs)))
 
     def _shapes(self, node: Apply, values: Values) -> list[tuple[int, ...]]:
+        """The concrete shapes of a node's outputs."""
+
         def length(extent: Any) -> int:
             value = values.get(extent) if isinstance(extent, Variable) else extent
             if value is None or is_traced(value):
@@ -150,6 +159,7 @@ class Trace:
         return [tuple(map(length, self.sizes.program.shapes[x])) for x in node.outputs]
 
     def _users_op(self, node: Apply, inputs: list[Any], values: Values) -> Sequence[Any]:
+        """Trace a user's op, by its `jax_function` or by a call back to its `perform`."""
         if (function := node.op.jax_function(node)) is not None:
             results = _typed(node, function(*map(jnp.asarray, inputs)))
             for x, result in zip(node.outputs, results, strict=True):
@@ -163,7 +173,7 @@ class Trace:
         return _call_back(node, self._shapes(node, values), self.status, inputs)
 
     def call(self, sizes: Sizes, arguments: Sequence[Any], status: Any) -> tuple[list[Any], Any]:
-        """The outputs of an inner program, and the status after it."""
+        """Trace an inner program, and give its outputs and the status after it."""
         trace = Trace(sizes, self.errors, self.exact)
         trace.status = status
         values = Values(zip(sizes.program.inputs, arguments, strict=True))
@@ -171,13 +181,14 @@ class Trace:
         return [values[x] for x in sizes.program.outputs], trace.status
 
     def _cond(self, node: Apply, flag: Any, operands: list[Any]) -> Sequence[Any]:
-        branches = self.sizes.inner[node]
+        """Trace a `Cond` as `lax.cond`, or as one branch if the flag is known."""
+        if_true, if_false = self.sizes.inner[node]
         traced: dict[bool, list[tuple[int, ...]]] = {}
         doomed: list[bool] = []
 
         def branch(taken: bool) -> Any:
             try:
-                results, status = self.call(branches[not taken], operands, self.status)
+                results, status = self.call(if_true if taken else if_false, operands, self.status)
             except Failure:
                 doomed.append(taken)
                 raise
@@ -210,6 +221,7 @@ class Trace:
         return step
 
     def _scan(self, node: Apply, op: Scan, steps: Any, inputs: list[Any]) -> Sequence[Any]:
+        """Trace a `Scan` as `lax.scan`, or as a while loop if the number of steps is not known."""
         carries, sequences, _ = op.split(inputs)
         steps = len(sequences[0]) if sequences else steps
         no_steps = op.run(op.body.evaluate, 0, inputs)
@@ -259,18 +271,19 @@ class Trace:
 
 
 def traceable(graph: Graph) -> Callable[..., list[Any]]:
-    """A graph without checks as a JAX function, for lowerings that are written as graphs."""
+    """Turn a graph without checks into a JAX function, for lowerings written as graphs."""
     sizes = Sizes(optimize(Job(graph)))
     return lambda *arrays: Trace(sizes, []).call(sizes, arrays, OK)[0]
 
 
 def _typed(node: Apply, results: Any) -> list[Any]:
+    """A lowering's results as a list of arrays with the dtypes of the node's outputs."""
     listed = results if isinstance(results, list | tuple) else [results]
     return [jnp.asarray(value, x.dtype) for x, value in zip(node.outputs, listed, strict=True)]
 
 
 def _call_back(node: Apply, shapes: list[tuple[int, ...]], status: Any, inputs: list[Any]) -> Any:
-    """A user's `perform`, called from inside a function that someone else jits.
+    """Call a user's `perform` from inside a function that someone else jits.
 
     Values cross as bytes, since XLA's own threads do not see that 64-bit types are enabled here.
     """
