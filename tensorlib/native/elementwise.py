@@ -13,6 +13,7 @@ from tensorlib.ops.elemwise import Cast, Elemwise
 
 
 def _extreme(a: Value, b: Value, choose: Callable[[Value, Value], Value]) -> Value:
+    """The maximum or minimum by `choose`, with NaN propagated as NumPy does."""
     return a.builder.select(a.ne(a), a, choose(a, b)) if a.type.is_float else choose(a, b)
 
 
@@ -38,6 +39,7 @@ def _divmod(x: Value, y: Value) -> tuple[Value, Value]:
 
 
 def _integer_power(x: Value, exponent: Value) -> Value:
+    """Raise to an integer power by repeated squaring."""
     b, kind = x.builder, max(x.type, exponent.type)
     result, square, left = (b.local(kind, initial=start) for start in (1, x, exponent))
     with b.loop(8 * kind.itemsize):
@@ -48,6 +50,7 @@ def _integer_power(x: Value, exponent: Value) -> Value:
 
 
 def _shift(x: Value, by: Value, shift: Callable[[Value, Any], Value]) -> Value:
+    """Shift bits. A count that is negative or too large shifts all of them out, as in NumPy."""
     b, top = x.builder, 8 * x.type.itemsize - 1
     fits = (by >= 0) & (by <= top)
     return b.select(fits, shift(x, b.select(fits, by, 0)), shift(shift(x, top), 1))
@@ -95,7 +98,7 @@ _LIBM = {
 
 
 def compute(op: Elemwise | Cast | str, operands: Sequence[Value]) -> Value:
-    """The result of an op, or of the function of that name."""
+    """Write the code for an elementwise op, or for the function of that name."""
     if isinstance(op, Cast):
         return _cast(operands[0], op.dtype)
     name, first = str(op), operands[0]
@@ -116,6 +119,7 @@ def cost(op: Elemwise | Cast) -> int:
 
 
 def _cast(x: Value, dtype: str) -> Value:
+    """Convert to `dtype`. Floats saturate at an integer type's limits, and NaN becomes 0."""
     if not x.type.is_float or dtype[0] in "fb":
         return x.to(dtype)
     b, limits = x.builder, np.iinfo(dtype)
