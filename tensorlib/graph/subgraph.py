@@ -17,6 +17,10 @@ from tensorlib.graph.replace import stand_in, transform
 from tensorlib.graph.shapes import ActualShapes
 from tensorlib.graph.traversal import ancestors, toposort
 
+# Short integer arrays are usually shapes, axes or permutations, which decide the shapes of other
+# values. Longer ones are usually a data set's indices, which should not force a new compilation.
+MAX_LITERAL_INTEGERS = 16
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Graph:
@@ -111,11 +115,18 @@ def inner_graphs(op: Any) -> dict[str, Graph]:
     return {name: value for name, value in vars(op).items() if isinstance(value, Graph)}
 
 
+def max_literal_size(dtype: str) -> int:
+    """The most elements that a constant of `dtype` can have and still be a literal."""
+    return 1 if dtype.startswith("float") else MAX_LITERAL_INTEGERS
+
+
 def is_literal(x: Variable) -> bool:
-    """Whether the compiler may look at a constant's value. Others are data, passed by pointer."""
-    return isinstance(x, Constant) and (
-        x.data.size <= 1 or (x.data.size <= 16 and not x.dtype.startswith("float"))
-    )
+    """Whether `x` is a constant whose value is part of the generated code and of its cache key.
+
+    Rewrites may read a literal's elements. Any other constant is data: it is passed by pointer, so
+    that graphs which differ only in such values share their code.
+    """
+    return isinstance(x, Constant) and x.data.size <= max_literal_size(x.dtype)
 
 
 def merge_key(x: Constant) -> Any:
