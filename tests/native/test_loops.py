@@ -151,3 +151,15 @@ def test_triangular_systems_solved_in_panels(mode):
     results = function(*(value for pair in systems.values() for value in pair))
     for got, want in zip(results, expected, strict=True):
         assert_close(got, want, atol=1e-14)
+
+
+def test_sums_by_group_count_from_the_end_and_check_their_bounds(mode):
+    totals, values, group = pt.tensor("totals", shape=(5,)), pt.dvector("values"), pt.lvector("g")
+    function = tl.function([totals, values, group], totals[group].inc(values), mode)
+    rng = np.random.default_rng(0)
+    for n in 0, 3, 101:
+        start, rows, index = rng.normal(size=5), rng.normal(size=n), np.sort(rng.integers(-5, 5, n))
+        assert_close(function(start, rows, index), start + np.bincount(index % 5, rows, 5))
+    for outside in 5, -6:  # Either would land in another copy of the totals.
+        with pytest.raises(IndexError):
+            function(np.zeros(5), np.ones(3), [0, outside, outside])
