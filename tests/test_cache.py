@@ -218,7 +218,7 @@ def variations():
     """Graphs that are as alike as can be, and yet each need code of their own."""
     x, y, i, a = pt.vector("x"), pt.vector("y"), pt.lvector("i"), pt.matrix("a")
     rng = random.shared_rng().type("rng")
-    same, other = pt.constant(np.ones(3)), pt.constant(np.ones(3))
+    same, other = pt.constant(np.ones(3)), pt.constant(np.zeros(3))
     long = np.arange(2000)
     yield from (x - y, y - x, x - x, x + 0.0, x + -0.0, x + 1.0, x + np.nextafter(1, 2))
     yield from (pt.exp(pt.tensor("x", shape=shape)) for shape in [(), (1,), (2,), (1, None)])
