@@ -28,7 +28,7 @@ sys.path.insert(0, str(ROOT / "examples"))  # The example imports its neighbour,
 import pymc_marketing_mmm as example  # noqa: E402
 
 SAMPLE_DIMS = ("chain", "draw", "sample")
-# Some 500 means are compared, so chance alone reaches this in about one run of 300.
+# Some 450 means are compared, so chance alone reaches this in about one run of 300.
 MOST_STANDARD_ERRORS = 4.5
 # An optimum has no draws from which to estimate its error.
 MOST_BUDGET_SHARE = 0.02
@@ -43,8 +43,11 @@ class Timing(NamedTuple):
     result: xr.DataArray | None
 
 
-def measure(with_line: bool, args: argparse.Namespace, folder: Path) -> dict[str, Timing]:
-    """Run the analysis in this process. Imports are not timed, but the line itself is."""
+def measure(with_line: bool, args: argparse.Namespace, folder: Path) -> dict[str, tuple[Any, ...]]:
+    """Run the analysis in this process. Imports are not timed, but the line itself is.
+
+    Each step's `Timing` is returned as a plain tuple, for another process to unpickle.
+    """
     sales, lift_tests, _ = example.read_data(args)
     start = time.perf_counter()
     if with_line:
@@ -62,6 +65,8 @@ def measure(with_line: bool, args: argparse.Namespace, folder: Path) -> dict[str
 
     pm.sample, timings = timed_sample, {}
     for name, result in example.analyse(sales, lift_tests, args.draws, folder):
+        if result is not None:
+            result.load()  # A loaded model reads its file on demand, and that file is temporary.
         elapsed = time.perf_counter() - start
         in_sample, drawing = np.reshape(fits, (-1, 2)).sum(axis=0)
         timings[name] = tuple(Timing(elapsed, in_sample, drawing, result))
