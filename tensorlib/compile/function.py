@@ -25,7 +25,7 @@ from tensorlib.graph.subgraph import Graph
 from tensorlib.graph.traversal import ancestors, explicit_graph_inputs
 from tensorlib.graph.types import TensorType
 from tensorlib.link.base import Executable, Failure
-from tensorlib.rewrite.program import Job
+from tensorlib.rewrite.request import CompileRequest
 from tensorlib.rewrite.stabilize import Stabilizer
 from tensorlib.settings import config
 
@@ -71,16 +71,16 @@ class Function:
         inputs: list[In],
         updated: list[SharedVariable],
         read_only: list[SharedVariable],
-        job: Job,
+        request: CompileRequest,
         form: Any,
         mode: Mode,
         name: str | None,
         trust_input: bool,
     ) -> None:
         self._inputs, self._updated, self._shared = inputs, updated, updated + read_only
-        self._job, self._form = job, form
+        self._request, self._form = request, form
         self.mode, self.name, self.trust_input = mode, name, trust_input
-        graph = job.graph
+        graph = request.graph
         self._renewed = [spec for spec in inputs if spec.update is not None]
         self._n_results = len(graph.outputs) - len(updated) - len(self._renewed)
         results = graph.outputs[: self._n_results]
@@ -90,7 +90,7 @@ class Function:
         self._link()
 
     def _link(self) -> None:
-        self._executable: Executable = self.mode.link(self._job)
+        self._executable: Executable = self.mode.link(self._request)
         self._acceptors = [_acceptor(spec) for spec in self._inputs]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -102,7 +102,7 @@ class Function:
         try:
             results = self._executable(arguments)
         except Failure as failure:
-            explain(failure, self._job.graph, arguments)
+            explain(failure, self._request.graph, arguments)
         if len(results) > self._n_results:
             states = iter(results[self._n_results :])
             for variable, state in zip(self._updated, states, strict=False):
@@ -150,7 +150,7 @@ class Function:
     @property
     def profile(self) -> Profile | None:
         """The time by loop, if the function was compiled with `profile=True`."""
-        return Profile(self._executable) if self._job.profile else None
+        return Profile(self._executable) if self._request.profile else None
 
     def get_shared(self) -> list[SharedVariable]:
         """The shared variables that the function uses, with those that it updates first."""
@@ -194,6 +194,8 @@ class Function:
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_job" in state:
+            state["_request"] = state.pop("_job").upgraded()
         vars(self).update(state)
         self._link()
 
@@ -280,9 +282,9 @@ def function(
     _report_unused(
         [x for x in explicit if x not in used], on_unused_input or config.on_unused_input
     )
-    job = Job(graph, len(read_only), profile=bool(profile))
+    request = CompileRequest(graph, len(read_only), profile=bool(profile))
     updated = cast(list[SharedVariable], list(new_values))
-    return Function(specs, updated, read_only, job, form, get_mode(mode), name, trust_input)
+    return Function(specs, updated, read_only, request, form, get_mode(mode), name, trust_input)
 
 
 def _input_spec(x: Any, allow_downcast: bool | None) -> In:

@@ -4,7 +4,7 @@ from typing import Any
 
 from tensorlib.graph.operators import late
 from tensorlib.link.base import Executable
-from tensorlib.rewrite.program import Job
+from tensorlib.rewrite.request import CompileRequest
 from tensorlib.settings import config
 
 __all__ = ["Mode", "get_default_mode", "get_mode"]
@@ -44,10 +44,10 @@ class Mode:
 
     excluding = including
 
-    def link(self, job: Job) -> Executable:
-        """Compile `job`. A back end is imported only here, when it is first used."""
+    def link(self, request: CompileRequest) -> Executable:
+        """Compile `request`. A back end is imported only here, when it is first used."""
         try:
-            return late(*_EXECUTABLES[self.name])(job)
+            return late(*_EXECUTABLES[self.name])(request)
         except RecursionError as error:
             raise RecursionError(
                 "Branches or loops are nested too deeply to compile. Choose among many values "

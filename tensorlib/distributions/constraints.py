@@ -13,12 +13,12 @@ from tensorlib.distributions import transforms
 from tensorlib.distributions.numerics import (
     as_float,
     as_stored,
-    depends_only_on,
     last_length,
     rounding_unit,
     source_of_elements,
 )
-from tensorlib.graph.basic import Constant, SharedVariable, Variable
+from tensorlib.graph.basic import Variable
+from tensorlib.graph.traversal import is_data
 from tensorlib.linalg import cholesky
 from tensorlib.linalg.matrices import diagonal
 from tensorlib.ops.composite import Softmax
@@ -150,7 +150,7 @@ class Range(Constraint):
 
     def restrict(self, log_density: Callable[[Variable], Variable], x: Variable) -> Variable:
         outside = self.excludes(x)
-        if outside is None or not depends_only_on(outside, Constant | SharedVariable):
+        if outside is None or not is_data(outside):
             return super().restrict(log_density, x)
         # For data, a separate term is computed once and leaves no choice in the sampler's loop.
         inside = pt.switch(outside, self.interior.astype(x.dtype), x)

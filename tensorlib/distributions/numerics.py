@@ -40,8 +40,6 @@ def widened(x: Any) -> Variable:
     Terms of data alone, such as `gammaln(count + 1)`, would otherwise keep the data's precision.
     """
     x = as_float(x)
-    if source_of_elements(x).op == s.sigmoid:
-        return x  # A cast would hide it from the rewrite that keeps `1 - x` from rounding to zero.
     return x.astype(dtypes.promote(x.dtype, config.floatX))
 
 

@@ -53,9 +53,9 @@ def graph_inputs(
     return (variable for variable in ancestors(graphs, blockers) if not variable.owner)
 
 
-def is_data(x: Variable, data: Collection[Variable] = ()) -> bool:
-    """Whether `x` depends on nothing but constants, shared variables and the inputs `data`."""
-    return all(root in data for root in explicit_graph_inputs(x))
+def is_data(x: Variable) -> bool:
+    """Whether `x` depends on nothing but constants and shared variables."""
+    return next(explicit_graph_inputs(x), None) is None
 
 
 def explicit_graph_inputs(graph: Variable | Iterable[Variable]) -> Iterator[Variable]:

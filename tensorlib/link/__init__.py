@@ -1,1 +1,1 @@
-"""The linkers, which turn a `Job` into something to call. Internal."""
+"""The linkers, which turn a `CompileRequest` into something to call. Internal."""

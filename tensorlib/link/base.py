@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlib.errors import ParameterError
-from tensorlib.rewrite.program import Job
+from tensorlib.link.cost import Cost
+from tensorlib.rewrite.request import CompileRequest
 
 
 class Failure(Exception):
@@ -31,18 +32,23 @@ class CCallable(NamedTuple):
 
 
 class Executable(ABC):
-    """A compiled `Job`."""
+    """A compiled `CompileRequest`."""
 
-    def __init__(self, job: Job) -> None:
-        self.job = job
+    def __init__(self, request: CompileRequest) -> None:
+        self.request = request
 
     @abstractmethod
     def __call__(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Run the job on aligned C-ordered arrays of the inputs' types; results are fresh arrays.
+        """Run on aligned C-ordered arrays of the inputs' types; the results are fresh arrays.
 
         It changes no argument, and may be called from several threads at once. A data argument that
         is the same object as last time has the same contents.
         """
+
+    @property
+    @abstractmethod
+    def cost(self) -> Cost:
+        """The work of one call, in terms of the lengths of its arguments."""
 
     @property
     def source(self) -> str:
@@ -50,7 +56,7 @@ class Executable(ABC):
         raise NotImplementedError("This mode generates no code; use NUMBA, C or JAX.")
 
     def timings(self) -> list[tuple[str, float]]:
-        """For a job with `profile`, a label and the seconds so far for each piece of work."""
+        """For a request with `profile`, a label and the seconds so far for each piece of work."""
         raise NotImplementedError("This mode has no profile of its own: use jax.profiler.")
 
     def jit_fn(self) -> Callable[..., Any]:

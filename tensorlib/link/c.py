@@ -30,7 +30,7 @@ _FLAGS = (
 
 
 class CExecutable(NativeExecutable):
-    """A job compiled to a shared library by the C compiler in `config.cxx`."""
+    """A request compiled to a shared library by the C compiler in `config.cxx`."""
 
     def _command(self) -> list[str]:
         """The compiler and its options."""

@@ -24,10 +24,11 @@ from tensorlib.graph.basic import Constant
 from tensorlib.graph.operators import late
 from tensorlib.graph.subgraph import fingerprint
 from tensorlib.link.base import CCallable, Executable, Failure
+from tensorlib.link.cost import Cost, cost_of
 from tensorlib.native.callbacks import CallbackFailed, take_error, view
 from tensorlib.native.interface import Interface
 from tensorlib.native.target import current_target
-from tensorlib.rewrite.program import Job
+from tensorlib.rewrite.request import CompileRequest
 from tensorlib.settings import config
 
 if TYPE_CHECKING:
@@ -100,7 +101,7 @@ class Caller:
 
 
 class NativeExecutable(Executable):
-    """A job as machine code. Subclasses supply a printer, a compiler and a loader."""
+    """A request as machine code. Subclasses supply a printer, a compiler and a loader."""
 
     @abstractmethod
     def toolchain(self) -> str:
@@ -119,17 +120,17 @@ class NativeExecutable(Executable):
         The code stays loaded for as long as that function lives.
         """
 
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
+    def __init__(self, request: CompileRequest) -> None:
+        super().__init__(request)
         self.target = current_target()
-        digest, self._constants = fingerprint(job.graph)
-        key = digest and not job.profile and self._cache_key(digest)
+        digest, self._constants = fingerprint(request.graph)
+        key = digest and not request.profile and self._cache_key(digest)
         if not (key and self._load_from_cache(key)):
-            self.interface, source = self._generate()
+            self.interface, self._cost, source = self._generate()
             code = self.compile(source)
             self.address_of = self.load(code)
             if key and not self.interface.embedded:
-                cache.store(key, pickle.dumps((self.interface, code)))
+                cache.store(key, pickle.dumps((self.interface, self._cost, code)))
         self._run = _RUN(self.address_of("run"))
         self.template = _blank_frame(self.interface, self._constants)
         self._idle: list[Caller] = []
@@ -138,7 +139,7 @@ class NativeExecutable(Executable):
         """Load the cached code and its interface. An entry that does not load counts as missing."""
         if (entry := cache.load(key)) is None:
             return False
-        self.interface, code = pickle.loads(entry)
+        self.interface, self._cost, code = pickle.loads(entry)
         try:
             self.address_of = self.load(code)
         except BackendUnavailableError:
@@ -147,23 +148,29 @@ class NativeExecutable(Executable):
 
     def _cache_key(self, digest: str) -> str:
         """A hash of the graph's `digest` and of all else that the machine code depends on."""
-        job, target = self.job, (self.target.machine, sorted(self.target.features))
-        parts = digest, job.n_data, job.density, config.floatX, target, self.toolchain()
+        request, target = self.request, (self.target.machine, sorted(self.target.features))
+        parts = digest, request.options, config.floatX, target, self.toolchain()
         return hashlib.sha256(repr((parts, cache.library_digest())).encode()).hexdigest()
 
-    def _generate(self) -> tuple[Interface, str]:
-        """Run the code generator, and give the interface and the source text."""
+    def _generate(self) -> tuple[Interface, Cost, str]:
+        """Run the code generator, and give the interface, the cost and the source text."""
         from tensorlib.native.module import Module
 
-        module = Module(self.job, self._constants, self.target)
-        return module.interface, self.print(module.procedures)
+        module = Module(self.request, self._constants, self.target)
+        # Only a sampler asks for the cost, and other functions would compile slower for it.
+        cost = cost_of(module.program) if self.request.c_entry else []
+        return module.interface, cost, self.print(module.procedures)
 
     @cached_property
     def source(self) -> str:
-        return self._generate()[1]
+        return self._generate()[2]
+
+    @property
+    def cost(self) -> Cost:
+        return self._cost
 
     def _new_caller(self) -> Caller:
-        return Caller(self.template, self.interface, self.job.n_data)
+        return Caller(self.template, self.interface, self.request.n_data)
 
     def __call__(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
         try:

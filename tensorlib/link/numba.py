@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class NumbaExecutable(NativeExecutable):
-    """A job compiled to machine code by llvmlite, in this process."""
+    """A request compiled to machine code by llvmlite, in this process."""
 
     def toolchain(self) -> str:
         return machine_code.toolchain(self.target)

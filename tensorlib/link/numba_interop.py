@@ -86,7 +86,7 @@ def _without_jit(executable: NativeExecutable) -> Callable[..., Any]:
     """A plain Python function that behaves like `dispatcher`'s."""
 
     def call(*arguments: Any) -> tuple[np.ndarray, ...]:
-        pairs = zip(executable.job.graph.inputs, arguments, strict=True)
+        pairs = zip(executable.request.graph.inputs, arguments, strict=True)
         # Copies, because the executable takes data that are the same object to be unchanged.
         arrays = [x.type.filter(np.array(given, x.dtype)) for x, given in pairs]
         try:
@@ -101,7 +101,7 @@ def dispatcher(executable: NativeExecutable) -> Callable[..., Any]:
     """Make a Numba function that runs the code. Each call has its own frame, for threads."""
     if not is_jit_enabled():
         return _without_jit(executable)
-    graph = executable.job.graph
+    graph = executable.request.graph
     inputs, lines = _places(graph.inputs, 1), ["words = template.copy()"]
     for at, x, word in inputs:
         lines += _conform(

@@ -9,10 +9,12 @@ import numpy as np
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Constant, Variable, describe_work
 from tensorlib.link.base import Executable, Failure
+from tensorlib.link.cost import Cost, cost_of
 from tensorlib.ops.control import Cond
 from tensorlib.ops.scan import Scan
-from tensorlib.rewrite.engine import calls_user_code
-from tensorlib.rewrite.program import Job, Program, optimize
+from tensorlib.rewrite.program import Program, optimize
+from tensorlib.rewrite.request import CompileRequest
+from tensorlib.rewrite.simplifier import calls_user_code
 
 
 class _Interpreter:
@@ -60,11 +62,15 @@ class _Interpreter:
 
 
 class PythonExecutable(Executable):
-    """A job that is rewritten, and then interpreted with NumPy and SciPy."""
+    """A request that is rewritten, and then interpreted with NumPy and SciPy."""
 
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self._run = _Interpreter(optimize(job), job.profile)
+    def __init__(self, request: CompileRequest) -> None:
+        super().__init__(request)
+        self._run = _Interpreter(optimize(request), request.profile)
+
+    @property
+    def cost(self) -> Cost:
+        return cost_of(self._run.program)
 
     def timings(self) -> list[tuple[str, float]]:
         return [(describe_work([node]), seconds) for node, seconds in self._run.seconds.items()]

@@ -7,8 +7,8 @@ import numpy as np
 
 from tensorlib import dtypes
 from tensorlib.errors import ShapeError
-from tensorlib.graph.basic import Constant, SharedVariable, Variable
-from tensorlib.graph.traversal import ancestors, graph_inputs, toposort
+from tensorlib.graph.basic import SharedVariable, Variable
+from tensorlib.graph.traversal import ancestors, is_data, toposort
 from tensorlib.graph.types import as_array
 from tensorlib.model.joint import Dims, Joint, Known, evaluate, naming
 from tensorlib.model.labels import axis_order, describe_labels, label_keys
@@ -257,10 +257,6 @@ def check_indices(outputs: Sequence[Variable], proposed: Known) -> None:
                 length = evaluate(x, proposed).shape[axis]
             if length is not None and is_data(index):
                 _check_index(index, x, length, proposed)
-
-
-def is_data(x: Variable) -> bool:
-    return all(isinstance(root, Constant | SharedVariable) for root in graph_inputs([x]))
 
 
 def _check_index(index: Variable, x: Variable, length: int, proposed: Known) -> None:

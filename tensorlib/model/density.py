@@ -1,12 +1,9 @@
-"""`Density`: what a sampler consumes."""
+"""`Density`: a compiled log-density and its gradient, as a sampler consumes them."""
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
-import math
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,26 +14,25 @@ from tensorlib.compile.mode import get_mode
 from tensorlib.errors import ParameterError, ShapeError
 from tensorlib.graph.basic import Constant, SharedVariable, Variable, as_variable
 from tensorlib.graph.replace import transform
-from tensorlib.graph.subgraph import Graph, inner_graphs
-from tensorlib.graph.traversal import ancestors
-from tensorlib.graph.types import TensorType
+from tensorlib.graph.subgraph import Graph
 from tensorlib.link.base import CCallable, Failure
+from tensorlib.link.cost import evaluate_cost
 from tensorlib.model.data import check_lengths
-from tensorlib.model.diagnosis import Report, diagnose, reconcile
+from tensorlib.model.diagnosis import check_observations_fit, diagnose, reconcile
+from tensorlib.model.digest import digest
 from tensorlib.model.joint import (
     Dims,
     Joint,
     Parameter,
     as_points,
-    evaluate,
     generators,
-    naming,
     select,
     shared_inputs,
 )
-from tensorlib.model.rows import ForEachRow
+from tensorlib.model.recorder import Recorder
 from tensorlib.ops.shape import full
-from tensorlib.rewrite.program import Job, optimize, unflatten
+from tensorlib.rewrite.program import optimize
+from tensorlib.rewrite.request import CompileRequest
 
 __all__ = ["Density"]
 
@@ -79,19 +75,20 @@ class Density:
             )
         proxies = {x: x.type(x.name) for x in [*joint.free, *self._shared]}
         graph = Graph(list(proxies.values()), transform([logp], proxies))
-        self._job = Job(graph, len(self._shared), density=True)
+        self._request = CompileRequest.for_sampler(graph, len(self._shared))
         self._link()
 
     def _link(self) -> None:
-        self._executable = get_mode(self.mode).link(self._job)
-        self._recorders: dict[tuple[Any, ...], ForEachRow] = {}
-        self._lock = threading.Lock()
+        self._executable = get_mode(self.mode).link(self._request)
+        self._record = Recorder(self._joint, self.mode)
 
     def __getstate__(self) -> dict[str, Any]:
-        linked = ("_executable", "_recorders", "_lock")
+        linked = ("_executable", "_record")
         return {name: value for name, value in vars(self).items() if name not in linked}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_job" in state:
+            state["_request"] = state.pop("_job").upgraded()
         vars(self).update(state)
         self._link()
 
@@ -109,25 +106,11 @@ class Density:
             logp, gradient = self._executable([point, *data])
         except Failure as failure:
             if issubclass(failure.error, ShapeError):
-                self._check_shapes(point)
+                check_observations_fit(self._joint, point)
             if not issubclass(failure.error, ParameterError):
-                explain(failure, self._job.graph, [*self._joint.split(point).values(), *data])
+                explain(failure, self._request.graph, [*self._joint.split(point).values(), *data])
             return -np.inf, np.zeros(self.ndim)
         return float(logp), gradient
-
-    def _check_shapes(self, point: np.ndarray) -> None:
-        """Observations that were left at their old length while predicting are a common slip."""
-        joint = self._joint
-        for name, observation in joint.observations.items():
-            try:
-                with naming(name), contextlib.suppress(ParameterError):
-                    evaluate(joint.terms[name].logp, joint.split(point))
-            except ShapeError as error:
-                error.add_note(
-                    f"The observations {name!r} have shape {evaluate(observation.data, {}).shape}. "
-                    "To fit after predicting, give `set_data` the old data, or new observations."
-                )
-                raise error from None
 
     def c_callable(self) -> contextlib.AbstractContextManager[CCallable]:
         """A context with the `address` and `user_data` of the density as a C function.
@@ -152,16 +135,11 @@ class Density:
 
     @property
     def work(self) -> int:
-        """Roughly how many array elements one evaluation computes: a measure of its cost."""
-        data = self._data()
-        longest = max((length for x in data for length in x.shape), default=1)
-        largest = max((x.size for x in data), default=1)
+        """The cost of one evaluation at the present data, in cheap operations on one element.
 
-        def size(shape: Sequence[int | None]) -> int:
-            known = math.prod(length for length in shape if length is not None)
-            return known * min(longest ** shape.count(None), max(largest, 1))
-
-        return sum(size(x.type.shape) for node in self._job.graph.nodes for x in node.outputs)
+        It is estimated from the compiled program, and is the same on every machine.
+        """
+        return evaluate_cost(self._executable.cost, [np.empty(self.ndim), *self._data()])
 
     def constrain(
         self, x: Any, names: Iterable[str] | None = None, *, seeds: Any = None
@@ -178,27 +156,6 @@ class Density:
         joint = self._joint
         return self._record({name: joint.terms[name].logp for name in joint.observations}, x)
 
-    def _record(
-        self, outputs: Mapping[str, Variable], x: Any, seeds: Any = None
-    ) -> dict[str, np.ndarray]:
-        points, free = as_points(x, self.ndim, batched=True), self._joint.free
-        if not outputs:
-            return {}
-        if seeds is not None and np.shape(seeds) != points.shape[:-1]:
-            raise ShapeError(f"seeds must have shape {points.shape[:-1]}, not {np.shape(seeds)}.")
-        restarted = [] if seeds is None else generators(outputs.values())
-        with self._lock:
-            if (key := (*outputs.items(), *restarted)) not in self._recorders:
-                point = TensorType("float64", (self.ndim,))("point")
-                parts = dict(zip(free, unflatten(point, free), strict=True))
-                self._recorders[key] = ForEachRow([point], parts, outputs, self.mode, restarted)
-        self._joint.sync()
-        results = self._recorders[key](points.shape[:-1], points, seeds=seeds)
-        if points.size:  # Without a row, the lengths that only a step can tell are zero.
-            tracked = {name: y for name, y in results.items() if name in self._joint.tracked}
-            check_lengths(self._joint, tracked, points.ndim - 1)
-        return results
-
     def unconstrain(self, values: Mapping[str, Any]) -> np.ndarray:
         """The flat vector for every parameter's constrained value. Other entries are ignored."""
         if missing := [name for name in self._joint.parameters if name not in values]:
@@ -211,15 +168,13 @@ class Density:
 
     def explain(self, x: Any) -> str:
         """Each term's value at `x`, and the cause of any value or gradient that is not finite."""
-        return str(self._diagnose(as_points(x, self.ndim)))
-
-    def _diagnose(self, point: np.ndarray) -> Report:
+        point = as_points(x, self.ndim)
         report, arguments = diagnose(self._joint, point), [point, *self._data()]
         try:
             is_finite = all(np.isfinite(x).all() for x in self._executable(arguments))
         except Failure:
             is_finite = False
-        return reconcile(report, optimize(self._job), arguments, is_finite)
+        return str(reconcile(report, optimize(self._request), arguments, is_finite))
 
     @property
     def dims(self) -> dict[str, Dims]:
@@ -249,19 +204,7 @@ class Density:
         It is made of names, labels, the numbers in the graph and each term's values at a few
         points. A version of tensorlib that writes a formula differently may give another.
         """
-        joint, start = self._joint, self.initial_point()
-        graphs = {name: term.logp for name, term in joint.terms.items()} | joint.tracked
-        roots = [*graphs.values(), joint.logp()]
-        facts = [
-            [(name, p.value.type.shape) for name, p in joint.parameters.items()],
-            sorted(joint.dims.items()),
-            sorted((dim, list(map(str, labels))) for dim, labels in joint.coords.items()),
-            sorted(set(_digests_of_numbers(roots))),
-        ]
-        for phase in (1, 2, 3):
-            known = joint.split(start + 0.1 * phase * np.sin(phase * np.arange(1, self.ndim + 1)))
-            facts.append([(name, _summary(x, known)) for name, x in graphs.items()])
-        return hashlib.sha256(repr(facts).encode()).hexdigest()
+        return digest(self._joint)
 
 
 def density_of(joint: Joint, mode: Any, jacobian: bool = True) -> Density:
@@ -269,28 +212,6 @@ def density_of(joint: Joint, mode: Any, jacobian: bool = True) -> Density:
     density = Density.__new__(Density)
     density._compile(joint.so_far(), mode, jacobian)
     return density
-
-
-def _digests_of_numbers(outputs: Sequence[Variable]) -> Iterator[str]:
-    """Integer scalars are left out, since graphs use them as lengths and positions."""
-    for x in ancestors(outputs):
-        for graph in inner_graphs(x.op).values() if x.index == 0 else ():
-            yield from _digests_of_numbers(graph.outputs)
-        if isinstance(x, SharedVariable) and x.default_update is None:
-            yield f"{x.name} {x.snapshot().shape} {hashlib.sha256(x.snapshot().data).hexdigest()}"
-        elif isinstance(x, Constant) and x.known is None:
-            yield hashlib.sha256(x.data.data).hexdigest()
-
-
-def _summary(x: Variable, known: dict[Variable, np.ndarray]) -> str:
-    """Few enough digits that machines agree on them."""
-    try:
-        values = evaluate(x, known).ravel()
-    except ParameterError:
-        return "invalid"
-    finite = np.isfinite(values)
-    weights = 2 + np.sin(np.flatnonzero(finite))
-    return f"{finite.sum()} {1 + np.abs(values[finite] + 0.5) @ weights:.6g}"
 
 
 def _joint_of(logp: Variable, variables: Sequence[Variable]) -> Joint:

@@ -1,5 +1,6 @@
 """Finding out why a log-density, or its gradient, is not finite."""
 
+import contextlib
 import itertools
 import linecache
 from collections import defaultdict
@@ -9,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorlib import dtypes
-from tensorlib.errors import NullTypeGradError
+from tensorlib.errors import NullTypeGradError, ParameterError, ShapeError
 from tensorlib.graph.basic import Apply, Constant, Variable, describe
 from tensorlib.graph.traversal import ancestors, toposort
-from tensorlib.model.joint import Joint, Known, evaluate_all
+from tensorlib.model.joint import Joint, Known, evaluate, evaluate_all, naming
 from tensorlib.ops.control import Check, IfElse
 from tensorlib.ops.elemwise import Cast, Elemwise
 from tensorlib.ops.linalg import Cholesky
@@ -93,6 +94,20 @@ def _cause_in_program(program: Program, arguments: Sequence[np.ndarray]) -> str:
         "The same program is finite in NumPy, so this mode's rounding decides it: some value lies "
         "right at the edge of its range, or is about to overflow."
     )
+
+
+def check_observations_fit(joint: Joint, point: np.ndarray) -> None:
+    """Name observations that were left at their old length while predicting, a common slip."""
+    for name, observation in joint.observations.items():
+        try:
+            with naming(name), contextlib.suppress(ParameterError):
+                evaluate(joint.terms[name].logp, joint.split(point))
+        except ShapeError as error:
+            error.add_note(
+                f"The observations {name!r} have shape {evaluate(observation.data, {}).shape}. "
+                "To fit after predicting, give `set_data` the old data, or new observations."
+            )
+            raise error from None
 
 
 def _stabilised(joint: Joint) -> dict[str, list[Variable]]:
@@ -226,7 +241,7 @@ def _source(x: Variable, at: Index, values: _Values) -> Element | None:
     """An element of an input that is not finite, and that the element `at` of `x` depends on."""
     inputs = x.args
     if isinstance(x.op, IfElse):
-        return IfElse.branches(inputs[1:])[not values[inputs[0]]][x.index or 0], at
+        return IfElse.branches(inputs[1:])[0 if values[inputs[0]] else 1][x.index or 0], at
     if isinstance(x.op, Check):
         return inputs[0], at
     if isinstance(x.op, Elemwise):

@@ -78,7 +78,7 @@ class Parameter:
 
     @property
     def term(self) -> Term | None:
-        return self.law and Term(self.law.logp, self.jacobian)
+        return Term(self.law.logp, self.jacobian) if self.law else None
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Observation:
 
     @property
     def term(self) -> Term | None:
-        return self.law and Term(self.law.logp)
+        return Term(self.law.logp) if self.law else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,9 +18,11 @@ from tensorlib.distributions.transforms import Transform
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import SharedVariable, Variable, as_variable, constant, describe
 from tensorlib.graph.operators import late
+from tensorlib.graph.traversal import is_data
 from tensorlib.graph.types import TensorType
 from tensorlib.model import data as intake
 from tensorlib.model.density import Density, density_of
+from tensorlib.model.diagnosis import diagnose
 from tensorlib.model.joint import (
     Dims,
     Joint,
@@ -81,7 +83,7 @@ class Model:
         """Declare data that `set_data` may change: an array, or a pandas or xarray object."""
         with naming(name):
             variable, dims, coords = self._as_data(name, value, dims)
-            self._admit(name, dims, variable.snapshot().shape, [], coords, is_data=True)
+            self._admit(name, dims, variable.snapshot().shape, [], coords, holds_data=True)
         self._joint.data[name] = variable
         self._joint.columns[name] = intake.column_names(value)
         return variable
@@ -154,7 +156,7 @@ class Model:
             dtype = dist.dtype if dist.dtype in dtypes.FLOATS else None
             if is_array := not isinstance(value, Variable):
                 value, dims, coords = self._as_data(name, value, dims, dtype)
-            elif not intake.is_data(value):
+            elif not is_data(value):
                 raise ValueError(f"the observed {value} depends on a parameter: use `potential`.")
             source = next((key for key, x in joint.data.items() if x is value), None)
             dims = intake.as_dims(joint.dims.get(source or "") if dims is None else dims)
@@ -226,8 +228,6 @@ class Model:
         Where a term or its gradient is not finite, a `ValueError` names the element, the operation
         that caused it and the line which built that.
         """
-        from tensorlib.model.diagnosis import diagnose
-
         joint = self._joint
         x = joint.point(point) if point is None or isinstance(point, Mapping) else point
         report = diagnose(joint, as_points(x, joint.ndim))
@@ -300,7 +300,7 @@ class Model:
             raise TypeError(f"a shape has integers: for a named axis, pass dims={length!r}.")
         if isinstance(length, Variable) and length.known is None:
             joint = self._joint
-            length = evaluate(length, {} if intake.is_data(length) else joint.split(joint.point()))
+            length = evaluate(length, {} if is_data(length) else joint.split(joint.point()))
         elif isinstance(length, Variable):
             length = length.known
         if operator.index(length) < 0:
@@ -315,7 +315,7 @@ class Model:
         graphs: Sequence[Variable],
         coords: Mapping[str, Any] | None = None,
         own: Sequence[Variable] = (),
-        is_data: bool = False,
+        holds_data: bool = False,
     ) -> None:
         """The checks that every declaration passes last; then its dims and coords are kept."""
         joint = self._joint
@@ -327,7 +327,7 @@ class Model:
             raise ValueError("the model has a variable of that name already: choose another.")
         # In a trace, a variable cannot share its name with an axis.
         axes = {"chain", "draw", *dims, *(dim for used in joint.dims.values() for dim in used)}
-        if clash := axes & (drawn if is_data else {name, *drawn}):
+        if clash := axes & (drawn if holds_data else {name, *drawn}):
             raise ValueError(f"{clash.pop()!r} cannot name both a variable and a dim: rename one.")
         shared_inputs(graphs, [*joint.free, *own])
         if dims:

@@ -51,7 +51,7 @@ class Interface:
     frame: Frame
     input_ranks: list[int]
     outputs: list[tuple[str, int]]
-    # For each constant in use, its position among the job's, and the word for its address.
+    # For each constant in use, its position among the request's, and the word for its address.
     constants: dict[int, int] = field(default_factory=dict)
     # By their words, the constants that appeared only in compiling.
     embedded: dict[int, np.ndarray] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Code generation for a whole job, as procedures in the IR.
+"""Code generation for a whole request, as procedures in the IR.
 
 `run(frame)` does a call, after the work on data if that is out of date. A density also gets
 `density`, with the C signature that samplers call.
@@ -23,7 +23,8 @@ from tensorlib.native.statements import Buffer, Statement
 from tensorlib.native.symbols import libc
 from tensorlib.native.target import Target
 from tensorlib.native.verify import is_verifying, verify_procedures
-from tensorlib.rewrite.program import Job, optimize
+from tensorlib.rewrite.program import optimize
+from tensorlib.rewrite.request import CompileRequest
 
 # Compilers take more than linear time in the size of a procedure, so large programs get several.
 _STATEMENTS_PER_FUNCTION = 400
@@ -32,18 +33,21 @@ _ALIGNMENT = 64
 
 
 class Module:
-    """Compiles a job on construction, into IR `procedures` and the `interface` for calling them."""
+    """Compiles a request on construction, into IR `procedures` and their `interface`."""
 
-    def __init__(self, job: Job, constants: Sequence[Constant], target: Target) -> None:
+    def __init__(
+        self, request: CompileRequest, constants: Sequence[Constant], target: Target
+    ) -> None:
         self._target, self._numbers = target, {merge_key(x): at for at, x in enumerate(constants)}
-        self._lowered = lower(optimize(job, lowering_rules(job.density)), prepares=True)
-        program, frame = self._lowered.program, Frame(timers={} if job.profile else None)
+        self._lowered = lower(optimize(request, lowering_rules(request.inexact)), prepares=True)
+        program, frame = self._lowered.program, Frame(timers={} if request.profile else None)
         self.procedures: list[Procedure] = []
         self.interface = Interface(
             frame,
             [x.ndim for x in program.inputs],
             [(x.dtype, x.ndim) for x in program.outputs],
         )
+        self.program = program
         # Where each buffer that crosses between procedures is described, and its static shape.
         self._described: dict[Buffer, tuple[int, Sequence[int | None]]] = {
             buffer: (frame.words(1 + x.ndim), x.type.shape)
@@ -53,7 +57,7 @@ class Module:
         self._returned = Counter(self._lowered.outputs)
         self._write_reserve()
         self._write_run()
-        if job.density:
+        if request.c_entry:
             self._write_density()
         for procedure in self.procedures:
             prune(procedure.body, set())

@@ -16,7 +16,7 @@ from tensorlib.graph.types import RandomGeneratorType
 from tensorlib.native import symbols
 from tensorlib.native.ir import POINTER, Builder, Pointer, Type, Value
 from tensorlib.native.memory import Array, product
-from tensorlib.native.region import Site, routine
+from tensorlib.native.region import RoutineSite, routine
 from tensorlib.ops.random import DTYPES, Draw
 
 # Room to spare for `binomial_t`, in which the binomial sampler keeps its set-up between draws.
@@ -53,7 +53,7 @@ def _pcg64_address(name: str) -> int:
 class _Generator:
     """A `bitgen_t`, and the PCG64 state that it points to."""
 
-    def __init__(self, site: Site, words: Pointer) -> None:
+    def __init__(self, site: RoutineSite, words: Pointer) -> None:
         self.site, b = site, site.b
         self._wide, header = b.local("uint64", 4).pointer, b.local(POINTER, 2).pointer
         self._buffer = Pointer((header + 1).address, "uint32")
@@ -84,7 +84,7 @@ class _Generator:
 
 
 @routine(Draw)
-def _draw(site: Site, *inputs: Array) -> list[Array]:
+def _draw(site: RoutineSite, *inputs: Array) -> list[Array]:
     op: Draw = site.op
     state, parameters, sizes = op.split(inputs)
     generator = _Generator(site, state.pointer)

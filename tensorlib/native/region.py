@@ -18,8 +18,8 @@ from tensorlib.native.schedule import Loop, schedule
 from tensorlib.native.statements import Assign, Buffer, Routine, Statement
 from tensorlib.ops.control import Check
 from tensorlib.ops.shape import Dim
-from tensorlib.rewrite.engine import Require
 from tensorlib.rewrite.program import Program
+from tensorlib.rewrite.simplifier import Require
 
 RoutineWriter = Callable[..., Any]
 
@@ -83,9 +83,6 @@ class RoutineSite:
         results = [inner.array(buffer) for buffer in lowered.outputs]
         self.allocated += (inner.array(buffer) for buffer in lowered.outputs if buffer.writers)
         return results
-
-
-Site = RoutineSite  # The name under which `random.py` imports it.
 
 
 def copy_into(target: Pointer, array: Array) -> None:

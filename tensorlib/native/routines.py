@@ -10,7 +10,7 @@ from tensorlib.ops.indexing import Argsort, Nonzero, SearchSorted
 from tensorlib.ops.products import Convolve, MatMul
 from tensorlib.ops.reduce import ArgReduce, Cumulative
 from tensorlib.ops.shape import Dim, Reshape
-from tensorlib.rewrite.engine import Require
+from tensorlib.rewrite.simplifier import Require
 
 
 @routine(Dim)

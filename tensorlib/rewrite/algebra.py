@@ -1,4 +1,4 @@
-"""Rewrites that save work. `SIMPLIFY` keeps every NaN and infinity where NumPy would put it."""
+"""Algebraic simplifications. `SIMPLIFY` keeps every NaN and infinity where NumPy would put it."""
 
 import math
 from typing import Any
@@ -32,7 +32,7 @@ def _like(x: Variable, out: Variable) -> Variable:
 
 @rule(Elemwise, Cast)
 def compute_before_broadcasting(out: Variable, *xs: Variable) -> Variable | None:
-    """Repeated elements need computing only once."""
+    """Apply an elementwise function before a broadcast, so that repeats are computed once."""
     if not any(isinstance(x.op, Broadcast) for x in xs):
         return None
     return _like(out.op(*(x.args[0] if isinstance(x.op, Broadcast) else x for x in xs)), out)
@@ -40,7 +40,7 @@ def compute_before_broadcasting(out: Variable, *xs: Variable) -> Variable | None
 
 @rule(s.add, s.sub, s.mul, s.true_div, s.and_, s.or_)
 def neutral_operand(out: Variable, a: Variable, b: Variable) -> Variable | None:
-    """Gradients are full of ones and zeros."""
+    """Drop `x + 0`, `x * 1` and the like, of which gradients are full."""
     if out.op in (s.and_, s.or_) and out.dtype != "bool":
         return None
     neutral = int(out.op in (s.mul, s.true_div, s.and_))
@@ -55,7 +55,7 @@ def neutral_operand(out: Variable, a: Variable, b: Variable) -> Variable | None:
 
 @rule(s.neg, s.add, s.sub, s.abs)
 def absorb_negation(out: Variable, *xs: Variable) -> Variable | None:
-    """A sign is free inside a sum."""
+    """Fold a negation into the sum, difference or absolute value that uses it."""
     match out:
         case Call(s.neg, (Call(s.neg, (x,)),)):
             return x
@@ -80,7 +80,7 @@ def round_products_first(
 
 @rule(s.absorbing_mul)
 def nothing_to_absorb(out: Variable, a: Variable, b: Variable) -> Variable | None:
-    """A constant factor settles whether a zero could meet a NaN."""
+    """Use a plain product where a constant factor rules out zero times NaN or infinity."""
     if number(a) == 0:
         return _like(a, out)
     factor = number(b)
@@ -91,7 +91,7 @@ def nothing_to_absorb(out: Variable, a: Variable, b: Variable) -> Variable | Non
 
 @rule(s.switch)
 def settled_switch(out: Variable, flag: Variable, a: Variable, b: Variable) -> Variable | None:
-    """Only one operand can come out."""
+    """Drop a switch whose condition is constant or whose branches are equal."""
     if number(flag) is not None or a is b:
         return _like(a if number(flag) else b, out)
     return s.switch(flag.args[0], b, a) if flag.op == s.invert else None
@@ -99,7 +99,7 @@ def settled_switch(out: Variable, flag: Variable, a: Variable, b: Variable) -> V
 
 @rule(s.pow)
 def small_power(out: Variable, x: Variable, exponent: Variable) -> Variable | None:
-    """A few products cost far less than `pow`, within two roundings of it."""
+    """Write small powers as products or roots, which are far quicker and within two roundings."""
     power = number(exponent)
     if power in (0, 1):
         return _like(x if power else cast(1, x.dtype), out)
@@ -113,7 +113,7 @@ def small_power(out: Variable, x: Variable, exponent: Variable) -> Variable | No
 
 @rule(Broadcast)
 def redundant_broadcast(out: Variable, x: Variable, *sizes: Variable) -> Variable | None:
-    """It repeats nothing, or what was repeated already."""
+    """Drop a broadcast that repeats nothing, and merge two in a row."""
     if isinstance(x.op, Broadcast):
         return out.op(x.args[0], *sizes)
     padded = (True,) * (out.ndim - x.ndim) + x.broadcastable
@@ -122,7 +122,7 @@ def redundant_broadcast(out: Variable, x: Variable, *sizes: Variable) -> Variabl
 
 @rule(DimShuffle)
 def merge_shuffles(out: Variable, x: Variable) -> Variable | None:
-    """One rearrangement does for two, and repetition is best left outermost."""
+    """Merge two transposes, and move a broadcast outside one, where other rules can see it."""
     order = out.op.sources(x.ndim)
     if isinstance(x.op, DimShuffle):
         first = x.op.sources(x.args[0].ndim)
@@ -136,7 +136,7 @@ def merge_shuffles(out: Variable, x: Variable) -> Variable | None:
 
 @rule(Slice, Flip, Reshape)
 def part_of_uniform_tensor(out: Variable, x: Variable, *where: Variable) -> Variable | None:
-    """Every part of it looks the same."""
+    """Turn a part of a broadcast scalar into a smaller broadcast, and cancel two flips."""
     if isinstance(x.op, Broadcast) and not x.args[0].ndim:
         return broadcast(x.args[0], dims(out))
     return x.args[0] if isinstance(x.op, Flip) and x.op == out.op else None
@@ -146,7 +146,7 @@ def part_of_uniform_tensor(out: Variable, x: Variable, *where: Variable) -> Vari
 def slice_of_pieces(
     out: Variable, x: Variable, start: Variable, count: Variable
 ) -> Variable | None:
-    """A slice within one piece of a concatenation does not need the others."""
+    """Slice one piece of a concatenation directly, so that the others need not be computed."""
     axis = out.op.axis
     if out.op.step != 1 or start.known is None or count.known is None:
         return None
@@ -165,7 +165,7 @@ def slice_of_pieces(
 
 @rule(Reshape)
 def reshape_of_unit_axes(out: Variable, x: Variable, *sizes: Variable) -> Variable | None:
-    """Where only axes of length 1 come or go, no element moves."""
+    """Turn a reshape that only adds or drops axes of length 1 into a view, which fuses."""
     before, after = ([n for n in y.type.shape if n != 1] for y in (x, out))
     if before != after or before.count(None) > 1 or 0 in before:
         return None
@@ -175,7 +175,7 @@ def reshape_of_unit_axes(out: Variable, x: Variable, *sizes: Variable) -> Variab
 
 @rule(Reduce)
 def reduce_without_repeats(out: Variable, x: Variable) -> Variable | None:
-    """Axes of length 1 need no loop, and the sum of copies is a product."""
+    """Drop a reduction over axes of length 1, and turn the sum of a broadcast into a product."""
     combiner, axes = out.op.combiner, out.op.axes
     if all(x.type.shape[axis] == 1 for axis in axes):
         return drop(x, axes)
@@ -188,7 +188,7 @@ def reduce_without_repeats(out: Variable, x: Variable) -> Variable | None:
 
 @rule(Check)
 def bare_check(out: Variable, x: Variable, ok: Variable, *shown: Variable) -> Variable | None:
-    """Compiled code needs only one flag: the message comes from running the original graph."""
+    """Reduce a check to one flag. Its message comes from running the original graph."""
     if isinstance(ok, Constant) and is_literal(ok) and ok.data.all():
         return x
     return out.op(x, reduce("and_", ok)) if shown or ok.ndim else None
@@ -196,13 +196,13 @@ def bare_check(out: Variable, x: Variable, ok: Variable, *shown: Variable) -> Va
 
 @rule(Reduce)
 def check_after_reducing(out: Variable, x: Variable) -> Variable | None:
-    """Then the reduction can share a loop with its operand, without waiting for the check."""
+    """Move a check after a reduction, which can then share a loop with its operand."""
     return x.op(out.op(x.args[0]), *x.args[1:]) if isinstance(x.op, Check) else None
 
 
 @rule(s.add)
 def accumulate_in_place(out: Variable, a: Variable, b: Variable) -> Variable | None:
-    """The gradients of several reads from a tensor can go into one buffer."""
+    """Scatter into a running total instead of into zeros, as gradients of several reads do."""
     for total, update in (a, b), (b, a):
         adds = isinstance(update.op, Scatter | SliceUpdate) and update.op.add
         if adds and number(update.args[0]) == 0 and update.broadcastable == out.broadcastable:
@@ -214,7 +214,7 @@ def accumulate_in_place(out: Variable, a: Variable, b: Variable) -> Variable | N
 def constant_position(
     out: Variable, x: Variable, index: Variable, *more: Variable
 ) -> Variable | None:
-    """An index known to be within a static length is a slice, which needs no check."""
+    """Turn a constant index within a static length into a slice, which needs no check."""
     size = x.type.shape[0]
     if index.known is None or size is None or not -size <= index.known < size or more:
         return None

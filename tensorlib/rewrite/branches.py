@@ -11,7 +11,7 @@ from tensorlib.graph.subgraph import Graph, is_literal
 from tensorlib.graph.traversal import ancestors, toposort
 from tensorlib.ops.control import Cond, IfElse
 
-# Work needed under more conditions than this is done once for all, instead of once in each.
+# Work needed under more conditions than this is done eagerly, since each gets its own copy.
 _MAX_CONDITIONS = 4
 # No linker takes less of Python's stack than this for a branch inside a branch.
 _FRAMES_PER_LEVEL = 3
@@ -41,7 +41,10 @@ def _always_needed(nodes: list[Apply], outputs: Sequence[Variable]) -> list[Appl
 
 
 def _refuse_deep_nesting(nodes: list[Apply], outputs: Sequence[Variable]) -> None:
-    """Each level is copied once for every level around it, so the stack would run out slowly."""
+    """Raise at once for branches nested deeper than Python's stack allows.
+
+    Each level is copied once for every level around it, so the stack would run out only slowly.
+    """
     # The depth and the name of the one branch that holds all of a node's users, if there is one.
     outermost = (0, None, None)
     inside: dict[Apply | None, tuple[Any, ...]] = {x.owner: outermost for x in outputs}
@@ -73,7 +76,7 @@ def isolate_branches(outputs: Sequence[Variable]) -> list[Variable]:
     groups: dict[tuple[int, Variable], list[Apply]] = defaultdict(list)
     for node in nodes:
         is_choice = isinstance(node.op, IfElse) and node.outputs[0] in available
-        depth[node] = max((depth[x.owner] for x in node.inputs), default=0) + is_choice
+        depth[node] = max((depth[x.owner] for x in node.inputs), default=0) + int(is_choice)
         if is_choice:
             groups[depth[node], node.inputs[0]].append(node)
 
@@ -87,7 +90,7 @@ def isolate_branches(outputs: Sequence[Variable]) -> list[Variable]:
             for x in ancestors(sides[0] + sides[1], blockers=available)
             if x in available or not (x.owner or is_literal(x))
         ]
-        graphs = [_branch(side, operands, flag, not i) for i, side in enumerate(sides)]
+        graphs = [_branch(sides[0], operands, flag, True), _branch(sides[1], operands, flag, False)]
         results = Cond(*graphs).make_node(*transform([flag, *operands], new)).outputs
         olds = [x for node in members for x in node.outputs]
         new.update((old, stand_in(result, old)) for old, result in zip(olds, results, strict=True))
@@ -99,7 +102,7 @@ def _branch(
 ) -> Graph:
     def settle(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
         if isinstance(node.op, IfElse) and node.inputs[0] is flag:
-            return IfElse.branches(inputs[1:])[not taken]
+            return IfElse.branches(inputs[1:])[0 if taken else 1]
         return None
 
     proxies = {x: x.type(x.name) for x in operands}

@@ -1,4 +1,4 @@
-"""Making loops lean: dropping what nothing reads, and moving out what needs no carry."""
+"""Dead code elimination in loops, and vectorising the work in them that needs no carry."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -89,7 +89,7 @@ def _rebuild(op: Scan, inputs: list[Variable], kept: list[int], tidy: Tidy) -> d
 
 
 def _static_length(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-    """Asking for a length that is static must not make anything depend on a carry."""
+    """Replace a static length by a constant, so that asking for it does not depend on a carry."""
     known = node.outputs[0].known
     return [constant(known)] if isinstance(node.op, Dim) and known is not None else None
 

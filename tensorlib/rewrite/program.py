@@ -1,4 +1,4 @@
-"""The whole path from a user's graph to the ordered nodes that a linker runs."""
+"""The optimiser's pipeline: from a user's graph to the ordered nodes that a linker runs."""
 
 import itertools
 import math
@@ -16,38 +16,29 @@ from tensorlib.ops.reverse import backpropagate, zero_cotangent
 from tensorlib.ops.shape import Reshape, concat
 from tensorlib.rewrite.algebra import SIMPLIFY
 from tensorlib.rewrite.branches import isolate_branches
-from tensorlib.rewrite.engine import Phase, Simplifier
 from tensorlib.rewrite.loops import trim_loops
+from tensorlib.rewrite.request import CompileRequest
 from tensorlib.rewrite.rounding import exact_nodes
 from tensorlib.rewrite.rules import RuleSet
 from tensorlib.rewrite.sampling import AFTER_GRADIENT, BEFORE_GRADIENT
+from tensorlib.rewrite.simplifier import Phase, Simplifier
 from tensorlib.rewrite.stabilize import STABILIZE, Stabilizer
 
 _LENGTH = TensorType("int64", ())
 
 
-@dataclass(frozen=True)
 class Job:
-    """What a linker is asked to compile.
-
-    The last `n_data` inputs seldom change, so work that depends on them alone may be kept.
-
-    A `density` has a log-density as its output, and the other inputs are its parameters. What gets
-    compiled takes those as one flat float64 vector, and gives the log-density and its gradient.
-    """
+    """What pickles of 0.2.0 and earlier hold in place of a `CompileRequest`."""
 
     graph: Graph
-    n_data: int = 0
-    density: bool = False
-    profile: bool = False
+    n_data: int
+    density: bool
+    profile: bool
 
-    @property
-    def varying(self) -> Sequence[Variable]:
-        return self.graph.inputs[: len(self.graph.inputs) - self.n_data]
-
-    @property
-    def data(self) -> Sequence[Variable]:
-        return self.graph.inputs[len(self.graph.inputs) - self.n_data :]
+    def upgraded(self) -> CompileRequest:
+        if self.density:
+            return CompileRequest.for_sampler(self.graph, self.n_data)
+        return CompileRequest(self.graph, self.n_data, profile=self.profile)
 
 
 @dataclass(frozen=True)
@@ -70,14 +61,16 @@ class Program:
     merged: dict[Variable, Extent]
 
 
-def optimize(job: Job, lowering: RuleSet | None = None) -> Program:
-    """The program for `job`. A linker's own `lowering` rules are tried after the general ones."""
-    if job.density:
-        varying, outputs = _with_gradient(job)
-    else:
-        varying, outputs = list(job.varying), Stabilizer()(job.graph.outputs)
-    graph = Graph([*varying, *job.data], outputs)
-    return _finish(Job(graph, job.n_data, job.density), lowering or RuleSet())
+def optimize(request: CompileRequest, lowering: RuleSet | None = None) -> Program:
+    """The program for a request. A linker's own `lowering` rules are tried after the others."""
+    before, after = (BEFORE_GRADIENT, AFTER_GRADIENT) if request.inexact else (RuleSet(), RuleSet())
+    varying = list(request.varying)
+    outputs = Stabilizer(STABILIZE + before)(request.graph.outputs)
+    if request.gradient:
+        outputs += _gradients(*outputs, varying)
+    if request.flat:
+        varying, outputs = _flattened(varying, outputs, request.gradient)
+    return _finish(varying, request.data, outputs, SIMPLIFY + after + (lowering or RuleSet()))
 
 
 def unflatten(flat: Variable, parts: Sequence[Variable]) -> list[Variable]:
@@ -91,21 +84,25 @@ def unflatten(flat: Variable, parts: Sequence[Variable]) -> list[Variable]:
     ]
 
 
-def _with_gradient(job: Job) -> tuple[list[Variable], list[Variable]]:
-    parameters = job.varying
-    (logp,) = Stabilizer(STABILIZE + BEFORE_GRADIENT)(job.graph.outputs)
-    found = backpropagate([(logp, constant(1, dtype=logp.dtype))], parameters)
-    pieces = [
-        Reshape()(zero_cotangent(x) if g is None else g, math.prod(x.type.shape)).astype("float64")  # type: ignore[arg-type]
-        for x, g in zip(parameters, found, strict=True)
-    ]
-    gradient = concat(pieces, 0)
-    flat = TensorType("float64", gradient.type.shape)("point")
-    replaced = dict(zip(parameters, unflatten(flat, parameters), strict=True))
-    return [flat], transform([logp.astype("float64"), gradient], replaced)
+def _gradients(cost: Variable, inputs: list[Variable]) -> list[Variable]:
+    found = backpropagate([(cost, constant(1, dtype=cost.dtype))], inputs)
+    return [zero_cotangent(x) if g is None else g for x, g in zip(inputs, found, strict=True)]
+
+
+def _flattened(
+    inputs: list[Variable], outputs: list[Variable], has_gradients: bool
+) -> tuple[list[Variable], list[Variable]]:
+    """The inputs and outputs of the same computation on one float64 vector."""
+    sizes = [math.prod(x.type.shape) for x in inputs]  # type: ignore[arg-type]
+    if has_gradients:
+        cost, *gradients = (x.astype("float64") for x in outputs)
+        outputs = [cost, concat([*map(Reshape(), gradients, sizes)], 0)]
+    flat = TensorType("float64", (sum(sizes),))("point")
+    return [flat], transform(outputs, dict(zip(inputs, unflatten(flat, inputs), strict=True)))
 
 
 def _expand(outputs: Sequence[Variable]) -> list[Variable]:
+    """Replace each `Composite` by the primitives that it stands for."""
     done: dict[Variable, Variable] = {}
 
     def build(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
@@ -121,22 +118,28 @@ def _tidy(outputs: Sequence[Variable]) -> list[Variable]:
     return isolate_branches(_expand(outputs))
 
 
-def _finish(job: Job, lowering: RuleSet, exact: bool = False) -> Program:
-    rules = SIMPLIFY + (AFTER_GRADIENT if job.density else RuleSet()) + lowering
-    simplifier = Simplifier(rules, job.varying, job.data)
-    outputs = trim_loops(_tidy(job.graph.outputs), _tidy)
+def _finish(
+    varying: Sequence[Variable],
+    data: Sequence[Variable],
+    outputs: Sequence[Variable],
+    rules: RuleSet,
+    exact: bool = False,
+) -> Program:
+    """Simplify a graph and put its nodes in order. With `exact`, its results keep every bit."""
+    inputs, simplifier = [*varying, *data], Simplifier(rules, varying, data)
+    outputs = trim_loops(_tidy(outputs), _tidy)
     outputs = simplifier.simplify(outputs, exact_nodes(outputs, exact))
 
     # A variable needs its lengths as well as its operands.
     shapes: dict[Variable, Shape] = {}
-    nodes = set(simplifier.requirements)
-    pending = [*job.graph.inputs, *outputs, *(x for node in nodes for x in node.inputs)]
+    nodes = dict.fromkeys(simplifier.requirements)  # Ordered, as some of their ranks tie.
+    pending = [*inputs, *outputs, *(x for node in nodes for x in node.inputs)]
     while pending:
         if (x := pending.pop()) not in shapes:
             shapes[x] = simplifier.of(x)
             pending += (extent for extent in shapes[x] if isinstance(extent, Variable))
             if x.owner and x.owner not in nodes:
-                nodes.add(x.owner)
+                nodes[x.owner] = None
                 pending += x.owner.inputs + x.owner.outputs
 
     def rank(node: Apply) -> tuple[int, float]:
@@ -145,7 +148,7 @@ def _finish(job: Job, lowering: RuleSet, exact: bool = False) -> Program:
     ordered = sorted(nodes, key=rank)
     inner = {
         node: [
-            _finish(Job(graph, 0, job.density), lowering, node in simplifier.exact)
+            _finish(graph.inputs, [], graph.outputs, rules, node in simplifier.exact)
             for graph in graphs.values()
         ]
         for node in ordered
@@ -153,4 +156,4 @@ def _finish(job: Job, lowering: RuleSet, exact: bool = False) -> Program:
     }
     merged = {x: simplifier.value(x) for x in shapes if x.type == _LENGTH}
     prepared = sum(rank(node)[0] <= Phase.DATA for node in ordered)
-    return Program(job.graph.inputs, outputs, ordered, prepared, shapes, inner, job.data, merged)
+    return Program(inputs, outputs, ordered, prepared, shapes, inner, data, merged)

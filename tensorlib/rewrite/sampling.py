@@ -15,7 +15,7 @@ from tensorlib.rewrite.rules import Context, RuleSet, number, rule
 
 @rule(s.sqrt, s.pow)
 def flat_at_zero(out: Variable, x: Variable, *exponent: Variable) -> Variable | None:
-    """A root's slope at zero is infinite, and the chain rule makes NaN of it.
+    """Give a root a slope of zero at zero, where the chain rule would make NaN of an infinite one.
 
     A sampler meets an exact zero only where no parameter can move it, as with the distance from a
     point to itself, so the true contribution to the gradient is zero.
@@ -66,7 +66,7 @@ def gather_scalar_factors(
 
 @rule(s.neg, DimShuffle, Reduce)
 def scale_afterwards(out: Variable, x: Variable, *, context: Context) -> Variable | None:
-    """A sum can be scaled once, instead of each of its terms."""
+    """Move a scalar factor outside a sum, a negation or a transpose, so that it is applied once."""
     factor, rest = _scaled(x)
     if factor is None or not _may_regroup(out, context):
         return None
@@ -79,7 +79,7 @@ def scale_afterwards(out: Variable, x: Variable, *, context: Context) -> Variabl
 def multiply_by_reciprocal(
     out: Variable, a: Variable, b: Variable, *, context: Context
 ) -> Variable | None:
-    """Division is slow, and the gradient needs the reciprocal of a parameter anyway."""
+    """Multiply by a reciprocal, which is quicker than dividing and which the gradient needs too."""
     if context.is_data(b) or number(a) == 1 or not out.ndim or not _may_regroup(out, context):
         return None
     return a * (1 / b)

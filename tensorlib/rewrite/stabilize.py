@@ -1,7 +1,8 @@
 """Rewrites of formulas that overflow, underflow or cancel as written.
 
-They run before differentiation as well as after it, since the derivative of an unstable formula is
-unstable too.
+They run before differentiation, since the derivative of an unstable formula is unstable too. A rule
+looks only a few operations deep, which covers the links and mixtures that people write and keeps
+the work linear in the size of the graph.
 """
 
 import dataclasses
@@ -28,7 +29,7 @@ from tensorlib.ops.reverse import backpropagate
 from tensorlib.ops.scan import Scan
 from tensorlib.ops.shape import Broadcast, DimShuffle, Reshape, Retype, broadcast, dims
 from tensorlib.ops.special import normal
-from tensorlib.rewrite.rewriter import Rewriter
+from tensorlib.rewrite.engine import Rewriter
 from tensorlib.rewrite.rules import Context, RuleSet, is_scalar, number, rule, same_expression
 
 # Each picks or repeats elements of its first input, so it commutes with any elementwise function.
@@ -77,13 +78,14 @@ def _log_of_nonnegative(x: Variable, depth: int = 6) -> Variable | None:
             return (s.add if op == s.mul else s.sub)(*pair)
         case Call(s.switch, (flag, a, b)) if pair := logs(a, b):
             return s.switch(flag, *pair)
-        case Call(op, (y, *others)) if _commutes_with_log(x):
+        case Call(op, (y, *others)) if _keeps_values(x):
             log = _log_of_nonnegative(y, depth - 1)
             return None if log is None else op(log, *others)
     return None
 
 
-def _commutes_with_log(x: Variable) -> bool:
+def _keeps_values(x: Variable) -> bool:
+    """Whether `x` only picks, repeats or rounds the elements of its first operand."""
     is_float_cast = isinstance(x.op, Cast) and x.args[0].dtype in dtypes.FLOATS
     return is_float_cast or isinstance(x.op, _REARRANGING)
 
@@ -110,7 +112,7 @@ def _signed_log(x: Variable, depth: int = 6) -> _SignedLog | None:
         return _SignedLog(log, None)
     if depth <= 0:
         return None
-    if _commutes_with_log(x):
+    if _keeps_values(x):
         if not (inner := _signed_log(x.args[0], depth - 1)):
             return None
         log, sign = (None if part is None else x.op(part, *x.args[1:]) for part in inner)
@@ -138,7 +140,7 @@ def _signed_log(x: Variable, depth: int = 6) -> _SignedLog | None:
 
 @rule(s.log)
 def log_without_underflow(out: Variable, x: Variable) -> Variable | None:
-    """Probabilities underflow near exp(-745), while their logarithms are still finite."""
+    """Take the log of a product, sum or link on the log scale, as it underflows near exp(-745)."""
     if not (found := _signed_log(x)):
         return None
     if found.sign is None:
@@ -149,7 +151,7 @@ def log_without_underflow(out: Variable, x: Variable) -> Variable | None:
 
 @rule(s.log)
 def log_near_one(out: Variable, x: Variable) -> Variable | None:
-    """Adding a small number to 1 rounds it away."""
+    """Use `log1p` or `log1mexp`, since adding a small number to 1 rounds it away."""
     if (y := _beside_one(x)) is not None:
         return _ranked(s.log1p(y), out)
     match x:
@@ -162,7 +164,7 @@ def log_near_one(out: Variable, x: Variable) -> Variable | None:
 
 @rule(s.log)
 def log_of_difference_of_exponentials(out: Variable, x: Variable) -> Variable | None:
-    """Both may underflow. If the second is exactly zero, the gap between them may be NaN."""
+    """Rewrite `log(exp(a) - exp(b))`, whose terms may underflow. Both may be exactly zero."""
     match x:
         case Call(s.sub, (Call(s.exp, (a,)), Call(s.exp, (b,)))):
             return a + s.log1mexp(s.switch(s.eq(b, -float("inf")), b, b - a))
@@ -171,7 +173,7 @@ def log_of_difference_of_exponentials(out: Variable, x: Variable) -> Variable | 
 
 @rule(s.log)
 def log_of_determinant(out: Variable, x: Variable) -> Variable | None:
-    """A product of many pivots overflows or underflows."""
+    """Use `slogdet`, since a product of many pivots overflows or underflows."""
     match x:
         case Call(Det(), (matrix,)):
             sign, log_size = SLogDet()(matrix)
@@ -183,7 +185,7 @@ def log_of_determinant(out: Variable, x: Variable) -> Variable | None:
 
 @rule(s.log1p)
 def log1p_of_exponential(out: Variable, x: Variable) -> Variable | None:
-    """The exponential overflows, or rounds to 1, long before the result stops being useful."""
+    """Use `softplus`, `log1mexp` or a complement, where the operand overflows or rounds to -1."""
     match x:
         case Call(s.exp, (y,)):
             return s.softplus(y)
@@ -212,7 +214,7 @@ def _complement(x: Variable, depth: int = 4) -> Variable | None:
             return _ranked(y, x)
         case Call(s.neg, (Call(s.expm1, (y,)),)):
             return s.exp(y)
-        case Call(op, (y, *others)) if depth and isinstance(op, _REARRANGING):
+        case Call(op, (y, *others)) if depth and _keeps_values(x):
             inner = _complement(y, depth - 1)
             return None if inner is None else op(inner, *others)
     match _half_of(x):
@@ -235,7 +237,7 @@ def _half_of(x: Variable) -> Variable | None:
 
 @rule(s.sub)
 def difference_from_one(out: Variable, a: Variable, b: Variable) -> Variable | None:
-    """It cancels where the other operand is near 1."""
+    """Rewrite `1 - p` and `exp(x) - 1`, which cancel where the other operand is near 1."""
     if is_scalar(a, 1) and (complement := _complement(b)) is not None:
         return _ranked(complement, out)
     if is_scalar(a, 1) and b.op == normal.erf:
@@ -247,7 +249,7 @@ def difference_from_one(out: Variable, a: Variable, b: Variable) -> Variable | N
 
 @rule(s.add)
 def normal_cdf_written_out(out: Variable, a: Variable, b: Variable) -> Variable | None:
-    """`1 + erf(x)` and `0.5 + erf(x) / 2` cancel in the left tail."""
+    """Use `erfc` for `1 + erf(x)` and `0.5 + erf(x) / 2`, which cancel in the left tail."""
     for offset, term in (a, b), (b, a):
         if is_scalar(offset, 1) and term.op == normal.erf:
             return _ranked(normal.erfc(-term.args[0]), out)
@@ -259,7 +261,7 @@ def normal_cdf_written_out(out: Variable, a: Variable, b: Variable) -> Variable 
 
 @rule(s.true_div)
 def logistic_written_out(out: Variable, a: Variable, b: Variable) -> Variable | None:
-    """`1 / (1 + exp(-x))` and `exp(x) / (1 + exp(x))` give inf / inf, or a gradient that does."""
+    """Use `sigmoid` for `1 / (1 + exp(-x))` and `exp(x) / (1 + exp(x))`, which overflow."""
     match _beside_one(b):
         case Call(s.exp, (y,)) if is_scalar(a, 1):
             return _ranked(s.sigmoid(-y), out)
@@ -270,7 +272,7 @@ def logistic_written_out(out: Variable, a: Variable, b: Variable) -> Variable | 
 
 @rule(s.true_div)
 def share_of_exponentials(out: Variable, a: Variable, b: Variable) -> Variable | None:
-    """`exp(x) / (exp(x) + exp(y))` gives inf / inf or 0 / 0."""
+    """Use `sigmoid` for `exp(x) / (exp(x) + exp(y))`, which gives inf / inf or 0 / 0."""
     if a.op == s.exp and b.op == s.add:
         for own, other in b.args, b.args[::-1]:
             if other.op == s.exp and same_expression(a, own):
@@ -280,7 +282,7 @@ def share_of_exponentials(out: Variable, a: Variable, b: Variable) -> Variable |
 
 @rule(s.true_div)
 def softmax_written_out(out: Variable, a: Variable, b: Variable) -> Variable | None:
-    """`exp(x) / exp(x).sum(keepdims=True)` gives inf / inf."""
+    """Use `softmax` for `exp(x) / exp(x).sum(keepdims=True)`, which gives inf / inf."""
     total = b.args[0] if isinstance(b.op, DimShuffle) else b
     match a, total:
         case Call(s.exp, (x,)), Call(Reduce("add", axes), (terms,)) if same_expression(a, terms):
@@ -296,7 +298,7 @@ def softmax_written_out(out: Variable, a: Variable, b: Variable) -> Variable | N
 def window_of_convolution(
     out: Variable, x: Variable, start: Variable, count: Variable
 ) -> Variable | None:
-    """Only the elements kept are computed, and the gradient needs no padding."""
+    """Compute only the slice of a convolution that is kept, so its gradient needs no padding."""
     match x:
         case Call(Convolve(), (signal, kernel, first, _)) if out.op == Slice(-1, 1):
             return Convolve()(signal, kernel, first + start, count)

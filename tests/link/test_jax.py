@@ -22,7 +22,7 @@ from tensorlib.ops import scalar
 from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import FUNCTIONS, Elemwise
 from tensorlib.ops.products import Convolve
-from tensorlib.rewrite.program import Job
+from tensorlib.rewrite.request import CompileRequest
 from tensorlib.scan.basic import scan
 from tensorlib.scan.utils import until
 from tensorlib.signal import convolve1d
@@ -42,7 +42,7 @@ def looped(step, **options):
 
 
 def density(parameters, logp, data=()):
-    return JaxExecutable(Job(Graph([*parameters, *data], [logp]), len(data), density=True))
+    return JaxExecutable(CompileRequest.for_sampler(Graph([*parameters, *data], [logp]), len(data)))
 
 
 @pytest.fixture

@@ -196,3 +196,24 @@ def test_a_digest_tells_models_and_data_apart_but_not_processes():
     assert len(digests | {scope["digest"]()}) == len(changes) + 1
     other = subprocess.check_output([sys.executable, "-c", RECIPE + "print(digest())"], text=True)
     assert other.strip() == scope["digest"]()
+
+
+def test_work_follows_the_steps_of_a_loop_and_the_lengths_of_the_data(mode):
+    m = tl.Model()
+    rate, shocks = m.param("rate", dist.Normal()), m.data("shocks", np.ones(100))
+    states = tl.scan(lambda e, x: pt.tanh(rate * x) + e, shocks, rate, return_updates=False)
+    m.potential("end", states[-1])
+    density = m.compile(mode)
+    short = density.work
+    m.set_data({"shocks": np.ones(100_000)})
+    assert 900 < density.work / short <= 1000
+
+
+def test_work_leaves_out_what_is_done_once_for_the_data():
+    def work(prepare):
+        m = tl.Model()
+        x = prepare(m.data("x", np.ones(1000)))
+        m.observe("y", dist.Normal(m.param("b", dist.Normal()) * x, 1), np.ones(1000))
+        return m.compile().work
+
+    assert work(lambda x: pt.gammaln(pt.exp(x))) == work(lambda x: x)

@@ -7,7 +7,8 @@ import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib.graph.subgraph import Graph
 from tensorlib.ops import scalar
-from tensorlib.rewrite.program import Job, optimize
+from tensorlib.rewrite.program import optimize
+from tensorlib.rewrite.request import CompileRequest
 from tensorlib.rewrite.rules import RuleSet, rule
 from tensorlib.rewrite.stabilize import Stabilizer
 from tests.support import assert_close
@@ -19,19 +20,21 @@ def names(nodes):
 
 def test_equal_nodes_are_merged():
     x = pt.dvector("x")
-    assert names(optimize(Job(Graph([x], [pt.exp(x) * pt.exp(x)]))).nodes).count("exp") == 1
+    assert (
+        names(optimize(CompileRequest(Graph([x], [pt.exp(x) * pt.exp(x)]))).nodes).count("exp") == 1
+    )
 
 
 def test_lengths_that_must_agree_become_one_with_a_single_check():
     x, y = pt.dvectors("x", "y")
-    program = optimize(Job(Graph([x, y], [x + y, y * x])))
+    program = optimize(CompileRequest(Graph([x, y], [x + y, y * x])))
     assert program.shapes[x] == program.shapes[y]
     assert names(program.nodes).count("require") == 1
 
 
 def test_work_on_data_comes_first():
     x, data = pt.dvectors("x", "data")
-    program = optimize(Job(Graph([x, data], [pt.exp(x) + pt.gammaln(data)]), n_data=1))
+    program = optimize(CompileRequest(Graph([x, data], [pt.exp(x) + pt.gammaln(data)]), n_data=1))
     prepared = names(program.nodes[: program.n_prepared])
     assert "gammaln" in prepared
     assert "exp" not in prepared
@@ -40,7 +43,7 @@ def test_work_on_data_comes_first():
 def test_a_loop_keeps_only_what_depends_on_its_carry():
     x, start = pt.dvector("x"), pt.dscalar("start")
     states = tl.scan(lambda v, state: pt.exp(v) + pt.sin(state), x, start, return_updates=False)
-    ((body,),) = optimize(Job(Graph([x, start], [states]))).inner.values()
+    ((body,),) = optimize(CompileRequest(Graph([x, start], [states]))).inner.values()
     assert sorted(names(body.nodes)) == ["add", "sin"]
     assert len(body.outputs) == 2  # The carry and its stack, without the history for a gradient.
 
@@ -48,7 +51,9 @@ def test_a_loop_keeps_only_what_depends_on_its_carry():
 def test_choices_on_one_flag_share_a_branch_that_owns_their_work():
     x, flag = pt.dvector("x"), pt.scalar("flag", dtype="bool")
     costly = pt.exp(x)
-    program = optimize(Job(Graph([x, flag], [tl.ifelse(flag, y, x) for y in (costly, 2 * costly)])))
+    program = optimize(
+        CompileRequest(Graph([x, flag], [tl.ifelse(flag, y, x) for y in (costly, 2 * costly)]))
+    )
     ((then, otherwise),) = program.inner.values()
     assert "exp" not in names(program.nodes + otherwise.nodes)
     assert names(then.nodes).count("exp") == 1

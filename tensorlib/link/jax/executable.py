@@ -1,4 +1,4 @@
-"""The JAX executable: a job to call with NumPy arrays, or to trace inside a user's JAX function."""
+"""The JAX executable: code to call with NumPy arrays, or to trace inside a user's JAX function."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -12,28 +12,30 @@ from tensorlib.errors import ParameterError
 from tensorlib.graph.basic import Constant
 from tensorlib.graph.subgraph import is_literal
 from tensorlib.link.base import Executable, Failure
-from tensorlib.link.jax.products import density_rules
+from tensorlib.link.cost import Cost, cost_of
+from tensorlib.link.jax.products import DENSITY_RULES
 from tensorlib.link.jax.runner import Runner, Sources, is_fixed, reads
 from tensorlib.link.jax.sizes import Sizes
 from tensorlib.link.jax.trace import OK, Trace, Untraceable, Values, is_traced, numpy_semantics
 from tensorlib.ops.shape import Broadcast
-from tensorlib.rewrite.engine import Require
 from tensorlib.rewrite.lowering import interleave_group_sum
-from tensorlib.rewrite.program import Job, optimize
+from tensorlib.rewrite.program import optimize
+from tensorlib.rewrite.request import CompileRequest
 from tensorlib.rewrite.rules import RuleSet
+from tensorlib.rewrite.simplifier import Require
 
 
 class JaxExecutable(Executable):
-    """A job as jitted JAX functions. The work on data alone is redone only when they change."""
+    """A request as jitted JAX functions. The work on data alone is redone only when they change."""
 
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
+    def __init__(self, request: CompileRequest) -> None:
+        super().__init__(request)
         rules = RuleSet(interleave_group_sum)
-        if job.density:
-            rules += density_rules(job.data)
-        self._program = program = optimize(job, rules)
+        if request.inexact:
+            rules += DENSITY_RULES
+        self._program = program = optimize(request, rules)
         self._sizes = sizes = Sizes(program)
-        self._n_varying = len(program.inputs) - job.n_data
+        self._n_varying = len(program.inputs) - request.n_data
 
         # What is free to repeat is repeated, as XLA then need not read it from memory.
         once, rest = program.nodes[: program.n_prepared], program.nodes[program.n_prepared :]
@@ -45,6 +47,10 @@ class JaxExecutable(Executable):
         self._prepare = Runner(sizes, once if len(free) < len(once) else [], kept, self._sources)
         self._run = Runner(sizes, self._nodes, program.outputs, self._sources)
         self._latest: tuple[Sequence[np.ndarray], Values] | None = None
+
+    @property
+    def cost(self) -> Cost:
+        return cost_of(self._program)
 
     def _prepared(self, data: Sequence[np.ndarray]) -> Values:
         """The data, and all that follows from them alone, on the device."""
@@ -84,7 +90,7 @@ class JaxExecutable(Executable):
             return "# The code depends on the arguments' shapes: call the function first."
 
     def jit_fn(self) -> Callable[..., Any]:
-        """The job as a function that JAX can trace.
+        """The request as a function that JAX can trace.
 
         Traced code cannot raise, so where a check fails there, every float output is NaN.
         """

@@ -1,18 +1,16 @@
 """JAX lowerings of matrix products and convolutions. XLA's own convolution is slow on a CPU."""
 
-from collections.abc import Collection
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from tensorlib.graph.basic import Constant, Variable
-from tensorlib.graph.traversal import graph_inputs
+from tensorlib.graph.basic import Variable
 from tensorlib.link.jax.registry import LoweringSite, lowers
 from tensorlib.ops.products import Convolve, MatMul
 from tensorlib.ops.shape import dims, drop, expand
 from tensorlib.rewrite.lowering import Windows, convolution_windows
-from tensorlib.rewrite.rules import RuleSet, rule
+from tensorlib.rewrite.rules import Context, RuleSet, rule
 
 # The most lags that are unrolled, and the most copies of a signal that are kept as windows. XLA's
 # time to compile and the windows' memory both grow with it; it covers a year of weekly lags.
@@ -74,25 +72,21 @@ def _windows(op: Windows, site: LoweringSite, x: Array, *sizes: Array) -> Array:
     return jnp.stack([x[..., at : at + lags][..., ::-1] for at in range(count)], -2)
 
 
-def density_rules(data: Collection[Variable]) -> RuleSet:
-    """Rewrites that may turn an infinity into NaN, for a density with these `data`."""
+@rule(Convolve)
+def multiply_windows(out: Variable, *inputs: Variable, context: Context) -> Variable | None:
+    """Write a short convolution with data as a product with windows that are made only once.
 
-    def is_data(*variables: Variable) -> bool:
-        return all(isinstance(root, Constant) or root in data for root in graph_inputs(variables))
-
-    @rule(Convolve)
-    def multiply_windows(out: Variable, *inputs: Variable) -> Variable | None:
-        """Write a short convolution with data as a product with windows that are made only once.
-
-        A short kernel's gradient is such a convolution, and becomes a few long dot products.
-        """
-        a, b, start, count = inputs
-        if out.type.shape[-1] not in range(_MAX_LAGS + 1):
-            return None
-        for x, other in (a, b), (b, a):
-            if is_data(x, start):
-                windows = convolution_windows(x, start, count, dims(other)[-1])
-                return drop(MatMul()(windows, expand(other, [-1])), [-1])
+    A short kernel's gradient is such a convolution, and becomes a few long dot products.
+    """
+    a, b, start, count = inputs
+    if out.type.shape[-1] not in range(_MAX_LAGS + 1):
         return None
+    for x, other in (a, b), (b, a):
+        if context.is_data(x) and context.is_data(start):
+            windows = convolution_windows(x, start, count, dims(other)[-1])
+            return drop(MatMul()(windows, expand(other, [-1])), [-1])
+    return None
 
-    return RuleSet(multiply_windows)
+
+# These may turn an infinity into NaN, so they are for inexact requests alone.
+DENSITY_RULES = RuleSet(multiply_windows)

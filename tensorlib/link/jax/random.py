@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import gammaln, logit
 
-from tensorlib.link.jax.registry import Site, lowers
+from tensorlib.link.jax.registry import LoweringSite, lowers
 from tensorlib.ops.random import Draw
 
 Size = tuple[int, ...]
@@ -27,7 +27,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @lowers(Draw)
-def _draw(op: Draw, site: Site, *inputs: Array) -> list[Array]:
+def _draw(op: Draw, site: LoweringSite, *inputs: Array) -> list[Array]:
     state, parameters, _ = op.split(inputs)
     state, size = jnp.asarray(state), site.shapes[1]
     # The key is one-to-one in the first word, which an odd step takes through all its values.

@@ -27,8 +27,6 @@ class LoweringSite(NamedTuple):
         return shape
 
 
-Site = LoweringSite  # The name under which `random.py` imports it.
-
 LOWERINGS: dict[type, Callable[..., Any]] = {}
 # By `Elemwise.name`, where JAX has no function, or one with other results than NumPy's. Operands
 # have the working dtype, and are not broadcast beforehand.

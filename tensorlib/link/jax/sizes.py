@@ -13,8 +13,8 @@ from tensorlib.ops.indexing import Flip, Gather, Nonzero, Scatter, Slice, SliceU
 from tensorlib.ops.reduce import Reduce
 from tensorlib.ops.scan import Scan
 from tensorlib.ops.shape import Broadcast, Concat, Dim, DimShuffle, Reshape, Retype
-from tensorlib.rewrite.engine import Require
 from tensorlib.rewrite.program import Program
+from tensorlib.rewrite.simplifier import Require
 
 _ARITHMETIC = Elemwise | Cast | Check | Reduce | Broadcast | Concat | DimShuffle | Reshape | Retype
 _INDEXING = Slice | SliceUpdate | Flip | Gather | Scatter

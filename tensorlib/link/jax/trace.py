@@ -25,8 +25,9 @@ from tensorlib.ops.control import Check, Cond
 from tensorlib.ops.indexing import Nonzero
 from tensorlib.ops.scan import Scan
 from tensorlib.ops.shape import Dim
-from tensorlib.rewrite.engine import Require
-from tensorlib.rewrite.program import Job, optimize
+from tensorlib.rewrite.program import optimize
+from tensorlib.rewrite.request import CompileRequest
+from tensorlib.rewrite.simplifier import Require
 
 OK = np.int32(0)
 # No machine holds more, and XLA ends the process where a count of bytes overflows.
@@ -272,7 +273,7 @@ class Trace:
 
 def traceable(graph: Graph) -> Callable[..., list[Any]]:
     """Turn a graph without checks into a JAX function, for lowerings written as graphs."""
-    sizes = Sizes(optimize(Job(graph)))
+    sizes = Sizes(optimize(CompileRequest(graph)))
     return lambda *arrays: Trace(sizes, []).call(sizes, arrays, OK)[0]
 
 
