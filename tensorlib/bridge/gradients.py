@@ -84,7 +84,8 @@ def _rewriters() -> list[Any]:
             cleanup_rewriters=[MergeOptimizer()],
         )
 
-    return [optdb["inline_ofg_expansion"], MergeOptimizer(), *map(until_settled, _STAGES)]
+    lowering = optdb.query(RewriteDatabaseQuery(include=["lower_xtensor", "inline_ofg_expansion"]))
+    return [lowering, MergeOptimizer(), *map(until_settled, _STAGES)]
 
 
 def _rewrite(graph: Any) -> None:

@@ -12,18 +12,21 @@ from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.xtensor.basic import XOp
 
 from tensorlib.bridge.foreign import detached, their_pullback
-from tensorlib.bridge.translate import Site, Translator, inline, rule
+from tensorlib.bridge.translate import RULES, Rule, Site, Translator, inline, look_up, rule
 from tensorlib.compile.builders import OpFromGraph
 from tensorlib.conditional import ifelse
 from tensorlib.graph.basic import Constant, Variable, constant
 from tensorlib.graph.replace import vectorize_graph
 from tensorlib.graph.types import TensorType
+from tensorlib.ops.elemwise import cast
 from tensorlib.ops.shape import (
     DimShuffle,
     broadcast,
     common_lengths,
+    concat,
     drop,
     expand,
+    length,
     lengths,
     shuffle,
 )
@@ -96,14 +99,44 @@ def _ifelse(site: Site, flag: Variable, *values: Variable) -> list[Variable]:
     return ifelse(flag, thens, elses)
 
 
+def _aligned(site: Site, inputs: Sequence[Variable]) -> list[Variable]:
+    """`inputs` with the dims of the node's output, where those that one lacks have length 1."""
+    wanted = site.node.outputs[0].type.dims
+    return [
+        shuffle(x, [old.type.dims.index(dim) if dim in old.type.dims else None for dim in wanted])
+        for x, old in zip(inputs, site.node.inputs, strict=True)
+    ]
+
+
+def _concatenate(site: Site, *inputs: Variable) -> Variable:
+    pieces, axis = _aligned(site, inputs), site.node.outputs[0].type.dims.index(site.op.dim)
+    sizes = common_lengths(pieces, pieces[0].ndim)
+
+    def widened(x: Variable) -> Variable:
+        return broadcast(cast(x, site.dtype), [*sizes[:axis], length(x, axis), *sizes[axis + 1 :]])
+
+    return concat([*map(widened, pieces)], axis)
+
+
+# PyTensor can lower these xtensor ops too, but that takes most of the time of translating a model.
+_DIRECT: dict[str, Rule] = {
+    "XElemwise": lambda site, *inputs: RULES["Elemwise"](site, *_aligned(site, inputs)),
+    "Transpose": lambda site, x: _aligned(site, [x]),
+    "Concat": _concatenate,
+}
+
+
 @functools.cache
 def _xtensor_lowering() -> Any:
     return optdb["lower_xtensor"].query(RewriteDatabaseQuery(include=["minimum_compile"]))
 
 
 @rule("XOp")
-def _xtensor(site: Site, *inputs: Any) -> list[Variable]:
+def _xtensor(site: Site, *inputs: Any) -> Any:
     """PyTensor says what the op is in plain tensors. Node by node, its variables stay our keys."""
+    direct = look_up(_DIRECT, site.op)
+    if direct and (results := direct(site, *inputs)) is not NotImplemented:
+        return results
     node, originals = detached(site.node)
     graph = FunctionGraph(list(originals), node.outputs, clone=False)
     _xtensor_lowering().rewrite(graph)

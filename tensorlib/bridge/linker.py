@@ -4,18 +4,21 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pytensor
 from pytensor.compile import mode as modes
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import toposort
 from pytensor.link.basic import JITLinker
 from pytensor.scalar import ScalarType
+from pytensor.tensor.random.type import RandomType
 
 from tensorlib.bridge.checks import StrictChecks
 from tensorlib.bridge.gradients import with_stable_gradients
 from tensorlib.bridge.roots import type_of
 from tensorlib.bridge.translate import Translator, warn_of_callbacks
 from tensorlib.compile.function import Function, function
+from tensorlib.ops.shape import Broadcast
 from tensorlib.settings import config
 
 MODE_NAME = "TENSORLIB"
@@ -39,12 +42,36 @@ def _structure(fgraph: Any) -> tuple[Any, ...]:
     return types, names, tuple(steps), tuple(labels.get(x, x) for x in fgraph.outputs)
 
 
+def _updated_generators(fgraph: Any) -> dict[int, int]:
+    """For each output that is the next state of a generator, the position of that input.
+
+    They advance in place, as in PyTensor's own modes. Making a new one costs more than most draws.
+    """
+    updates = (fgraph.update_mapping or {}).items()
+    return {at: source for at, source in updates if isinstance(fgraph.outputs[at].type, RandomType)}
+
+
+def _with_state(generator: np.random.Generator, words: np.ndarray) -> np.random.Generator:
+    """`generator`, set to the state that `RandomGeneratorType` holds as `words`."""
+    state_low, state_high, step_low, step_high, has_spare, spare = words.tolist()
+    generator.bit_generator.state = {
+        "bit_generator": "PCG64",
+        "state": {"state": state_low | state_high << 64, "inc": step_low | step_high << 64},
+        "has_uint32": has_spare,
+        "uinteger": spare,
+    }
+    return generator
+
+
 def _compile(fgraph: Any) -> Function:
-    key = (config.mode, config.floatX, _structure(fgraph))
+    advanced = tuple(_updated_generators(fgraph))
+    key = (config.mode, config.floatX, advanced, _structure(fgraph))
     if (compiled := _COMPILED.get(key)) is None:
         inputs = [type_of(x)(x.name) for x in fgraph.inputs]
         translator = Translator(zip(fgraph.inputs, inputs, strict=True))
         warn_of_callbacks(outputs := translator(with_stable_gradients(fgraph.outputs)))
+        for at in advanced:  # As a plain tensor, the state is not made into a new generator.
+            outputs[at] = Broadcast()(outputs[at], *outputs[at].type.shape)
         compiled = _COMPILED[key] = function(inputs, outputs, on_unused_input="ignore")
     return compiled
 
@@ -52,17 +79,22 @@ def _compile(fgraph: Any) -> Function:
 class TensorlibLinker(JITLinker):
     """Hands the whole graph to tensorlib. PyTensor keeps the shared variables and their updates."""
 
-    required_rewrites = ("lower_xtensor",)
+    # The translation lowers xtensors itself, in far less time.
+    required_rewrites = ()
     # They suit PyTensor's own back ends, and some leave a loop's buffers shorter than its steps.
     incompatible_rewrites = ("cxx_only", "BlasOpt", "fusion", "inplace", "scan")
 
     def fgraph_convert(self, fgraph: Any, *args: Any, **kwargs: Any) -> Callable[..., Any]:
-        compiled = _compile(fgraph)
-        scalars = [isinstance(x.type, ScalarType) for x in fgraph.outputs]
+        compiled, advanced = _compile(fgraph), _updated_generators(fgraph)
+        scalars = [at for at, x in enumerate(fgraph.outputs) if isinstance(x.type, ScalarType)]
 
         def call(*values: Any) -> list[Any] | None:
-            pairs = zip(compiled(*values), scalars, strict=True)
-            return [result[()] if is_scalar else result for result, is_scalar in pairs] or None
+            results = compiled(*values)
+            for at in scalars:
+                results[at] = results[at][()]
+            for at, source in advanced.items():
+                results[at] = _with_state(values[source], results[at])
+            return results or None
 
         return call
 

@@ -6,6 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+import pytensor.xtensor as px
 import pytest
 from pymc.logprob.utils import ParameterValueError
 
@@ -55,6 +56,27 @@ def test_generators_advance_as_numpys():
     following, x = pt.random.normal(size=2, rng=rng, return_next_rng=True)
     function = pytensor.function([], x, updates={rng: following}, mode="TENSORLIB")
     assert_close([function(), function()], np.random.default_rng(3).normal(size=(2, 2)))
+
+
+def test_a_copy_advances_only_its_own_generator():
+    first, second = (pt.random.shared_rng(np.random.default_rng(seed)) for seed in (3, 4))
+    following, x = pt.random.normal(rng=first, return_next_rng=True)
+    function = pytensor.function([], [x, following], updates={first: following}, mode="TENSORLIB")
+    other, frozen = function.copy(swap={first: second}), function.copy(delete_updates=True)
+    (draw, after), expected = function(), np.random.default_rng(3).normal(size=2)
+    assert_close([other()[0], other()[0]], np.random.default_rng(4).normal(size=2))
+    assert_close([draw, frozen()[0], frozen()[0], function()[0]], expected[[0, 1, 1, 1]])
+    assert_close(after.normal(), expected[1])
+
+
+def test_xtensors_align_by_their_dims():
+    a, b = px.xtensor("a", dims=("row", "column")), px.xtensor("b", dims=("column",), dtype="int8")
+    joined = px.concat([b, a.transpose() * b], "row").transpose("row", "column")
+    function = pytensor.function([a, b], [joined, px.concat([a, b], "new")], mode="TENSORLIB")
+    table, line = np.arange(6.0).reshape(2, 3), np.array([1, 2, 3], "int8")
+    results = function(table, line)
+    assert_close(results[0], [line, *(table * line)])
+    assert_close(results[1], [table, [line, line]])
 
 
 def test_indices_are_checked():
