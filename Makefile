@@ -84,7 +84,8 @@ clean:
 	touch $@
 
 # PyMC needs Python 3.12, and holds back the versions of other packages.
-.venv-bridge/ready: PACKAGES := ".[bridge,jax,store,demo]" pytest pytest-xdist pymc-marketing bambi
+.venv-bridge/ready: PACKAGES := ".[bridge,jax,store,demo]" pytest pytest-xdist pymc-marketing bambi \
+	pymc-extras pymc-bart
 .venv-newest/ready: PACKAGES := ".[bridge,jax]" "pytensor>=3.4" pytest pytest-xdist
 .venv-oldest-pymc/ready: PACKAGES := ".[bridge,jax]" pymc==6.3.0 pytensor==3.2.2 bambi==0.21.0 \
 	pytest pytest-xdist
