@@ -45,7 +45,8 @@ def _make_strict(fgraph: Any) -> None:
 
 def exponentiated_checks(outputs: Sequence[Any]) -> list[Any]:
     """The checks whose -inf would reach `outputs` as a probability of zero, innermost first."""
-    nodes, exponentiated = list(toposort(outputs)), set()
+    nodes = list(toposort(outputs))
+    exponentiated: set[Any] = set()
     for node in reversed(nodes):
         op = getattr(node.op, "scalar_op", None)
         if isinstance(op, scalar.Log | scalar.Log1p):

@@ -22,8 +22,8 @@ from pytensor.graph.rewriting.basic import (
     node_rewriter,
 )
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
-from pytensor.graph.traversal import graph_inputs
-from pytensor.scalar import Second
+from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.scalar import Mul, Second, Sub, Switch, TrueDiv
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.rewriting.basic import unconditional_constant_folding
 
@@ -63,6 +63,47 @@ def _fold_numbers(graph: Any, node: Any) -> Any:
     return unconditional_constant_folding.transform(graph, node)
 
 
+def _unshuffled(x: Any) -> Any:
+    while x.owner and isinstance(x.owner.op, DimShuffle):
+        x = x.owner.inputs[0]
+    return x
+
+
+def _operands(x: Any, scalar_op: type) -> list[Any]:
+    """The operands of `x`, if it is that elementwise function of them, apart from a transpose."""
+    x = _unshuffled(x)
+    matches = x.owner and isinstance(getattr(x.owner.op, "scalar_op", None), scalar_op)
+    return x.owner.inputs if matches else []
+
+
+def _is_eigenvalues(x: Any) -> bool:
+    x = _unshuffled(x)
+    if x.owner is None or x.index != 0 or len(x.owner.inputs) != 1:
+        return False
+    return type(getattr(x.owner.op, "core_op", x.owner.op)).__name__ == "Eigh"
+
+
+def _is_inverse_gaps(x: Any) -> bool:
+    """Whether it is `switch(eye, 0, 1 / (w[None, :] - w[:, None]))` for eigenvalues `w`."""
+    for scalar_op in (Switch, TrueDiv):
+        if not (operands := _operands(x, scalar_op)):
+            return False
+        x = operands[-1]
+    pair = _operands(x, Sub)
+    return bool(pair) and all(map(_is_eigenvalues, pair))
+
+
+def _cancel_before_dividing_by_gaps(graph: Any) -> None:
+    """The gradient of `eigh` divides a matrix by the gaps between eigenvalues, and later keeps only
+    its skew part. For a smooth kernel the gaps are tiny, and the rounding of the rest swamps that.
+    """
+    for node in list(toposort(graph.outputs)):
+        is_product = isinstance(getattr(node.op, "scalar_op", None), Mul) and len(node.inputs) == 2
+        if is_product and _is_inverse_gaps(node.inputs[0]) and _was_built_by_grad(node):
+            inverse_gaps, inner = node.inputs
+            graph.replace(node.outputs[0], inverse_gaps * ((inner - inner.mT) / 2))
+
+
 def _arithmetic_rewrites(stage: str) -> Iterator[Any]:
     everything = optdb[stage].query(RewriteDatabaseQuery(include=["fast_run"]))
     yield from (each for each in everything.global_rewriters if each.name == "local_second_sink")
@@ -89,6 +130,7 @@ def _rewriters() -> list[Any]:
 
 
 def _rewrite(graph: Any) -> None:
+    _cancel_before_dividing_by_gaps(graph)
     for rewriter in _rewriters():
         rewriter.rewrite(graph)
 

@@ -108,6 +108,10 @@ def _aligned(site: Site, inputs: Sequence[Variable]) -> list[Variable]:
     ]
 
 
+def _elementwise(site: Site, *inputs: Variable) -> Any:
+    return RULES["Elemwise"](site, *_aligned(site, inputs))
+
+
 def _concatenate(site: Site, *inputs: Variable) -> Variable:
     pieces, axis = _aligned(site, inputs), site.node.outputs[0].type.dims.index(site.op.dim)
     sizes = common_lengths(pieces, pieces[0].ndim)
@@ -120,7 +124,7 @@ def _concatenate(site: Site, *inputs: Variable) -> Variable:
 
 # PyTensor can lower these xtensor ops too, but that takes most of the time of translating a model.
 _DIRECT: dict[str, Rule] = {
-    "XElemwise": lambda site, *inputs: RULES["Elemwise"](site, *_aligned(site, inputs)),
+    "XElemwise": _elementwise,
     "Transpose": lambda site, x: _aligned(site, [x]),
     "Concat": _concatenate,
 }

@@ -60,6 +60,28 @@ def test_other_derivatives_are_stable():
     assert_close(slope.eval({ours: [-900]}), [1])
 
 
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_a_smooth_kernel_has_the_gradient_of_its_density_through_eigh(batch):
+    scale, x = pt.dscalar("scale"), np.linspace(0, 3, 30)
+    squares, y = (x[:, None] - x) ** 2, np.random.default_rng(0).normal(np.sin(x), 0.5)
+    values, vectors = pt.linalg.eigh(pt.exp(-squares / scale) * np.ones((*batch, 1, 1)))
+    cost = ((y[:, None] * vectors).sum(-2) ** 2 / (values + 0.25)).sum(-1).mean()
+    slope = pytensor.function([scale], pytensor.grad(cost, scale), mode="TENSORLIB")
+    for at in (0.5, 2.0, 9.0):
+        kernel = np.exp(-squares / at)
+        solved = np.linalg.solve(kernel + 0.25 * np.eye(30), y)
+        assert_close(slope(at), -solved @ (kernel * squares / at**2) @ solved, rtol=1e-6)
+
+
+def test_the_curvature_through_eigh_is_that_of_finite_differences():
+    shift, rng = pt.dscalar("shift"), np.random.default_rng(0)
+    start, direction, weights = rng.normal(size=(3, 4, 4))
+    vectors = pt.linalg.eigh(start + shift * direction)[1]
+    slope = pytensor.grad(cost := (vectors**2 * weights).sum(), shift)
+    at = pytensor.function([shift], [cost, slope, pytensor.grad(slope, shift)], mode="TENSORLIB")
+    assert_close(at(0.0)[1:], np.subtract(at(1e-6), at(-1e-6))[:2] / 2e-6, rtol=1e-6)
+
+
 def test_a_graph_without_a_gradient_is_not_rewritten():
     outputs = [log_sigmoid(pt.dvector("z"))]
     assert with_stable_gradients(outputs) is outputs
