@@ -4,7 +4,7 @@
 BIN := .venv/bin
 PYTEST := -m pytest -n auto
 
-.PHONY: demo test test-bridge test-newest-pytensor test-oldest-pymc lint format docs fuzz limits
+.PHONY: demo test test-bridge test-newest-pytensor lint format docs fuzz limits
 .PHONY: sanitize installs benchmark lower-bounds clean
 
 demo: .venv/has-demo
@@ -22,10 +22,6 @@ test-bridge: .venv-bridge/ready
 test-newest-pytensor: .venv-newest/ready
 	.venv-newest/bin/python $(PYTEST) tests/bridge --ignore tests/bridge/test_example.py \
 		-k "not mmm_ and not clv_ and not bambi_" $(ARGS)
-
-test-oldest-pymc: .venv-oldest-pymc/ready
-	.venv-oldest-pymc/bin/python $(PYTEST) tests/bridge --ignore tests/bridge/test_example.py \
-		-k "not mmm_ and not clv_" $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -87,8 +83,6 @@ clean:
 .venv-bridge/ready: PACKAGES := ".[bridge,jax,store,demo]" pytest pytest-xdist pymc-marketing bambi \
 	pymc-extras pymc-bart
 .venv-newest/ready: PACKAGES := ".[bridge,jax]" "pytensor>=3.4" pytest pytest-xdist
-.venv-oldest-pymc/ready: PACKAGES := ".[bridge,jax]" pymc==6.3.0 pytensor==3.2.2 bambi==0.21.0 \
-	pytest pytest-xdist
 .venv-benchmark/ready: PACKAGES := ".[jax]" pymc nutpie matplotlib
 .venv-%/ready: pyproject.toml
 	python=$$(.ci/find-python 12) && "$$python" -m venv $(@D)
