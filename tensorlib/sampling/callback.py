@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorlib.sampling.chain import Chain, Groups, Segment
+from tensorlib.sampling.chain import ChainState
+from tensorlib.sampling.recording import Groups
+from tensorlib.sampling.segment import Segment
 from tensorlib.sampling.settings import Settings
 
 __all__ = ["Callback", "DrawReporter"]
@@ -23,17 +25,19 @@ class DrawReporter:
             ahead of that, so an interrupted trace is cut here.
     """
 
-    def __init__(self, callback: Callback, settings: Settings, chains: Sequence[Chain]) -> None:
+    def __init__(
+        self, callback: Callback, settings: Settings, chains: Sequence[ChainState]
+    ) -> None:
         self._callback, self._settings = callback, settings
-        self.reached = [chain.state.iteration for chain in chains]
+        self.reached = [chain.cursor.iteration for chain in chains]
 
     def __call__(self, segment: Segment) -> None:
         """Report the draws of a segment, in order."""
-        settings, state = self._settings, segment.chain.state
-        warming = range(min(state.iteration, settings.tune))
-        kept = range(settings.tune + settings.thin - 1, state.iteration, settings.thin)
-        self._report(state.chain, warming, segment.warmup or {})
-        self._report(state.chain, kept, segment.groups)
+        settings, cursor = self._settings, segment.chain.cursor
+        warming = range(min(cursor.iteration, settings.tune))
+        kept = range(settings.tune + settings.thin - 1, cursor.iteration, settings.thin)
+        self._report(cursor.chain, warming, segment.warmup)
+        self._report(cursor.chain, kept, segment.groups)
 
     def _report(self, chain: int, iterations: range, groups: Groups) -> None:
         """`groups` hold the draws of the last few of `iterations`."""

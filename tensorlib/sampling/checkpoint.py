@@ -1,9 +1,8 @@
 """A chain's checkpoint: a file of named arrays, with a hash that shows any change to them.
 
-Only `chain_to_arrays` and `chain_from_arrays` know what the sampler's state consists of.
+A kernel's state is flattened by its own field names, so nothing here knows what it consists of.
 """
 
-import dataclasses
 import hashlib
 import io
 from collections.abc import Mapping
@@ -12,38 +11,50 @@ from typing import Any
 
 import numpy as np
 
-from tensorlib.sampling.chain import Chain
 from tensorlib.sampling.durable import write_durably
-from tensorlib.sampling.kernel import State
-from tensorlib.sampling.metric import Metric
-from tensorlib.sampling.stepsize import StepSize
 
-__all__ = ["chain_from_arrays", "chain_to_arrays", "read_checkpoint", "write_checkpoint"]
+__all__ = ["Arrays", "flatten", "read_checkpoint", "unflatten", "write_checkpoint"]
 
 Arrays = Mapping[str, np.ndarray]
 
 _HASH = "store.sha256"
 
 
-def chain_to_arrays(chain: Chain) -> Arrays:
-    """The state of a chain, as arrays by name."""
-    fields = vars(chain) | vars(chain.state) | chain.state.metric._asdict()
-    del fields["state"], fields["metric"]
-    return {name: np.asarray(value) for name, value in fields.items()}
+def flatten(tree: Any, path: str = "") -> dict[str, np.ndarray]:
+    """The arrays and numbers in nested tuples and dicts, under names such as "state.position"."""
+    if (children := _children(tree)) is None:
+        return {path: np.asarray(tree)}
+    return {
+        leaf: array
+        for name, child in children.items()
+        for leaf, array in flatten(child, _joined(path, name)).items()
+    }
 
 
-def chain_from_arrays(arrays: Arrays) -> Chain:
-    """The chain that this or an earlier version saved. A field that it lacks gets its default."""
-    fields: dict[str, Any] = {name: x if x.ndim else x.item() for name, x in arrays.items()}
+def unflatten(arrays: Arrays, like: Any, path: str = "") -> Any:
+    """The inverse of `flatten`, for a tree with the structure of `like`.
 
-    def build(kind: Any) -> Any:
-        names = {field.name for field in dataclasses.fields(kind)}
-        return kind(**{name: fields[name] for name in names & fields.keys()})
+    A leaf that `arrays` lack keeps its value in `like`, so a later version may add fields.
+    """
+    if (children := _children(like)) is None:
+        if path not in arrays:
+            return like
+        return arrays[path] if isinstance(like, np.ndarray) else arrays[path].item()
+    found = {name: unflatten(arrays, x, _joined(path, name)) for name, x in children.items()}
+    if isinstance(like, dict):
+        return found
+    return type(like)(**found) if hasattr(like, "_fields") else tuple(found.values())
 
-    fields["metric"] = Metric(*(fields[name] for name in Metric._fields))
-    fields["step"] = StepSize(*fields["step"].tolist())
-    fields["state"] = build(State)
-    return build(Chain)
+
+def _children(tree: Any) -> dict[str, Any] | None:
+    if isinstance(tree, tuple):
+        names = getattr(tree, "_fields", map(str, range(len(tree))))
+        return dict(zip(names, tree, strict=True))
+    return tree if isinstance(tree, dict) else None
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
 
 
 def write_checkpoint(path: Path, arrays: Arrays, owner: str) -> None:

@@ -89,7 +89,7 @@ def stored_checksum(
 
 
 def _check_not_cut(tree: Tree, array: Any, files: Iterable[Path]) -> None:
-    """Blosc, which compressed format 1, would read past the end of a chunk that is cut."""
+    """Raise if a chunk is truncated. Blosc, which compressed format 1, would read past its end."""
     if any(codec.codec_id == "blosc" for codec in array.compressors):
         for file in files:
             contents = file.read_bytes()

@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tensorlib import machine
-from tensorlib.sampling.chain import Chain, Groups, Job, Segment
-from tensorlib.sampling.kernel import STATS
+from tensorlib.sampling.chain import ChainState
+from tensorlib.sampling.kernel import Kernel
+from tensorlib.sampling.recording import Groups, example_draw, label
+from tensorlib.sampling.review import Review
+from tensorlib.sampling.segment import Segment
 
 if TYPE_CHECKING:
     import xarray
@@ -25,17 +28,17 @@ class Draws(ABC):
     arrays: Groups
     segment_seconds: float
 
-    def __init__(self, job: Job, chains: list[Chain]) -> None:
-        self.job, self.chains = job, chains
-        self._example = job.record(chains[0].state.position[None], np.zeros(1, STATS), [0])
+    def __init__(self, kernel: Kernel, chains: list[ChainState]) -> None:
+        self.kernel, self.settings, self.chains = kernel, kernel.settings, chains
+        self._example = example_draw(kernel, chains[0].state.position)
         self.draw_bytes = _bytes(self._example)
-        self._extent = (len(chains), job.settings.kept(job.settings.iterations))
+        self._extent = (len(chains), self.settings.kept(self.settings.iterations))
 
     def add(self, segment: Segment) -> None:
         """Keep a segment. Adding the same one twice does no harm."""
-        state = segment.chain.state
-        _write(self.arrays, segment.groups, state.chain, self.job.settings.kept(state.iteration))
-        self.chains[state.chain] = segment.chain
+        cursor = segment.chain.cursor
+        _write(self.arrays, segment.groups, cursor.chain, self.settings.kept(cursor.iteration))
+        self.chains[cursor.chain] = segment.chain
 
     def rectangle(self, iterations: Sequence[int] | None = None) -> tuple[list[int], int]:
         """The chains and the length that hold most draws, since a trace cannot be ragged.
@@ -43,8 +46,8 @@ class Draws(ABC):
         If `iterations` are given, each chain counts only as far as its entry there.
         """
         if iterations is None:
-            iterations = [chain.state.iteration for chain in self.chains]
-        lengths = [self.job.settings.kept(count) for count in iterations]
+            iterations = [chain.cursor.iteration for chain in self.chains]
+        lengths = [self.settings.kept(count) for count in iterations]
         length = max(sorted(lengths), key=lambda n: n * sum(other >= n for other in lengths))
         return [index for index, other in enumerate(lengths) if other >= length], length
 
@@ -52,18 +55,35 @@ class Draws(ABC):
     def datasets(self, chains: list[int], length: int) -> dict[str, xarray.Dataset]:
         """Each group of the trace, cut to `length` draws of `chains`."""
 
+    def review(self, chains: list[int], length: int) -> Review:
+        """What the warnings about `length` draws of `chains` need to know."""
+        ends = [self.chains[index] for index in chains]
+        return Review(
+            self.kernel.target.joint,
+            chains,
+            length,
+            self.arrays["posterior"],
+            self.arrays["sample_stats"],
+            states=[end.state for end in ends],
+            transitions=sum(end.cursor.iteration - self.settings.tune for end in ends),
+            counts={name: sum(end.counts[name] for end in ends) for name in ends[0].counts},
+        )
+
+    def _label(self, groups: Groups, chains: list[int]) -> dict[str, xarray.Dataset]:
+        return label(self.kernel.target.joint, self.settings, groups, chains)
+
     def _total_bytes(self) -> int:
         return self.draw_bytes * self._extent[0] * self._extent[1]
 
 
 class MemoryDraws(Draws):
-    """Allocates the whole trace at the start, so that one too large is refused before any work."""
+    """Draws in memory. All of it is allocated at once, so too large a trace is refused early."""
 
-    segment_seconds = 0.1
+    segment_seconds = 0.1  # Short enough for a live display, and long beside the cost of a task.
 
-    def __init__(self, job: Job, chains: list[Chain], keep_warmup: bool = False) -> None:
-        super().__init__(job, chains)
-        warmup_extent = (len(chains), job.settings.tune)
+    def __init__(self, kernel: Kernel, chains: list[ChainState], keep_warmup: bool = False) -> None:
+        super().__init__(kernel, chains)
+        warmup_extent = (len(chains), self.settings.tune)
         warmup_groups = ("posterior", "sample_stats") if keep_warmup else ()
         warmup_example = {group: self._example[group] for group in warmup_groups}
         needed = self._total_bytes() + _bytes(warmup_example) * math.prod(warmup_extent)
@@ -84,17 +104,17 @@ class MemoryDraws(Draws):
     def add(self, segment: Segment) -> None:
         """Keep a segment. Adding the same one twice does no harm."""
         if self._warmup and segment.warmup:
-            state = segment.chain.state
-            end = min(state.iteration, self.job.settings.tune)
-            _write(self._warmup, segment.warmup, state.chain, end)
+            cursor = segment.chain.cursor
+            end = min(cursor.iteration, self.settings.tune)
+            _write(self._warmup, segment.warmup, cursor.chain, end)
         super().add(segment)
 
     def datasets(self, chains: list[int], length: int) -> dict[str, xarray.Dataset]:
         """Each group of the trace, cut to `length` draws of `chains`."""
-        datasets = self.job.label(self._cut(self.arrays, chains, length), chains)
+        datasets = self._label(self._cut(self.arrays, chains, length), chains)
         if self._warmup:
-            warmed = min(self.chains[index].state.iteration for index in chains)
-            labelled = self.job.label(self._cut(self._warmup, chains, warmed), chains)
+            warmed = min(self.chains[index].cursor.iteration for index in chains)
+            labelled = self._label(self._cut(self._warmup, chains, warmed), chains)
             datasets |= {f"warmup_{group}": labelled[group] for group in self._warmup}
         return datasets
 

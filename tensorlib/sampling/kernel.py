@@ -1,63 +1,122 @@
-"""What passes between a chain and the kernel, native or JAX, that makes its transitions."""
+"""The interface between the driver and a Markov kernel.
+
+As in BlackJAX, a kernel has `init`, which makes a state, and a step, which gives the next state and
+some information about the transition. Adaptation is a kernel that wraps another, and `cycle.py`
+composes kernels.
+
+A state is a `NamedTuple` of arrays, numbers and further named tuples, so that it can be pickled and
+saved. It has at least `position` and `logp`, is never changed in place, and holds all that the next
+transition depends on: the kernel object itself is shared by all chains and threads.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorlib.sampling.metric import Metric
-from tensorlib.sampling.stepsize import StepSize
+from tensorlib.sampling.review import Review
+from tensorlib.sampling.settings import Settings
+from tensorlib.sampling.target import Target
 
-__all__ = ["MAX_ENERGY_ERROR", "STATS", "Kernel", "State", "Transitions"]
-
-MAX_ENERGY_ERROR = 1000.0
-
-STATS = np.dtype(
-    [
-        ("lp", "f8"),
-        ("energy", "f8"),
-        ("step_size", "f8"),
-        ("acceptance_rate", "f8"),
-        ("n_steps", "i8"),
-        ("tree_depth", "i8"),
-        ("diverging", "?"),
-        ("reached_max_treedepth", "?"),
-    ],
-    align=True,
-)
+__all__ = ["Cursor", "Kernel", "KernelFactory", "PythonKernel", "Transitions"]
 
 
-@dataclass(frozen=True)
-class State:
-    """All that the next transition depends on.
+class Cursor(NamedTuple):
+    """Which transition of which chain comes next. Iterations count from the start of warm-up.
 
-    Its random numbers are a function of `key` and `iteration`, so a chain takes the same path
-    however it is cut into pieces and wherever those run.
+    A transition's random numbers depend on `key` and `iteration` alone, so a chain takes the same
+    path however it is cut into segments and wherever those run.
     """
 
     chain: int
     key: int
     iteration: int
-    position: np.ndarray
-    gradient: np.ndarray
-    logp: float
-    step: StepSize
-    metric: Metric
+
+    def after(self, count: int) -> Cursor:
+        """The cursor `count` transitions later."""
+        return self._replace(iteration=self.iteration + count)
 
 
 class Transitions(NamedTuple):
-    """Consecutive draws, one a row, and the step size after the last of them."""
+    """The state after some transitions, and a row for each of them in every other field.
 
+    `info` has the kernel's dtype. `gradients` are for a wrapper that adapts to them.
+    """
+
+    state: Any
     positions: np.ndarray
-    gradients: np.ndarray
-    stats: np.ndarray
-    step: StepSize
+    logp: np.ndarray
+    info: np.ndarray
+    gradients: np.ndarray | None = None
 
 
-class Kernel(Protocol):
-    """Makes NUTS transitions on one density. Any number of threads may call it at once."""
+class Kernel(ABC):
+    """A Markov transition that, after warm-up, leaves the target's density invariant.
 
-    def __call__(self, state: State, count: int, max_depth: int, stop: np.ndarray) -> Transitions:
-        """Up to `count` transitions from `state`; it may give up once `stop[0]` is set."""
+    Attributes:
+        info: The structured dtype of a transition's statistics, which go to `sample_stats`. The
+            driver counts how often each boolean field is true after warm-up.
+        shown_counts: The field and the title of each such count that the progress display shows.
+    """
+
+    info: np.dtype
+    shown_counts: Sequence[tuple[str, str]] = ()
+
+    def __init__(self, target: Target, settings: Settings) -> None:
+        self.target, self.settings = target, settings
+
+    @property
+    def name(self) -> str:
+        """What a store records, so that only the same kernel resumes it."""
+        return type(self).__name__
+
+    @abstractmethod
+    def init(self, position: np.ndarray) -> Any:
+        """The state of a chain that starts at `position`."""
+
+    @abstractmethod
+    def steps(self, state: Any, cursor: Cursor, count: int, stop: np.ndarray) -> Transitions:
+        """Make up to `count` transitions: at least one, unless another thread sets `stop[0]`."""
+
+    def moved(self, state: Any, position: np.ndarray) -> Any:
+        """`state` at another position. A kernel that adapts overrides this to keep its tuning."""
+        return self.init(position)
+
+    def readings(self, state: Any, info: np.ndarray) -> dict[str, float]:
+        """Numbers for the progress display, by title, given the `info` of recent transitions."""
+        return {}
+
+    def advice(self, review: Review) -> Iterable[str]:
+        """Warnings about a finished run that are particular to this kernel."""
+        return ()
+
+    def no_transitions(self, state: Any) -> Transitions:
+        """The result of `steps` when it is stopped before the first transition."""
+        positions = np.empty((0, state.position.size))
+        return Transitions(state, positions, np.empty(0), np.empty(0, self.info))
+
+
+class PythonKernel(Kernel):
+    """A kernel whose transition is a Python method. Define `info`, `init` and `step`."""
+
+    @abstractmethod
+    def step(self, rng: np.random.Generator, state: Any) -> tuple[Any, tuple[Any, ...]]:
+        """The next state, and a value for each field of `info`."""
+
+    def steps(self, state: Any, cursor: Cursor, count: int, stop: np.ndarray) -> Transitions:
+        """Call `step` up to `count` times, each time with the generator of that iteration."""
+        positions, logp = np.empty((count, state.position.size)), np.empty(count)
+        info, done = np.empty(count, self.info), 0
+        while done < count and not stop[0]:
+            rng = np.random.default_rng([cursor.key, cursor.iteration + done])
+            state, info[done] = self.step(rng, state)
+            positions[done], logp[done] = state.position, state.logp
+            done += 1
+        return Transitions(state, positions[:done], logp[:done], info[:done])
+
+
+# Usually a kernel's class. Workers call it too, so it must pickle.
+KernelFactory = Callable[[Target, Settings], Kernel]

@@ -31,7 +31,7 @@ def locked(folder: Path, refusal: Exception) -> Iterator[None]:
 
 
 def _forget() -> None:
-    """A forked worker shares its parent's locks, and may outlive the run."""
+    """Close a forked worker's copies of the locks, since it may outlive the run."""
     while _held:
         os.close(_held.pop())
 

@@ -10,7 +10,8 @@ from tensorlib.model.density import Density, density_of
 from tensorlib.model.joint import Joint
 from tensorlib.model.model import as_joint
 from tensorlib.sampling.curvature import Units, measure_units
-from tensorlib.sampling.diagnostics import SamplingWarning, listed
+from tensorlib.sampling.diagnostics import SamplingWarning
+from tensorlib.sampling.review import listed
 from tensorlib.sampling.spelling import accepts_pymc_spelling
 from tensorlib.sampling.starts import initial_point
 
@@ -42,7 +43,7 @@ def find_map(
         mode = model.mode
     joint = as_joint(model)
     density = density_of(joint, mode, jacobian)
-    x = initial_point(density, initvals)
+    x = initial_point(as_joint(density), initvals)
     if not _is_finite(*density.value_and_grad(x)):
         raise ValueError(
             "find_map: the log-density or its gradient is not finite at the start.\n"

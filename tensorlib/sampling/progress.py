@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import datetime
-import math
 import sys
 import time
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from tensorlib.sampling.chain import Chain, Segment
-from tensorlib.sampling.settings import Settings
+from tensorlib.sampling.chain import ChainState
+from tensorlib.sampling.kernel import Kernel
+from tensorlib.sampling.segment import Segment
 
 if TYPE_CHECKING:
     from rich.table import Table
 
 __all__ = ["Progress"]
 
-_REFRESH_SECONDS = 0.2
+_REFRESH_SECONDS = (
+    0.2  # Drawing the table takes milliseconds from the thread that feeds the chains.
+)
 # The wait doubles after each line of a log up to the longest, so a day's run writes about 50.
 _FIRST_LOG_SECONDS, _LONGEST_LOG_SECONDS = 10.0, 1800.0
 
@@ -26,9 +28,10 @@ _FIRST_LOG_SECONDS, _LONGEST_LOG_SECONDS = 10.0, 1800.0
 class Progress:
     """Follows the chains through the segments that it is called with."""
 
-    def __init__(self, settings: Settings, chains: Sequence[Chain]) -> None:
-        self._settings, self._chains = settings, list(chains)
-        self._gradients_per_draw: dict[int, float] = {}
+    def __init__(self, kernel: Kernel, chains: Sequence[ChainState]) -> None:
+        self._settings, self._chains = kernel.settings, list(chains)
+        self._shown_counts = dict(kernel.shown_counts)
+        self._readings: dict[str, dict[int, float]] = {}  # by title and chain
         self._failed: Container[int] = ()
         self._is_over = False
         self._done_before, self._began = self._done(), time.monotonic()
@@ -37,10 +40,10 @@ class Progress:
 
     def __call__(self, segment: Segment) -> None:
         """Take note of a segment, and show the new state if that is due."""
-        index = segment.chain.state.chain
+        index = segment.chain.cursor.chain
         self._chains[index] = segment.chain
-        if segment.gradients_per_draw is not None:
-            self._gradients_per_draw[index] = segment.gradients_per_draw
+        for title, value in segment.readings.items():
+            self._readings.setdefault(title, {})[index] = value
         if (now := time.monotonic()) >= self._shown_at + self._wait:
             self._shown_at = now
             _if_writable(self._show)
@@ -85,12 +88,15 @@ class Progress:
         table.add_column("Chain", justify="right", no_wrap=True)
         table.add_column("Phase", min_width=len("sampling"), no_wrap=True)
         table.add_column(max_width=20)  # The bar alone gives way in a narrow window.
-        for title in ("Draws", "Divergences", "Step\nsize", "Gradients\na draw"):
-            table.add_column(title, justify="right", no_wrap=True)
+        for title in ("draws", *self._shown_counts.values(), *self._readings):
+            table.add_column(
+                title.capitalize().replace(" ", "\n", 1), justify="right", no_wrap=True
+            )
         settings = self._settings
         width = 2 * len(str(max(settings.tune, settings.draws))) + 1
         for index, chain in enumerate(self._chains):
-            iteration, gradients = chain.state.iteration, self._gradients_per_draw.get(index)
+            iteration = chain.cursor.iteration
+            counts = [chain.counts[name] for name in self._shown_counts]
             if iteration < settings.tune:
                 draws = f"{iteration}/{settings.tune}"
             else:
@@ -100,9 +106,8 @@ class Progress:
                 self._phase(chain),
                 ProgressBar(settings.iterations, iteration, complete_style="blue"),
                 draws.rjust(width),
-                f"[red]{chain.divergences}" if chain.divergences else "0",
-                "" if gradients is None else f"{_step_size(chain):.3g}",
-                "" if gradients is None else f"{gradients:.1f}",
+                *(f"[red]{count}" if count else "0" for count in counts),
+                *(_number(x[index]) if index in x else "" for x in self._readings.values()),
             )
         return table
 
@@ -112,25 +117,25 @@ class Progress:
         parts = [
             f"{self._done()}/{self._total()} draws with warm-up",
             f"chains: {counts}",
-            f"divergences: {sum(chain.divergences for chain in self._chains)}",
         ]
-        if gradients := self._gradients_per_draw:
-            parts.append(f"step size: {_span([_step_size(self._chains[i]) for i in gradients])}")
-            parts.append(f"gradients/draw: {_span(list(gradients.values()))}")
+        for name, title in self._shown_counts.items():
+            parts.append(f"{title}: {sum(chain.counts[name] for chain in self._chains)}")
+        for title, by_chain in self._readings.items():
+            parts.append(f"{title}: {_span(list(by_chain.values()))}")
         print(f"sample: {'; '.join(parts)}; {self._times()}", file=sys.stderr, flush=True)
         self._wait = min(2 * self._wait, _LONGEST_LOG_SECONDS)
 
-    def _phase(self, chain: Chain) -> str:
-        if chain.state.chain in self._failed:
+    def _phase(self, chain: ChainState) -> str:
+        if chain.cursor.chain in self._failed:
             return "failed"
-        if chain.state.iteration >= self._settings.iterations:
+        if chain.cursor.iteration >= self._settings.iterations:
             return "done"
         if self._is_over:
             return "stopped"
-        return "warm-up" if chain.state.iteration < self._settings.tune else "sampling"
+        return "warm-up" if chain.cursor.iteration < self._settings.tune else "sampling"
 
     def _done(self) -> int:
-        return sum(chain.state.iteration for chain in self._chains)
+        return sum(chain.cursor.iteration for chain in self._chains)
 
     def _total(self) -> int:
         return len(self._chains) * self._settings.iterations
@@ -149,15 +154,13 @@ def _if_writable(write: Callable[[], None]) -> None:
         write()
 
 
-def _step_size(chain: Chain) -> float:
-    """The running average, since the step itself swings widely in warm-up."""
-    return math.exp(min(chain.state.step.log_average, math.log(sys.float_info.max)))
+def _number(value: float) -> str:
+    """Three significant digits, without an exponent for counts in the thousands."""
+    return f"{value:.0f}" if 99.95 <= value < 1e6 else f"{value:#.3g}"
 
 
 def _span(values: Sequence[float]) -> str:
-    low, high = (
-        f"{value:.4g}" if value >= 100 else f"{value:.3g}" for value in (min(values), max(values))
-    )
+    low, high = _number(min(values)), _number(max(values))
     return low if low == high else f"{low} to {high}"
 
 

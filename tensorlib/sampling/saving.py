@@ -2,20 +2,37 @@
 
 from __future__ import annotations
 
+import importlib.metadata
+from collections.abc import Hashable
 from typing import Any
 
 import xarray
 
-from tensorlib.sampling.trace import arviz_reads_trees, with_plain_labels
+from tensorlib.model.labels import plain_labels
 
-if arviz_reads_trees():
+# This asks the package's metadata, since importing ArviZ takes longer than most fits.
+IS_TREE = not importlib.metadata.version("arviz").startswith("0.")
+
+if IS_TREE:
     Trace: Any = xarray.DataTree
 else:
     import arviz
 
     Trace = arviz.InferenceData
 
-__all__ = ["LabelledTrace", "Trace"]
+__all__ = ["IS_TREE", "LabelledTrace", "Trace", "with_plain_labels"]
+
+
+def with_plain_labels(dataset: xarray.Dataset) -> xarray.Dataset:
+    """`dataset` with labels that a file can hold. Times keep their zone's name as an attribute."""
+    coords: dict[Hashable, Any] = {}
+    for name, coord in dataset.coords.items():
+        labels = coord.to_index() if coord.ndim == 1 else coord.values.ravel()
+        zone = getattr(labels, "tz", None)
+        attrs = {**coord.attrs, "time_zone": str(zone)} if zone else coord.attrs
+        coords[name] = (coord.dims, plain_labels(labels).reshape(coord.shape), attrs)
+    variables = {name: dataset.variables[name] for name in dataset.data_vars}
+    return xarray.Dataset(variables, coords, dataset.attrs)
 
 
 class LabelledTrace(Trace):
@@ -32,7 +49,7 @@ class LabelledTrace(Trace):
         return self._with_plain_labels().to_zarr(*args, **kwargs)
 
     def _with_plain_labels(self) -> Any:
-        if arviz_reads_trees():
+        if IS_TREE:
             nodes = {path: node.to_dataset(inherit=False) for path, node in self.subtree_with_keys}
             plain = {path: with_plain_labels(dataset) for path, dataset in nodes.items()}
             return Trace.from_dict(plain, name=self.name)

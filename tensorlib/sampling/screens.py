@@ -21,9 +21,9 @@ __all__ = [
     "split_rhat",
 ]
 
-_BLOCK_ELEMENTS = 2**20
-_PROBES = 10
-_MOST_MARKED = 100
+_BLOCK_ELEMENTS = 2**20  # 8 MiB at a time
+_PROBES = 10  # A chain that moves is never equal at this many separate draws.
+_MOST_MARKED = 100  # Each is a separate read, and more would hardly move their median.
 
 
 def _block_rows(array: Any) -> int:

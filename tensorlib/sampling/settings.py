@@ -8,7 +8,7 @@ from dataclasses import dataclass
 __all__ = ["Settings", "checked_count"]
 
 METRICS = ("auto", "diagonal", "low_rank", "dense")
-_DEEPEST_TREE = 30
+_DEEPEST_TREE = 30  # A billion gradients for one draw; JAX counts them in 32 bits.
 
 
 def checked_count(name: str, value: object, least: int) -> int:
@@ -22,17 +22,17 @@ def checked_count(name: str, value: object, least: int) -> int:
 
 @dataclass
 class Settings:
-    """Checked on creation. A store resumes only a run with the same settings."""
+    """The settings of a run, checked on creation. A store resumes only with the same ones."""
 
-    draws: int
-    tune: int
-    chains: int
-    thin: int
-    max_treedepth: int
-    target_accept: float
-    metric: str
-    var_names: list[str] | None
-    log_likelihood: bool
+    draws: int = 1000
+    tune: int = 1000
+    chains: int = 4
+    thin: int = 1
+    max_treedepth: int = 10
+    target_accept: float = 0.8
+    metric: str = "auto"
+    var_names: list[str] | None = None
+    log_likelihood: bool = False
 
     def __post_init__(self) -> None:
         self.tune = checked_count("tune", self.tune, 0)

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlib.model.density import Density
-from tensorlib.model.model import as_joint
+from tensorlib.model.joint import Joint
 
-__all__ = ["Start", "find_start", "initial_point"]
+__all__ = ["Start", "decisive_gap", "find_start", "initial_point"]
 
 # Half-widths of the boxes around the initial point in which a start is sought: wider ones
 # reach a support that lies elsewhere, and narrower ones stay inside a tight one.
 _JITTERS = (*[1.0] * 10, *[2.0] * 20, *[5.0] * 20, *np.geomspace(1, 1e-6, 49), 0.0)
-_COMPARED = 8
+_COMPARED = 8  # Finite candidates, enough that one of them is rarely hopeless too.
 # A start whose log-density is this many times the size of another's lies far up an exponential,
 # where chains freeze. Any milder start is kept, because R-hat needs the chains to start apart.
 _HOPELESS_RATIO = 1e6
@@ -27,18 +27,25 @@ class Start(NamedTuple):
 
     position: np.ndarray
     logp: float
-    gradient: np.ndarray
 
 
-def initial_point(density: Density, initvals: Mapping[str, Any] | None) -> np.ndarray:
+def decisive_gap(ndim: int) -> float:
+    """A difference in log-density that chance, or one region being wider, is unlikely to explain.
+
+    It allows the lower region to be 150 times as wide along every axis.
+    """
+    return 20.0 + 5.0 * ndim
+
+
+def initial_point(joint: Joint, initvals: Mapping[str, Any] | None) -> np.ndarray:
     """The flat vector for `initvals`, which may include tracked values, as from `find_map`.
 
     Those follow from the parameters and are ignored. Given alone, they are still an error.
     """
     if isinstance(initvals, Mapping):
-        tracked = as_joint(density).tracked
+        tracked = joint.tracked
         initvals = {name: x for name, x in initvals.items() if name not in tracked} or initvals
-    return np.asarray(density.initial_point(initvals), np.float64)
+    return np.asarray(joint.point(initvals), np.float64)
 
 
 def find_start(
@@ -67,4 +74,4 @@ def _finite(density: Density, positions: Iterable[np.ndarray]) -> Iterator[Start
         with np.errstate(all="ignore"):
             logp, gradient = density.value_and_grad(position)
         if np.isfinite(logp) and np.isfinite(gradient).all():
-            yield Start(position, float(logp), np.array(gradient, np.float64))
+            yield Start(position, float(logp))

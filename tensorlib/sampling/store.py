@@ -23,14 +23,16 @@ import xarray
 
 from tensorlib import cache
 from tensorlib.errors import BackendUnavailableError
-from tensorlib.model.model import as_joint
-from tensorlib.sampling import checkpoint
-from tensorlib.sampling.chain import Chain, Job, Segment
+from tensorlib.model.digest import digest as model_digest
+from tensorlib.sampling import checkpoint, format1, identity
+from tensorlib.sampling.chain import ChainState
 from tensorlib.sampling.diagnostics import SamplingWarning
 from tensorlib.sampling.draws import Draws
 from tensorlib.sampling.durable import DRAFTS, flush
-from tensorlib.sampling.identity import has_same_density, has_same_last_draw
+from tensorlib.sampling.identity import SavedChain
+from tensorlib.sampling.kernel import Kernel
 from tensorlib.sampling.lock import locked
+from tensorlib.sampling.segment import Segment
 from tensorlib.sampling.trace import trace_name
 
 try:
@@ -47,7 +49,7 @@ except ImportError as error:
         "sample: `store=` needs Zarr; install it with `pip install zarr`."
     ) from error
 
-__all__ = ["StoredDraws"]
+__all__ = ["StoredDraws", "was_reparameterized"]
 
 FORMAT_VERSION = 2
 _MANIFEST = "tensorlib_store"
@@ -56,6 +58,7 @@ _UNFINISHED = ".tensorlib-unfinished"
 # What a new volume, or a folder that its owner calls empty, may hold.
 _BYSTANDERS = {"lost+found", ".DS_Store", ".gitkeep"}
 _OTHER_MODEL = "belongs to another model or other data"
+# In seconds: a shorter segment would mostly wait for the disk, and a crash loses one segment.
 _SHORTEST_SEGMENT, _LONGEST_SEGMENT = 0.5, 10.0
 
 
@@ -66,47 +69,54 @@ class _Written(NamedTuple):
     checksums: dict[str, int]
 
 
-class StoredDraws(Draws):
-    """Opens the store at `path` to resume it, or creates it with the chains that `start` gives.
+def was_reparameterized(path: Path, default: bool) -> bool:
+    """Whether the run in the store at `path` is reparameterised, or `default` if it holds none."""
+    manifest = None if _is_vacant(path) else _find_manifest(path)
+    return default if manifest is None else bool(manifest.get("reparameterized", False))
 
-    `keys` are the chains' random keys, or None where the user gave no seed and any will do. No
-    other run can open the store until `held` is closed.
+
+class StoredDraws(Draws):
+    """Draws in the store at `path`, which is resumed, or created with chains from `start`.
+
+    `keys` are the chains' random keys for the user's `seed`; if that is None, any keys will do.
+    `start(index, key)` starts a chain. No other run can open the store until `held` is closed.
     """
 
     segment_seconds = _SHORTEST_SEGMENT
 
     def __init__(
         self,
-        job: Job,
+        kernel: Kernel,
         path: Path,
-        keys: list[int] | None,
-        start: Callable[[], list[Chain]],
+        seed: Any,
+        keys: list[int],
+        start: Callable[[int, int], ChainState],
         held: contextlib.ExitStack,
     ) -> None:
-        self.job, self._path, self._seconds = job, path, 0.0
-        digest = job.density.digest()
+        self.kernel, self.settings, self._path, self._seconds = kernel, kernel.settings, path, 0.0
+        digest = model_digest(kernel.target.joint)
         if is_new := _is_vacant(path):
-            self._take_up(start())
+            self._take_up([start(index, key) for index, key in enumerate(keys)])
             self._make_folder()
         held.enter_context(locked(path, self._refusal("is in use by another run")))
         if is_new and _is_vacant(path):  # Another run may have been quicker.
             self._create(digest)
-        self._resume(digest, keys, start)
+        self._resume(digest, seed, keys, start)
         self._began = time.perf_counter() - self._seconds
         held.callback(self._update_metadata)
 
     def add(self, segment: Segment) -> None:
         """Write a segment's draws, and then the checkpoint that vouches for them."""
-        began, state = time.perf_counter(), segment.chain.state
+        began, cursor = time.perf_counter(), segment.chain.cursor
         super().add(segment)
-        written, count = self._written[state.chain], self.job.settings.kept(state.iteration)
+        written, count = self._written[cursor.chain], self.settings.kept(cursor.iteration)
         if written.draws < count:  # Otherwise it is in warm-up, or the segment was added before.
             checksums = {
                 f"{group}/{name}": checksum(values, written.checksums[f"{group}/{name}"])
                 for group, arrays in segment.groups.items()
                 for name, values in arrays.items()
             }
-            written = self._written[state.chain] = _Written(count, checksums)
+            written = self._written[cursor.chain] = _Written(count, checksums)
         self._seconds = time.perf_counter() - self._began
         self._save(segment.chain, written.checksums)
         # On a slow disk, segments grow until writing them takes a fifth of the time.
@@ -130,14 +140,14 @@ class StoredDraws(Draws):
                 datasets[group] = dataset.isel(chain=chains, draw=slice(length))
         return datasets
 
-    def _take_up(self, chains: list[Chain]) -> None:
+    def _take_up(self, chains: list[ChainState]) -> None:
         """Go on from these chains, and label a trace of theirs that has no draws."""
-        super().__init__(self.job, chains)
+        super().__init__(self.kernel, chains)
         empty = {
             group: {k: np.empty((len(chains), 0, *v.shape[1:]), v.dtype) for k, v in arrays.items()}
             for group, arrays in self._example.items()
         }
-        self._layout = self.job.label(empty, list(range(len(chains))))
+        self._layout = self._label(empty, list(range(len(chains))))
 
     def _variables(self) -> list[tuple[str, str]]:
         """The group and the name of everything that is drawn."""
@@ -176,8 +186,10 @@ class StoredDraws(Draws):
             "format_version": FORMAT_VERSION,
             "digest": digest,
             "library": cache.library_digest(),
-            "settings": dataclasses.asdict(self.job.settings),
-            "keys": [chain.state.key for chain in self.chains],
+            "settings": dataclasses.asdict(self.settings),
+            "kernel": self.kernel.name,
+            "reparameterized": self.kernel.target.is_reparameterized,
+            "keys": [chain.cursor.key for chain in self.chains],
             "folders": {group: folder_names(layout) for group, layout in self._layout.items()},
         }
         tree = Tree(self._path, self._manifest["folders"])
@@ -192,77 +204,97 @@ class StoredDraws(Draws):
     # Resuming
 
     def _resume(
-        self, digest: str, keys: list[int] | None, start: Callable[[], list[Chain]]
+        self, digest: str, seed: Any, keys: list[int], start: Callable[[int, int], ChainState]
     ) -> None:
         """Check the whole store, and change it only when nothing can be refused any more."""
-        job, self._manifest = self.job, self._read_manifest()
+        kernel, self._manifest = self.kernel, self._read_manifest()
         # The digest is the stricter test, but only the code that made one is bound to match it.
         is_certain = self._manifest.get("digest") == digest
         if not is_certain and self._manifest.get("library") == cache.library_digest():
             raise self._refusal(_OTHER_MODEL)
-        chains, checksums = self._read_checkpoints()
-        states = [chain.state for chain in chains.values()]
-        if not (is_certain or (states and all(has_same_density(job, x) for x in states))):
+        saved, checksums = self._read_checkpoints()
+        if any(each.point.size != kernel.target.joint.ndim for each in saved.values()):
             raise self._refusal(_OTHER_MODEL)
-        own_keys = dict(enumerate(self._manifest.get("keys", ()))) | {
-            x.chain: x.key for x in states
-        }
-        if keys is not None and any(keys[index] != key for index, key in own_keys.items()):
-            raise self._refusal("was sampled with another seed")
+        chains, untuned = {}, []
+        for index, each in saved.items():
+            chains[index], is_tuned = identity.resumed(kernel, each)
+            if not is_tuned and each.cursor.iteration < self.settings.iterations:
+                untuned.append(index)
+        is_same = (identity.has_same_density(kernel, saved[i], chains[i]) for i in saved)
+        if not (is_certain or (saved and all(is_same))):
+            raise self._refusal(_OTHER_MODEL)
 
-        lost = [index for index in range(job.settings.chains) if index not in chains]
-        fresh = start() if lost else []
-        for index in lost:
-            has_its_key = own_keys.get(index) in (None, fresh[index].state.key)
-            chains[index] = fresh[index] if has_its_key else job.start(index, own_keys[index], None)
+        keys = self._own_keys(seed, keys, saved)
+        lost = [index for index in range(len(keys)) if index not in saved]
+        chains |= {index: start(index, keys[index]) for index in lost}
         self._take_up([chains[index] for index in sorted(chains)])
         self._open_tree()
         self._written = [self._checked_draws(i, checksums.get(i, {})) for i in sorted(chains)]
         posterior = self._stored["posterior"]
-        if not (is_certain or all(has_same_last_draw(job, x, posterior) for x in states)):
+        is_same = (identity.has_same_last_draw(kernel, chains[i], posterior) for i in saved)
+        if not (is_certain or all(is_same)):
             raise self._refusal(_OTHER_MODEL)
 
         if lost:
-            warnings.warn(
-                f"The store {str(self._path)!r} lacks {', '.join(map(_checkpoint_name, lost))}, so "
-                f"the chains {lost} are drawn again from their start.",
-                SamplingWarning,
-                stacklevel=5,
+            self._warn(
+                f"lacks {', '.join(map(_checkpoint_name, lost))}, so the chains {lost} are drawn "
+                "again from their start."
+            )
+        if untuned:
+            self._warn(
+                f"was begun in other coordinates, so the chains {untuned} go on without what "
+                "warm-up had learned and may mix slowly. Choose another path to begin afresh."
             )
         self._discard_uncounted_chunks()
         for draft in list(self._path.rglob(DRAFTS)):
             draft.unlink()
 
+    def _warn(self, message: str) -> None:
+        # The level is that of the caller of `sample`.
+        warnings.warn(f"The store {str(self._path)!r} {message}", SamplingWarning, stacklevel=7)
+
+    def _own_keys(self, seed: Any, keys: list[int], saved: dict[int, SavedChain]) -> list[int]:
+        """The keys that the store's chains have, which must be those of `seed` if there is one."""
+        own = dict(enumerate(self._manifest.get("keys", ())))
+        own |= {index: each.cursor.key for index, each in saved.items()}
+        if seed is None:
+            return [own.get(index, key) for index, key in enumerate(keys)]
+        is_format_1 = self._manifest["format_version"] == 1
+        for choice in (keys, format1.keys_for(seed, len(keys)) if is_format_1 else None):
+            if choice and all(choice[index] == key for index, key in own.items()):
+                return choice
+        raise self._refusal("was sampled with another seed")
+
     def _read_manifest(self) -> dict[str, Any]:
-        try:
-            found = json.loads((self._path / ".zattrs").read_bytes())[_MANIFEST]
-            version = found["format_version"]
-        except (OSError, KeyError, TypeError, ValueError):
+        if (found := _find_manifest(self._path)) is None:
             reason = "exists and is not one that tensorlib wrote, or has lost its file '.zattrs'"
-            raise self._refusal(reason) from None
+            raise self._refusal(reason)
+        version = found["format_version"]
         if version not in (1, FORMAT_VERSION):
             raise self._refusal(
                 f"has format version {version}, "
                 f"and this tensorlib reads versions up to {FORMAT_VERSION}"
             )
         with self._refusing_damage("is damaged"), reading(".zattrs"):
-            begun = {name: found["settings"][name] for name in vars(self.job.settings)}
-        for name, value in vars(self.job.settings).items():
+            begun = {name: found["settings"][name] for name in vars(self.settings)}
+        for name, value in vars(self.settings).items():
             if begun[name] != value:
                 raise self._refusal(f"was begun with {name}={begun[name]}, not {value}")
+        if (name := found.get("kernel", format1.KERNEL)) != self.kernel.name:
+            raise self._refusal(f"was begun with the kernel {name}, not {self.kernel.name}")
         return found
 
-    def _read_checkpoints(self) -> tuple[dict[int, Chain], dict[int, dict[str, int]]]:
+    def _read_checkpoints(self) -> tuple[dict[int, SavedChain], dict[int, dict[str, int]]]:
         """The chains that have a checkpoint, and the checksums of their draws, by number."""
         chains, checksums = {}, {}
         needs_hash = self._manifest["format_version"] > 1
-        for index in range(self.job.settings.chains):
+        for index in range(self.settings.chains):
             if not (file := self._path / _checkpoint_name(index)).exists():
                 continue
             with self._refusing_damage("is damaged", index), reading(file.name):
                 arrays = checkpoint.read_checkpoint(file, self._owner(index), needs_hash)
-                chains[index] = checkpoint.chain_from_arrays(arrays)
-                if chains[index].state.chain != index:
+                chains[index] = SavedChain.from_arrays(format1.upgraded(arrays))
+                if chains[index].cursor.chain != index:
                     raise DamageError(f"{file.name!r} belongs to another chain")
             if "store.checksums" in arrays:
                 pairs = arrays["store.variables"].tolist(), arrays["store.checksums"].tolist()
@@ -286,7 +318,7 @@ class StoredDraws(Draws):
 
     def _checked_draws(self, index: int, expected: dict[str, int]) -> _Written:
         """Read all the draws that a chain's checkpoint counts, and compare their checksums."""
-        count, found = self.job.settings.kept(self.chains[index].state.iteration), {}
+        count, found = self.settings.kept(self.chains[index].cursor.iteration), {}
         for group, name in self._variables():
             variable, draws = f"{group}/{name}", self._stored[group][trace_name(name)]
             # Without checksums, as in format 1, what shows is the NaN in place of a lost draw.
@@ -306,8 +338,8 @@ class StoredDraws(Draws):
 
     def _is_never_nan(self, group: str, name: str) -> bool:
         if group == "posterior":
-            return name in as_joint(self.job.density).parameters
-        return group == "log_likelihood" or name in ("lp", "energy", "step_size")
+            return name in self.kernel.target.joint.parameters
+        return group == "log_likelihood" or name in format1.NEVER_NAN
 
     def _check_chunks_exist(self, group: str, name: str, index: int, count: int) -> None:
         """Zarr writes no chunk that is all NaN, or all zero for integers and flags."""
@@ -315,7 +347,7 @@ class StoredDraws(Draws):
         if example.dtype.kind == "f":
             has_values = not np.isnan(example).all()
         else:
-            has_values = (group, name) == ("sample_stats", "n_steps")
+            has_values = group == "sample_stats" and name in format1.NEVER_ZERO
         files = self._tree.chunk_files(group, trace_name(name), index)
         if has_values and set(range(self._chunks_for(group, name, count))) - files.keys():
             key = self._tree.key(group, trace_name(name))
@@ -350,14 +382,14 @@ class StoredDraws(Draws):
     def _owner(self, index: int) -> str:
         return json.dumps([index, self._manifest], sort_keys=True)
 
-    def _save(self, chain: Chain, checksums: dict[str, int]) -> None:
+    def _save(self, chain: ChainState, checksums: dict[str, int]) -> None:
         arrays = {
-            **checkpoint.chain_to_arrays(chain),
+            **identity.chain_to_arrays(self.kernel.target, chain),
             "store.variables": np.array(list(checksums), str),
             "store.checksums": np.array(list(checksums.values()), np.uint32),
             "store.sampling_time": np.array(self._seconds),
         }
-        index = chain.state.chain
+        index = chain.cursor.chain
         checkpoint.write_checkpoint(
             self._path / _checkpoint_name(index), arrays, self._owner(index)
         )
@@ -367,6 +399,14 @@ class StoredDraws(Draws):
             for group in self.arrays:
                 self._tree.set_attribute(group, "sampling_time", self._seconds)
             self._tree.consolidate(self._layout)
+
+
+def _find_manifest(path: Path) -> dict[str, Any] | None:
+    try:
+        found = json.loads((path / ".zattrs").read_bytes())[_MANIFEST]
+    except (OSError, KeyError, TypeError, ValueError):
+        return None
+    return found if isinstance(found, dict) and "format_version" in found else None
 
 
 def _checkpoint_name(index: int) -> str:

@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 import datetime
-import functools
 import importlib
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorlib.model.labels import as_index, is_plain, plain_labels
+from tensorlib.model.labels import as_index, is_plain
 from tensorlib.version import __version__
 
 if TYPE_CHECKING:
     import xarray
 
 __all__ = [
-    "arviz_reads_trees",
     "as_trace",
     "axis_names",
     "build_dataset",
     "build_trace",
     "prepare",
     "trace_name",
-    "with_plain_labels",
 ]
 
 Dims = Mapping[str, Sequence[str | None]]
@@ -124,27 +121,13 @@ def _coordinates(dim: str, labels: Any, taken: Collection[Hashable]) -> xarray.C
     return xarray.Coordinates.from_pandas_multiindex(index.set_levels(levels).set_names(names), dim)
 
 
-def with_plain_labels(dataset: xarray.Dataset) -> xarray.Dataset:
-    """`dataset` with labels that a file can hold. Times keep their zone's name as an attribute."""
-    import xarray
-
-    coords: dict[Hashable, Any] = {}
-    for name, coord in dataset.coords.items():
-        labels = coord.to_index() if coord.ndim == 1 else coord.values.ravel()
-        zone = getattr(labels, "tz", None)
-        attrs = {**coord.attrs, "time_zone": str(zone)} if zone else coord.attrs
-        coords[name] = (coord.dims, plain_labels(labels).reshape(coord.shape), attrs)
-    variables = {name: dataset.variables[name] for name in dataset.data_vars}
-    return xarray.Dataset(variables, coords, dataset.attrs)
-
-
 def as_trace(datasets: Mapping[str, xarray.Dataset]) -> Any:
     """An `xarray.DataTree` for ArviZ 1, or an `InferenceData` for ArviZ 0.x, which rejects one."""
-    from tensorlib.sampling.saving import LabelledTrace, Trace
+    from tensorlib.sampling.saving import IS_TREE, LabelledTrace, Trace
 
     indexes = [index for dataset in datasets.values() for index in dataset.indexes.values()]
     kind = Trace if all(map(is_plain, indexes)) else LabelledTrace
-    if arviz_reads_trees():
+    if IS_TREE:
         return kind.from_dict(dict(datasets))
     trace = kind()
     for group, dataset in datasets.items():
@@ -159,12 +142,4 @@ def trace_name(name: str) -> str:
 
 def prepare() -> None:
     """Import what building a trace needs, which takes a second or more."""
-    importlib.import_module("xarray" if arviz_reads_trees() else "arviz")
-
-
-@functools.cache
-def arviz_reads_trees() -> bool:
-    """Asks the package's metadata, since importing ArviZ takes longer than most fits."""
-    import importlib.metadata
-
-    return not importlib.metadata.version("arviz").startswith("0.")
+    importlib.import_module("tensorlib.sampling.saving")

@@ -17,17 +17,19 @@ import zarr
 from zarr.storage import LocalStore
 
 from tensorlib.sampling.durable import flush, write_durably
-from tensorlib.sampling.trace import DATA_GROUPS, with_plain_labels
+from tensorlib.sampling.saving import with_plain_labels
+from tensorlib.sampling.trace import DATA_GROUPS
 
 __all__ = ["Tree", "folder_names"]
 
 Datasets = Mapping[str, xarray.Dataset]
 
+# A chunk is rewritten after every segment until it is full, so it is kept small.
 _CHUNK_BYTES = 2**20
 _CHUNK_DRAWS = 4096
 # Zarr's default, Blosc, trusts the length in a chunk's header and reads past the end of a cut one.
 _COMPRESSOR = {"id": "zstd", "level": 1}
-_LONGEST_NAME_BYTES = 120
+_LONGEST_NAME_BYTES = 120  # Encrypted file systems allow as few as 143.
 # What Windows refuses or drops, which also holds for its folders when a container mounts them.
 _UNPORTABLE = re.compile(
     r'[\x00-\x1f"*:<>?\\|]|^\.|[. ]$|^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$)).', re.IGNORECASE
@@ -54,7 +56,7 @@ def _caseless(name: str) -> str:
 
 
 class _DurableStore(LocalStore):
-    """A chunk is rewritten as it fills, so a power cut must not cost the draws already in it."""
+    """A Zarr store with atomic writes: a power cut must not cost the draws already in a chunk."""
 
     def set_sync(self, key: str, value: Any) -> None:
         write_durably(self.root / key, value.to_bytes())
@@ -147,7 +149,7 @@ class Tree:
 
 
 def _chunks(variable: xarray.DataArray, length: int) -> tuple[int, ...]:
-    """Small enough to be rewritten after every segment."""
+    """The shape of a variable's chunks: consecutive whole draws of one chain."""
     shape = [max(1, extent) for extent in variable.shape[2:]]
     draws = _CHUNK_BYTES // (variable.dtype.itemsize * math.prod(shape))
     return (1, max(1, min(draws, length, _CHUNK_DRAWS)), *shape)

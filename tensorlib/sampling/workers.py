@@ -18,65 +18,73 @@ import numpy as np
 
 from tensorlib.distributions.base import Distribution
 from tensorlib.sampling.blas import BlasLibraries
-from tensorlib.sampling.chain import Chain, Job, Segment
+from tensorlib.sampling.chain import ChainState
 from tensorlib.sampling.draws import Draws
-from tensorlib.sampling.kernel import Kernel
+from tensorlib.sampling.kernel import Kernel, KernelFactory
+from tensorlib.sampling.segment import Segment, SegmentLimits, advance
 
 __all__ = ["Run"]
 
-_REMOTE_SECONDS = 1.0
+_REMOTE_SECONDS = 1.0  # Long beside a scheduler's latency, and little to lose with a worker.
 # The model and its data travel with every segment, so larger ones get longer segments.
 _REMOTE_BYTES_PER_SECOND = 10e6
-_GRACE_SECONDS = 0.4
+_GRACE_SECONDS = 0.4  # How long Ctrl-C waits for threads to hand in their draws.
 
 
 class Run:
-    """Takes the chains of `draws` to their ends, and remembers what got in the way.
+    """Runs the chains of `draws` to their ends, and records any failure or interruption.
 
     Each of `listeners` is given every segment, in the calling thread, until the run is interrupted.
     """
 
     def __init__(
-        self, job: Job, draws: Draws, listeners: Sequence[Callable[[Segment], None]]
+        self, draws: Draws, listeners: Sequence[Callable[[Segment], None]], records_warmup: bool
     ) -> None:
         self.failures: dict[int, BaseException] = {}
         self.interrupted = False
         self.seconds = 0.0
-        self._job, self._draws, self._listeners = job, draws, listeners
+        self._draws, self._listeners, self._records_warmup = draws, listeners, records_warmup
+        self._checks: dict[Future[Any], Callable[[], object]] = {}
         self._pending: dict[Future[Segment], int] = {}
         self._stop = np.zeros(1, np.uint8)
 
-    def on_threads(self, kernel: Kernel, cores: int) -> None:
-        """Run here. The kernels release the GIL."""
-        job, draws, blas = self._job, self._draws, BlasLibraries()
+    def check_when(self, ready: Future[Any], check: Callable[[], object]) -> None:
+        """Call `check` in mid-run once `ready` is done. An error in it stops all the chains."""
+        self._checks[ready] = check
+
+    def on_threads(self, cores: int) -> None:
+        """Run in this process. Compiled kernels release the GIL."""
+        draws, blas = self._draws, BlasLibraries()
         pool = ThreadPoolExecutor(cores, thread_name_prefix="tensorlib-chain")
 
-        def advance(chain: Chain) -> Segment:
+        def task(chain: ChainState) -> Segment:
             with blas.one_thread():
-                return job.advance(
-                    kernel, chain, draws.segment_seconds, draws.draw_bytes, self._stop
-                )
+                return advance(draws.kernel, chain, self._limits(draws.segment_seconds), self._stop)
 
         try:
             with blas.one_thread():  # Otherwise it would be lifted between segments.
-                self._drive(pool, advance, _GRACE_SECONDS)
+                self._drive(pool, task, _GRACE_SECONDS)
         finally:
             pool.shutdown(wait=not self._pending, cancel_futures=True)
 
-    def on_executor(self, executor: Executor) -> None:
-        """Run wherever `executor` sends its tasks. It stays open."""
-        payload = _pack(self._job)
-        seconds = _REMOTE_SECONDS + len(payload) / _REMOTE_BYTES_PER_SECOND
-        advance = functools.partial(_advance_remotely, payload, seconds, self._draws.draw_bytes)
-        self._drive(executor, advance, 0.0)
+    def on_executor(self, executor: Executor, make_kernel: KernelFactory) -> None:
+        """Run wherever `executor` sends its tasks, which make their own kernel. It stays open."""
+        payload = _pack((make_kernel, self._draws.kernel.target, self._draws.settings))
+        limits = self._limits(_REMOTE_SECONDS + len(payload) / _REMOTE_BYTES_PER_SECOND)
+        self._drive(executor, functools.partial(_advance_remotely, payload, limits), 0.0)
 
-    def _drive(self, executor: Executor, advance: Callable[[Chain], Segment], grace: float) -> None:
+    def _limits(self, seconds: float) -> SegmentLimits:
+        return SegmentLimits(seconds, self._draws.draw_bytes, self._records_warmup)
+
+    def _drive(
+        self, executor: Executor, task: Callable[[ChainState], Segment], grace: float
+    ) -> None:
         def submit(index: int) -> None:
             chain = self._draws.chains[index]
-            if index in self.failures or chain.state.iteration >= self._job.settings.iterations:
+            if index in self.failures or chain.cursor.iteration >= self._draws.settings.iterations:
                 return
             try:
-                self._pending[executor.submit(advance, chain)] = index
+                self._pending[executor.submit(task, chain)] = index
             except RuntimeError as error:  # The executor broke or was shut down.
                 self.failures[index] = error
 
@@ -90,6 +98,8 @@ class Run:
                 # In a set's order, one chain could overtake another again and again.
                 for future in [future for future in self._pending if future in done]:
                     submit(self._collect(future))
+                for ready in [ready for ready in self._checks if ready.done()]:
+                    self._checks.pop(ready)()
         except KeyboardInterrupt:
             self.interrupted = True
         finally:
@@ -114,10 +124,10 @@ class Run:
         return index
 
 
-def _advance_remotely(payload: bytes, seconds: float, draw_bytes: int, chain: Chain) -> Segment:
-    job, kernel = _unpack(payload)
+def _advance_remotely(payload: bytes, limits: SegmentLimits, chain: ChainState) -> Segment:
+    kernel = _unpack_kernel(payload)
     with BlasLibraries().one_thread():
-        return job.advance(kernel, chain, seconds, draw_bytes, np.zeros(1, np.uint8))
+        return advance(kernel, chain, limits, np.zeros(1, np.uint8))
 
 
 class _GraphPickler(pickle.Pickler):
@@ -127,12 +137,12 @@ class _GraphPickler(pickle.Pickler):
         return (type(None), ()) if isinstance(obj, Distribution) else NotImplemented
 
 
-def _pack(job: Job) -> bytes:
-    _GraphPickler(file := io.BytesIO()).dump(job)
+def _pack(recipe: object) -> bytes:
+    _GraphPickler(file := io.BytesIO()).dump(recipe)
     return file.getvalue()
 
 
 @functools.lru_cache(maxsize=2)
-def _unpack(payload: bytes) -> tuple[Job, Kernel]:
-    job = pickle.loads(payload)
-    return job, job.kernel()
+def _unpack_kernel(payload: bytes) -> Kernel:
+    make_kernel, target, settings = pickle.loads(payload)
+    return make_kernel(target, settings)

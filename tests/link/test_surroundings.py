@@ -20,7 +20,7 @@ from tensorlib.graph.op import Op
 from tensorlib.link import machine_code
 from tensorlib.native import symbols
 from tensorlib.native.target import current_target
-from tensorlib.sampling import native_code
+from tensorlib.sampling.nuts import native_code
 from tests.support import assert_close
 
 native_modes = pytest.mark.parametrize("mode", ["NUMBA", "C"])
@@ -30,7 +30,7 @@ NUMBA_SETTINGS = {
     **dict.fromkeys(["JIT_COVERAGE", "ENABLE_PROFILING", "EXTEND_VARIABLE_LIFETIMES"], "1"),
     **{"OPT": "0", "LOOP_VECTORIZE": "0", "CPU_NAME": "generic", "DUMP_LLVM": "1"},
 }
-LOAD_SAMPLER = "from tensorlib.sampling.native_code import load_sampler; load_sampler()"
+LOAD_SAMPLER = "from tensorlib.sampling.nuts.native_code import load_sampler; load_sampler()"
 
 
 @pytest.fixture

@@ -49,17 +49,17 @@ def assert_same_draws():
 
 @pytest.fixture
 def on_transitions(monkeypatch):
-    """Call `hook(state)` before every few transitions of the native kernel."""
-    from tensorlib.sampling.native import NativeKernel
+    """Call `hook(cursor)`, or `hook(cursor, state)`, before every few native transitions."""
+    from tensorlib.sampling.nuts.native import NativeTransitions
 
-    original = NativeKernel.__call__
+    original = NativeTransitions.__call__
 
-    def install(hook):
-        def call(self, state, count, max_depth, stop):
-            hook(state)
-            return original(self, state, min(count, 7), max_depth, stop)
+    def install(hook, with_state=False):
+        def call(self, state, cursor, count, max_depth, stop):
+            hook(cursor, state) if with_state else hook(cursor)
+            return original(self, state, cursor, min(count, 7), max_depth, stop)
 
-        monkeypatch.setattr(NativeKernel, "__call__", call)
-        monkeypatch.setattr("tensorlib.sampling.chain._SEGMENT_BYTES", 10_000)
+        monkeypatch.setattr(NativeTransitions, "__call__", call)
+        monkeypatch.setattr("tensorlib.sampling.segment._SEGMENT_BYTES", 10_000)
 
     return install

@@ -11,6 +11,7 @@ import tensorlib.tensor as pt
 from tensorlib import distributions as dist
 from tensorlib.sampling import SamplingWarning
 from tensorlib.sampling.screens import split_rhat
+from tensorlib.sampling.trace import prepare
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +58,7 @@ def test_correlated_metrics_save_gradients(regression, quick):
 def test_auto_stays_diagonal_for_independent_parameters(quick, on_transitions):
     m, ranks = tl.Model(), []
     m.param("x", dist.Normal(0, np.geomspace(1e-3, 1e3, 400)))
-    on_transitions(lambda state: ranks.append(state.metric.rank))
+    on_transitions(lambda cursor, state: ranks.append(state.metric.rank), with_state=True)
     trace = quick(m, chains=1, draws=10)
     assert max(ranks) == 0
     assert trace["sample_stats"]["n_steps"].max() <= 31
@@ -91,7 +92,9 @@ def test_each_chain_may_have_its_own_seed(schools, quick):
 
 def test_without_jitter_chains_start_at_the_initial_point(schools, quick, on_transitions):
     starts = {}
-    on_transitions(lambda state: starts.setdefault(state.chain, state.position))
+    on_transitions(
+        lambda cursor, state: starts.setdefault(cursor.chain, state.position), with_state=True
+    )
     quick(schools, jitter=False)
     np.testing.assert_array_equal(list(starts.values()), [schools.initial_point()] * 2)
 
@@ -115,7 +118,9 @@ def test_thinning_and_var_names(schools, quick, assert_same_draws, on_transition
 
 def test_initvals_are_where_chains_start(schools, quick, on_transitions):
     starts = {}
-    on_transitions(lambda state: starts.setdefault(state.chain, state.position))
+    on_transitions(
+        lambda cursor, state: starts.setdefault(cursor.chain, state.position), with_state=True
+    )
     quick(schools, initvals=[{"tau": 3.0}, {"tau": 0.5, "mu": 2.0}])
     np.testing.assert_allclose([starts[0][1], *starts[1][:2]], [np.log(3), 2, np.log(0.5)])
 
@@ -166,18 +171,17 @@ def test_bad_arguments_are_named(schools, quick, arguments, message):
         quick(schools, **arguments)
 
 
-def test_a_mistake_in_the_labels_is_raised_before_sampling(
-    schools, quick, on_transitions, monkeypatch
-):
+def test_a_mistake_in_the_labels_stops_the_chains(schools, quick, on_transitions, monkeypatch):
     def refuse(datasets):
         raise ValueError("bad labels")
 
-    states = []
-    on_transitions(states.append)
+    iterations = [0]
+    prepare()
+    on_transitions(lambda cursor: iterations.append(cursor.iteration))
     monkeypatch.setattr("tensorlib.sampling.trace.as_trace", refuse)
     with pytest.raises(ValueError, match="bad labels"):
-        quick(schools)
-    assert not states
+        quick(schools, draws=10**7, thin=10**5)
+    assert max(iterations) < 10**6
 
 
 def test_a_trace_too_large_for_its_container_is_refused(schools, quick, monkeypatch):

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from tensorlib.sampling.metric import Metric, diagonal_metric, low_rank_metric, truncate
+from tensorlib.sampling.nuts.metric import Metric, diagonal_metric, low_rank_metric, truncate
+from tensorlib.sampling.nuts.warmup import Warmup
 from tensorlib.sampling.settings import Settings
-from tensorlib.sampling.warmup import Warmup
 
 
 def covariance_of(metric):

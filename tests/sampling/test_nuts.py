@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import subprocess
 import sys
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,20 +12,21 @@ from scipy import stats
 
 import tensorlib as tl
 from tensorlib import distributions as dist
-from tensorlib.sampling.kernel import State
-from tensorlib.sampling.metric import Metric
-from tensorlib.sampling.native import NativeKernel
-from tensorlib.sampling.stepsize import StepSize
+from tensorlib.sampling.kernel import Cursor
+from tensorlib.sampling.nuts.metric import Metric
+from tensorlib.sampling.nuts.native import NativeTransitions
+from tensorlib.sampling.nuts.state import NutsState
+from tensorlib.sampling.nuts.stepsize import StepSize
 
 pytestmark = pytest.mark.filterwarnings("ignore::tensorlib.sampling.SamplingWarning")
-GO = np.zeros(1, np.uint8)
+START, GO = Cursor(0, 12345, 0), np.zeros(1, np.uint8)
 
 
 def fixed_state(density, step, metric):
     position = np.full(density.ndim, 0.5)
     logp, gradient = density.value_and_grad(position)
     step = StepSize.starting_at(np.log(step), 0.0, 0.8)
-    return State(0, 12345, 0, position, gradient, float(logp), step, metric)
+    return NutsState(position, float(logp), gradient, step, metric)
 
 
 @pytest.fixture(scope="module")
@@ -39,17 +39,19 @@ def skewed():
 @pytest.mark.parametrize("step", [0.2, 0.9])
 def test_any_step_and_metric_leave_the_target_invariant(skewed, step):
     metric = Metric(np.array([0.5, 1.0]), np.array([[0.6, 0.8]]), np.array([2.5]))
-    made = NativeKernel(skewed)(fixed_state(skewed, step, metric), 200_000, 10, GO)
+    made = NativeTransitions(skewed)(fixed_state(skewed, step, metric), START, 200_000, 10, GO)
     for column in np.exp(made.positions[::20]).T:
         assert stats.kstest(column, stats.gamma(2).cdf).pvalue > 0.001
-    kinetic = (made.stats["energy"] + made.stats["lp"])[::20]
+    kinetic = (made.info["energy"] + made.logp)[::20]
     assert stats.kstest(kinetic, stats.expon.cdf).pvalue > 0.001
 
 
 def test_statistics_describe_the_draw(skewed):
-    made = NativeKernel(skewed)(fixed_state(skewed, 0.3, Metric.diagonal(np.ones(2))), 200, 3, GO)
-    x, row = made.positions, made.stats
-    np.testing.assert_allclose(row["lp"], (stats.gamma(2).logpdf(np.exp(x)) + x).sum(1))
+    made = NativeTransitions(skewed)(
+        fixed_state(skewed, 0.3, Metric.diagonal(np.ones(2))), START, 200, 3, GO
+    )
+    x, row = made.positions, made.info
+    np.testing.assert_allclose(made.logp, (stats.gamma(2).logpdf(np.exp(x)) + x).sum(1))
     np.testing.assert_allclose(made.gradients, 2 - np.exp(x), atol=1e-12)
     np.testing.assert_allclose(row["step_size"], 0.3)
     assert (2 ** (row["tree_depth"] - 1) <= row["n_steps"]).all()
@@ -63,16 +65,17 @@ def test_trajectories_stop_after_half_an_orbit(step, steps):
     m.param("x", dist.Normal(0, 1), shape=200)
     density = m.compile()
     state = fixed_state(density, step, Metric.diagonal(np.ones(200)))
-    assert set(NativeKernel(density)(state, 100, 10, GO).stats["n_steps"][10:]) == {steps}
+    assert set(NativeTransitions(density)(state, START, 100, 10, GO).info["n_steps"][10:]) == {
+        steps
+    }
 
 
 def test_a_chain_does_not_depend_on_how_it_is_cut(skewed):
-    kernel, state = NativeKernel(skewed), fixed_state(skewed, 0.5, Metric.diagonal(np.ones(2)))
-    whole = kernel(state, 20, 10, GO)
-    x, g, logp = whole.positions[6], whole.gradients[6], whole.stats["lp"][6]
-    rest = kernel(replace(state, iteration=7, position=x, gradient=g, logp=logp), 13, 10, GO)
+    kernel, state = NativeTransitions(skewed), fixed_state(skewed, 0.5, Metric.diagonal(np.ones(2)))
+    whole = kernel(state, START, 20, 10, GO)
+    rest = kernel(kernel(state, START, 7, 10, GO).state, START.after(7), 13, 10, GO)
     np.testing.assert_array_equal(rest.positions, whole.positions[7:])
-    assert len(kernel(state, 20, 10, np.ones(1, np.uint8)).stats) == 0
+    assert len(kernel(state, START, 20, 10, np.ones(1, np.uint8)).info) == 0
 
 
 def half_normal_by_status(status):
@@ -90,12 +93,12 @@ def half_normal_by_status(status):
         value_and_grad=lambda x: (-0.5 * x @ x, -x),
     )
     state = fixed_state(density, 0.3, Metric.diagonal(np.ones(1)))
-    return NativeKernel(density)(state, 20_000, 10, GO)
+    return NativeTransitions(density)(state, START, 20_000, 10, GO)
 
 
 def test_a_bad_point_is_a_divergence():
     made = half_normal_by_status(1)
-    assert made.stats["diverging"].any()
+    assert made.info["diverging"].any()
     assert stats.kstest(made.positions[::20, 0], stats.halfnorm.cdf).pvalue > 0.001
 
 
@@ -105,9 +108,10 @@ def test_a_fatal_status_raises():
 
 
 def test_the_cached_sampler_loads_without_numba(skewed):
-    NativeKernel(skewed)
+    NativeTransitions(skewed)
     code = (
-        "import sys; from tensorlib.sampling.native import NativeKernel; NativeKernel(None); "
+        "import sys; from tensorlib.sampling.nuts.native import NativeTransitions; "
+        "NativeTransitions(None); "
         "sys.exit('numba' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -32,7 +32,7 @@ def test_a_log_gets_plain_lines(schools, quick, capsys):
 
 def test_a_terminal_gets_a_row_for_each_chain(schools, quick, capsys, monkeypatch, on_transitions):
     monkeypatch.setenv("FORCE_COLOR", "1")
-    on_transitions(lambda state: 1 / (state.chain != 1))
+    on_transitions(lambda cursor: 1 / (cursor.chain != 1))
     with pytest.warns(SamplingWarning, match="Chain 1 failed"):
         trace = quick(schools, chains=3, progressbar=True)
     last = plain(capsys.readouterr().err).rpartition("Chain")[2]

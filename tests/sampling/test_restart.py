@@ -7,7 +7,7 @@ import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib import distributions as dist
 from tensorlib.sampling import SamplingWarning
-from tensorlib.sampling.chain import Job
+from tensorlib.sampling.nuts.adaptation import WindowAdaptation
 from tensorlib.sampling.starts import find_start
 
 FAR_OUT = {"log_rate": 400.0}
@@ -55,7 +55,7 @@ def test_a_restart_is_the_same_however_the_chain_is_run(
     assert abs(expected["posterior"]["x"][0].mean()) < 0.4
     with ThreadPoolExecutor(2) as pool:
         assert_same_draws(quick(cliff, executor=pool, **options), expected)
-    on_transitions(lambda state: None)
+    on_transitions(lambda cursor: None)
     assert_same_draws(quick(cliff, store=tmp_path, **options), expected)
 
 
@@ -63,19 +63,19 @@ def test_a_restart_that_is_interrupted_is_repeated(
     cliff, quick, assert_same_draws, monkeypatch, tmp_path
 ):
     options = {"initvals": {"x": 50.0}, "chains": 1}
-    expected, original, calls = quick(cliff, **options), Job._warm_up_rival, []
+    expected, original, calls = quick(cliff, **options), WindowAdaptation._warm_up_rival, []
 
-    def interrupted(self, kernel, stuck, stop, key):
+    def interrupted(self, chain, stop, key):
         calls.append(key)
         stop[0] = 1
-        return original(self, kernel, stuck, stop, key)
+        return original(self, chain, stop, key)
 
     def press_ctrl_c(*arguments):
         if calls:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.warns(SamplingWarning, match="interrupted"):
-        patch.setattr(Job, "_warm_up_rival", interrupted)
+        patch.setattr(WindowAdaptation, "_warm_up_rival", interrupted)
         quick(cliff, store=tmp_path, callback=press_ctrl_c, **options)
     assert calls
     assert_same_draws(quick(cliff, store=tmp_path, **options), expected)
@@ -95,6 +95,8 @@ def test_chains_in_comparable_modes_stay_apart(quick):
 
 def test_a_healthy_chain_has_no_rival(schools, quick, monkeypatch):
     rivals = []
-    monkeypatch.setattr(Job, "_warm_up_rival", lambda *arguments: rivals.append(arguments))
+    monkeypatch.setattr(
+        WindowAdaptation, "_warm_up_rival", lambda *arguments: rivals.append(arguments)
+    )
     quick(schools, chains=8, draws=1)
     assert not rivals

@@ -26,17 +26,17 @@ from tensorlib.sampling import SamplingWarning, store
 KILLED_RUN = """
 import os, pickle, signal, sys
 import tensorlib as tl
-from tensorlib.sampling import chain, store, trace
+from tensorlib.sampling import segment, store
 
 def save_or_die(draws, chain, checksums, save=store.StoredDraws._save):
     # Segments end by the clock too, so on a busy machine one chain can be well ahead.
-    if chain.state.iteration > 350 and min(saved) > 300:
+    if chain.cursor.iteration > 350 and min(saved) > 300:
         os.kill(os.getpid(), signal.SIGKILL)
     save(draws, chain, checksums)
-    saved[chain.state.chain] = chain.state.iteration
+    saved[chain.cursor.chain] = chain.cursor.iteration
 
 saved = [0, 0]
-store.StoredDraws._save, chain._SEGMENT_BYTES, trace.prepare = save_or_die, 10_000, lambda: None
+store.StoredDraws._save, segment._SEGMENT_BYTES = save_or_die, 10_000
 density = pickle.load(sys.stdin.buffer)
 tl.sample(density, 300, 200, 2, cores=1, seed=1, progressbar=False, store=sys.argv[1])
 """
@@ -71,7 +71,7 @@ def test_a_killed_run_resumes(schools, quick, assert_same_draws, on_transitions,
     assert np.isnan(mu[:, -1]).any()
 
     iterations = []
-    on_transitions(lambda state: iterations.append(state.iteration))
+    on_transitions(lambda cursor: iterations.append(cursor.iteration))
     assert_same_draws(quick(schools, store=path), expected)
     assert min(iterations) > 300
     iterations.clear()
@@ -81,10 +81,10 @@ def test_a_killed_run_resumes(schools, quick, assert_same_draws, on_transitions,
 
 def test_warm_up_resumes_too(schools, quick, assert_same_draws, on_transitions, tmp_path):
     expected, iterations = quick(schools), []
-    on_transitions(lambda state: state.iteration < 100 or 1 / 0)
+    on_transitions(lambda cursor: cursor.iteration < 100 or 1 / 0)
     with pytest.raises(ZeroDivisionError):
         quick(schools, store=tmp_path)
-    on_transitions(lambda state: iterations.append(state.iteration))
+    on_transitions(lambda cursor: iterations.append(cursor.iteration))
     assert_same_draws(quick(schools, store=tmp_path), expected)
     assert 50 < min(iterations) <= 107
 
@@ -112,8 +112,8 @@ def test_another_run_is_refused_untouched(schools, make_schools, quick, tmp_path
 def test_a_store_in_use_is_refused(schools, quick, assert_same_draws, on_transitions, tmp_path):
     expected, refusals = quick(schools), []
 
-    def intrude(state):
-        if state.iteration == 0:
+    def intrude(cursor):
+        if cursor.iteration == 0:
             with pytest.raises(ValueError, match="in use by another run") as refusal:
                 quick(schools, store=tmp_path)
             refusals.append(refusal)
@@ -180,6 +180,30 @@ def test_released_stores_open_and_resume(released, make_schools):
         assert abs(mu.mean() - 4.6) < 1.5
 
 
+@pytest.mark.filterwarnings("ignore::tensorlib.sampling.SamplingWarning")
+def test_a_released_store_resumes_with_its_list_of_seeds(released, schools):
+    """That version took the list as one seed, for which NumPy reads [1, 0] as it does 1."""
+    path, options = released / "interrupted", {"progressbar": False, "log_likelihood": True}
+    with pytest.raises(ValueError, match="another seed"):
+        tl.sample(schools, 40, 100, 2, seed=[1, 2], store=path, **options)
+    (path / "chain-1.npz").unlink()
+    trace = tl.sample(schools, 40, 100, 2, seed=[1, 0], store=path, **options)
+    assert trace["posterior"]["mu"].count() == 80
+    again = tl.sample(schools, 40, 100, 2, seed=[1, 0], store=path, **options)
+    assert again["posterior"]["mu"].equals(trace["posterior"]["mu"])
+
+
+def test_a_store_keeps_its_sampling_time(schools, quick, pristine, finished):
+    seconds = pristine[1]["posterior"].attrs["sampling_time"]
+    assert quick(schools, store=finished)["posterior"].attrs["sampling_time"] == seconds
+    assert xr.open_datatree(finished, engine="zarr")["posterior"].attrs["sampling_time"] == seconds
+
+
+def test_the_model_digest_a_store_is_that_of_the_density(schools, finished):
+    manifest = xr.open_datatree(finished, engine="zarr").attrs["tensorlib_store"]
+    assert manifest["digest"] == schools.digest()
+
+
 def test_released_stores_refuse_another_model(released, make_schools, monkeypatch):
     tilted, longer, tracking, relabelled, noisier = (make_schools() for _ in range(5))
     tilted.potential("tilt", 1e-5 * tilted["mu"])
@@ -233,7 +257,7 @@ def test_another_version_knows_any_labels_and_dtypes(
     m.observe("y", dist.Bernoulli(logit_p=x.sum()), [True, False, True], dims="day")
     density = m.compile()
     expected = quick(density, store=tmp_path, log_likelihood=True)
-    monkeypatch.setattr(tl.Density, "digest", lambda self: "another")
+    monkeypatch.setattr(store, "model_digest", lambda joint: "another")
     monkeypatch.setattr(store.cache, "library_digest", lambda: "another")
     assert_same_draws(quick(density, store=tmp_path, log_likelihood=True), expected)
 
@@ -251,7 +275,7 @@ def flip(file):
 def move_the_chain(file):
     with np.load(file) as saved:
         arrays = dict(saved)
-    np.savez(file, **arrays | {"position": arrays["position"] + 1})
+    np.savez(file, **arrays | {"model.point": arrays["model.point"] + 1})
 
 
 def from_chain_0(file):
@@ -318,11 +342,11 @@ def test_a_chain_without_a_checkpoint_is_drawn_again(
 def test_a_stale_chunk_is_refused_and_a_stale_checkpoint_catches_up(
     schools, quick, pristine, assert_same_draws, on_transitions, tmp_path
 ):
-    on_transitions(lambda state: state.iteration < 300 or 1 / 0)
+    on_transitions(lambda cursor: cursor.iteration < 300 or 1 / 0)
     with pytest.warns(SamplingWarning):
         quick(schools, store=tmp_path)
     early = contents(tmp_path)
-    on_transitions(lambda state: None)
+    on_transitions(lambda cursor: None)
     quick(schools, store=tmp_path)
     chunk, checkpoint = tmp_path / "posterior/theta/0.0.0", tmp_path / "chain-0.npz"
     chunk.write_bytes(early[chunk])

@@ -14,8 +14,8 @@ from tensorlib.sampling import SamplingWarning
 def press_ctrl_c_at(iteration):
     pressed = threading.Lock()
 
-    def hook(state):
-        if state.iteration >= iteration and pressed.acquire(blocking=False):
+    def hook(cursor):
+        if cursor.iteration >= iteration and pressed.acquire(blocking=False):
             os.kill(os.getpid(), signal.SIGINT)
 
     return hook
@@ -40,8 +40,8 @@ def test_ctrl_c_in_warm_up_returns_an_empty_trace(schools, quick, on_transitions
 def test_a_failing_chain_leaves_the_others(schools, quick, assert_same_draws, on_transitions):
     expected = quick(schools, chains=3)
 
-    def fail(state):
-        if state.chain == 1 and state.iteration > 250:
+    def fail(cursor):
+        if cursor.chain == 1 and cursor.iteration > 250:
             raise OSError("gone")
 
     on_transitions(fail)
@@ -52,14 +52,14 @@ def test_a_failing_chain_leaves_the_others(schools, quick, assert_same_draws, on
 
 
 def test_the_error_is_raised_when_there_is_nothing_to_return(schools, quick, on_transitions):
-    on_transitions(lambda state: 1 / 0)
+    on_transitions(lambda cursor: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         quick(schools)
 
 
 def test_blas_gets_one_thread_and_then_its_own_back(schools, quick, on_transitions):
     blas, seen = threadpoolctl.ThreadpoolController().select(user_api="blas"), set()
-    on_transitions(lambda state: seen.update(info["num_threads"] for info in blas.info()))
+    on_transitions(lambda cursor: seen.update(info["num_threads"] for info in blas.info()))
     with blas.limit(limits=2):
         before = blas.info()
         quick(schools)
@@ -95,7 +95,7 @@ def test_a_limit_for_each_thread_is_set_in_every_chain(schools, quick, on_transi
             self.lib_controllers = [*self.lib_controllers, FakeMkl()]
 
     monkeypatch.setattr(threadpoolctl, "ThreadpoolController", WithMkl)
-    on_transitions(lambda state: seen.add(FakeMkl().num_threads))
+    on_transitions(lambda cursor: seen.add(FakeMkl().num_threads))
     quick(schools, cores=2)
     with ThreadPoolExecutor(2) as pool:
         quick(schools, executor=pool)

@@ -5,20 +5,18 @@ Nothing here reads a clock, so a seed gives the same choices on a busy machine a
 
 from __future__ import annotations
 
-import math
-from dataclasses import replace
-
 import numpy as np
 
-from tensorlib.sampling.kernel import State
-from tensorlib.sampling.metric import Metric, diagonal_metric, low_rank_metric, truncate
+from tensorlib.sampling.nuts.metric import Metric, diagonal_metric, low_rank_metric, truncate
+from tensorlib.sampling.nuts.state import NutsState
+from tensorlib.sampling.nuts.stepsize import StepSize
 from tensorlib.sampling.settings import Settings
-from tensorlib.sampling.stepsize import StepSize
 
 __all__ = ["Warmup"]
 
-_FIRST_WINDOW = 10
-_WINDOW_GROWTH = 1.5
+# With gradients, a few draws already give each scale, and a better metric makes the next window
+# cheaper. So windows start shorter and grow more slowly than Stan's.
+_FIRST_WINDOW, _WINDOW_GROWTH = 10, 1.5
 _FORGOTTEN_SHARE = 0.4  # of the draws so far, which an estimate ignores as burn-in
 _STEP_ONLY_SHARE = 0.15  # of warm-up, at its end, when the metric is final
 # Until then, long trajectories under a poor metric teach less than they cost.
@@ -26,11 +24,13 @@ _EARLY_ITERATIONS, _EARLY_DEPTH = 50, 6
 # Hoffman and Gelman's gain finds the scale of the step quickly, but its swings waste gradients
 # on tiny steps and bias the average downwards, so a gentler one takes over.
 _ROUGH_GAIN, _FINE_GAIN, _ROUGH_ITERATIONS = 20.0, 8.0, 100
+# The bounds on how many directions are searched: the fewest cost next to nothing, and beyond the
+# most, the search takes longer than a window's draws.
 _AUTO_RANKS = (24, 256)
 # A chain is checked for being stuck once a healthy one has had time to arrive, and while enough of
 # warm-up is left to adapt after a restart.
 _RESTART_SHARES, _EARLIEST_RESTART = (0.2, 0.6), 30
-_LONGEST_RIVAL = 150
+_LONGEST_RIVAL = 150  # Enough to reach the bulk, and a small part of the usual warm-up.
 
 
 class Warmup:
@@ -43,6 +43,7 @@ class Warmup:
 
     def __init__(self, settings: Settings, ndim: int, gradient_cost: float) -> None:
         self._settings = settings
+        # Nanoseconds for a leapfrog step under a diagonal metric, and for each further direction.
         self._step_cost = 150 + 3 * ndim + gradient_cost
         self._direction_cost = 4 + 0.3 * ndim
         self._longest_window = int(np.clip(2**23 // ndim, 50, max(2000, 4 * ndim)))
@@ -63,10 +64,6 @@ class Warmup:
         short = [stop for stop in self._stops if stop <= min(_LONGEST_RIVAL, latest)]
         self.rival_length = max(short, default=0)
 
-    def first_step(self) -> StepSize:
-        """The step size that a chain starts with."""
-        return self._restart(math.log(0.25), 0)
-
     def next_stop(self, iteration: int) -> int:
         """The next iteration at which `adapt` is due, or the end of the chain."""
         return next(stop for stop in self._stops if stop > iteration)
@@ -84,13 +81,13 @@ class Warmup:
         length = min(iteration - int(_FORGOTTEN_SHARE * iteration), self._longest_window)
         return history[:, -length:]
 
-    def adapt(self, state: State, history: np.ndarray) -> State:
+    def adapt(self, state: NutsState, history: np.ndarray, iteration: int) -> NutsState:
         """`state` at a stop, with a new metric and step. `history` is (positions, gradients)."""
-        step = self._restart(state.step.log_average, state.iteration)
-        if state.iteration >= self._settings.tune:
-            return replace(state, step=step)
+        step = self.step_search(state.step.log_average, iteration)
+        if iteration >= self._settings.tune:
+            return state._replace(step=step)
         metric = self._estimate(history[0], history[1], state.metric)
-        return replace(state, step=step, metric=metric)
+        return state._replace(step=step, metric=metric)
 
     def _estimate(self, positions: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
         metric = diagonal_metric(positions, gradients, previous)
@@ -101,7 +98,8 @@ class Warmup:
         metric = low_rank_metric(positions, gradients, metric, rank)
         return truncate(metric, len(positions), self._step_cost, self._direction_cost)
 
-    def _restart(self, log_step: float, iteration: int) -> StepSize:
+    def step_search(self, log_step: float, iteration: int) -> StepSize:
+        """A fresh search for the step size, from `log_step`, with the gain due at `iteration`."""
         if iteration >= self._settings.tune:
             gain = 0.0
         else:

@@ -14,7 +14,7 @@ import numpy as np
 
 __all__ = ["Metric", "diagonal_metric", "initial_metric", "low_rank_metric", "truncate"]
 
-_RIDGE = 1e-5
+_RIDGE = 1e-5  # Keeps the covariances invertible where the draws do not span the subspace.
 # A variance within this factor of one is not worth a direction.
 _NEGLIGIBLE = 1.25
 

@@ -1,4 +1,4 @@
-"""The machine code of the sampler in `nuts.py`: compiled once, cached, and loaded without Numba.
+"""The machine code of `transition.py`: compiled once, cached, and loaded without Numba.
 
 Numba takes settings from the environment, from a file in the working folder and from its `config`,
 and keeps some for the life of the process. Several make its code call into its own runtime, or stop
@@ -22,15 +22,15 @@ from tensorlib.errors import BackendUnavailableError
 from tensorlib.link import machine_code
 from tensorlib.native.target import current_target
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).parents[2]
 # The files that decide the machine code. Editing any other does not cost a compilation.
 _SOURCES = (
     "link/machine_code.py",
-    "sampling/kernel.py",
-    "sampling/native.py",
-    "sampling/native_code.py",
-    "sampling/nuts.py",
-    "sampling/stepsize.py",
+    "sampling/nuts/call.py",
+    "sampling/nuts/native_code.py",
+    "sampling/nuts/state.py",
+    "sampling/nuts/stepsize.py",
+    "sampling/nuts/transition.py",
 )
 _ENTRY_POINT = "nuts"
 # Tells the child's result from anything that its start-up hooks print.
@@ -39,7 +39,7 @@ _MARKER = "machine code:"
 
 @functools.cache
 def load_sampler() -> Callable[[int], int]:
-    """The compiled `nuts._run`. Loading it takes milliseconds, and Numba's own cache a second."""
+    """The compiled `transition._run`. It loads in milliseconds, where Numba's cache takes 1 s."""
     target = current_target()
     sources = [(_PACKAGE / name).read_text("utf-8") for name in _SOURCES]
     key = hashlib.sha256(repr((sources, machine_code.toolchain(target))).encode()).hexdigest()
@@ -86,9 +86,9 @@ def _compile_in_child() -> bytes:
 
 def _compile() -> bytes:
     """Have Numba turn the sampler into LLVM IR, and generate machine code from that."""
-    from tensorlib.sampling import nuts
+    from tensorlib.sampling.nuts import transition
 
-    text, entry = nuts.compile_to_llvm()
+    text, entry = transition.compile_to_llvm()
     module = llvm.parse_assembly(text)
     # With the rest made private, LLVM sees that nothing raises and drops the calls into Numba.
     for function in module.functions:

@@ -10,12 +10,12 @@ from tensorlib.graph.traversal import ancestors
 from tensorlib.model.density import Density
 from tensorlib.model.joint import Joint
 from tensorlib.model.model import as_joint
-from tensorlib.sampling.kernel import State
+from tensorlib.sampling.nuts.state import NutsState
 
 __all__ = ["hierarchy", "parameters_near_a_bound"]
 
 _REACH = 5.0  # standard deviations, a little farther than trajectories go
-_PROBES = 8
+_PROBES = 8  # Each tries both signs of a random move, from the chains' ends in turn.
 
 
 def hierarchy(joint: Joint) -> dict[str, list[str]]:
@@ -27,7 +27,7 @@ def hierarchy(joint: Joint) -> dict[str, list[str]]:
     return {child: names for child, names in parents.items() if names}
 
 
-def parameters_near_a_bound(density: Density, states: Sequence[State]) -> list[str]:
+def parameters_near_a_bound(density: Density, states: Sequence[NutsState]) -> list[str]:
     """The parameters that, moved a little from some of `states`, leave the density undefined."""
     rng, names, end = np.random.default_rng(0), [], 0
     for name, parameter in as_joint(density).parameters.items():

@@ -15,9 +15,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from tensorlib.sampling.kernel import MAX_ENERGY_ERROR, STATS
-from tensorlib.sampling.native import CALL, EDGE_ROWS
-from tensorlib.sampling.stepsize import dual_average
+from tensorlib.sampling.nuts.call import CALL, EDGE_ROWS
+from tensorlib.sampling.nuts.state import INFO, MAX_ENERGY_ERROR
+from tensorlib.sampling.nuts.stepsize import dual_average
 
 __all__ = ["compile_to_llvm"]
 
@@ -65,7 +65,7 @@ def _view_of(dtype: Any) -> Any:
     return view
 
 
-_floats, _calls, _stats = _view_of(np.float64), _view_of(CALL), _view_of(STATS)
+_floats, _calls, _stats = _view_of(np.float64), _view_of(CALL), _view_of(INFO)
 
 
 @_intrinsic
@@ -182,7 +182,7 @@ def _leapfrog(call: Any, edge: Any, step: float) -> Any:
 
 @_jit
 def _turned(first: Any, last: Any, step: float) -> Any:
-    """Whether the two ends of a stretch of trajectory have stopped moving apart."""
+    """The U-turn test: whether the ends of a part of the trajectory have stopped moving apart."""
     at_first = at_last = 0.0
     for i in range(first.shape[1]):
         gap = last[POSITION, i] - first[POSITION, i]
@@ -193,7 +193,7 @@ def _turned(first: Any, last: Any, step: float) -> Any:
 
 @_jit
 def _halves_turned(first: Any, left: Any, right: Any, last: Any, step: float, size: int) -> Any:
-    """The test for joining the halves `first..left` and `right..last`, of `size` leaves each.
+    """The U-turn test for joining `first..left` and `right..last`, of `size` leaves each.
 
     The two tests across the seam catch a turn that a nearly periodic orbit hides from the ends.
     """
@@ -251,7 +251,7 @@ def _grow(call: Any, edge: Any, leaves: Any, proposal: Any, step: float, size: i
 
 @_inline
 def _transition(call: Any, position: Any, gradient: Any, stats: Any) -> bool:
-    """Replace `position`, `gradient` and `stats.lp` by the next draw's; False if abandoned."""
+    """Replace `position`, `gradient` and `drawn_logp` by the next draw's; False if abandoned."""
     edges = _floats(call.edges, (2, EDGE_ROWS, call.ndim))
     leaves = _floats(call.leaves, (call.slots, 2, call.ndim))
     seam, proposal = leaves[1], leaves[call.slots - 1]  # slots that no leaf uses
@@ -264,13 +264,17 @@ def _transition(call: Any, position: Any, gradient: Any, stats: Any) -> bool:
     _apply_inverse_metric(call, start[GRADIENT], start[ACCELERATION])
     for row in range(EDGE_ROWS):
         _copy(start[row], edges[1, row])
-    stats.energy = call.initial_energy = 0.5 * _dot(start[MOMENTUM], start[VELOCITY]) - stats.lp
+    call.initial_energy = 0.5 * _dot(start[MOMENTUM], start[VELOCITY]) - call.drawn_logp
+    stats.energy = call.initial_energy
 
     call.n_steps, call.acceptance = 0, 0.0
     depth, log_weight, outcome = 0, 0.0, GREW
     while outcome == GREW and depth < call.max_depth:
-        side = int(_uniform(call) < 0.5)
-        edge, step, size = edges[side], (2 * side - 1) * stats.step_size, 1 << depth
+        if _uniform(call) < 0.5:
+            side, step = 1, stats.step_size
+        else:
+            side, step = 0, -stats.step_size
+        edge, size = edges[side], 1 << depth
         _copy(edge[POSITION], seam[POSITION])
         _copy(edge[MOMENTUM], seam[MOMENTUM])
         outcome = _grow(call, edge, leaves, proposal, step, size)
@@ -280,7 +284,7 @@ def _transition(call: Any, position: Any, gradient: Any, stats: Any) -> bool:
         if math.log(_uniform(call)) < call.log_weight - log_weight:
             _copy(proposal[0], position)
             _copy(proposal[1], gradient)
-            stats.lp, stats.energy = call.proposal_logp, call.proposal_energy
+            call.drawn_logp, stats.energy = call.proposal_logp, call.proposal_energy
         log_weight = _log_add(log_weight, call.log_weight)
         if _halves_turned(edges[1 - side], seam, leaves[0], edge, step, size):
             outcome = TURNED
@@ -292,22 +296,23 @@ def _transition(call: Any, position: Any, gradient: Any, stats: Any) -> bool:
 
 
 def _run(address: int) -> int:
-    """Fill the output rows from the second on, each from the one before; return how many."""
+    """Make `call.count` transitions, each into the next output row; return how many were made."""
     call = _calls(address, (1,))[0]
     positions = _floats(call.positions, (call.count + 1, call.ndim))
     gradients = _floats(call.gradients, (call.count + 1, call.ndim))
-    stats = _stats(call.stats, (call.count + 1,))
+    logps, stats = _floats(call.logps, (call.count + 1,)), _stats(call.stats, (call.count + 1,))
     step = _floats(call.step, (7,))
     for done in range(call.count):
         position, gradient, row = positions[done + 1], gradients[done + 1], stats[done + 1]
         _copy(positions[done], position)
         _copy(gradients[done], gradient)
-        row.lp, row.step_size = stats[done].lp, math.exp(step[0])
+        call.drawn_logp, row.step_size = logps[done], math.exp(step[0])
         # Each transition has its own stream, which starts at a hash of the key and the iteration.
         call.random = call.key + np.uint64(call.iteration + done)
         call.random = _next_bits(call)
         if not _transition(call, position, gradient, row):
             return done
+        logps[done + 1] = call.drawn_logp
         state = step[0], step[1], step[2], step[3], step[4], step[5], step[6]
         for field, value in enumerate(_dual_average(state, row.acceptance_rate)):
             step[field] = value

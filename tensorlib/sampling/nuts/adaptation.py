@@ -1,0 +1,124 @@
+"""Window adaptation: a wrapper round NUTS that learns its metric and step size in warm-up."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorlib.sampling.kernel import Cursor, Kernel, Transitions
+from tensorlib.sampling.nuts.kernel import Nuts
+from tensorlib.sampling.nuts.restart import looks_stuck, restart_if_stuck
+from tensorlib.sampling.nuts.state import NutsState
+from tensorlib.sampling.nuts.warmup import Warmup
+from tensorlib.sampling.review import Review
+from tensorlib.sampling.settings import Settings
+from tensorlib.sampling.starts import find_start
+from tensorlib.sampling.target import Target
+
+__all__ = ["WindowAdaptation", "adaptive_nuts"]
+
+# On the low side, which errs towards the diagonal metric.
+_NANOSECONDS_PER_ELEMENT = 0.2
+
+
+class AdaptationState(NamedTuple):
+    """The state of NUTS, and the (positions, gradients) of the warm-up draws still in use."""
+
+    inner: NutsState
+    history: np.ndarray
+
+    @property
+    def position(self) -> np.ndarray:
+        return self.inner.position
+
+    @property
+    def logp(self) -> float:
+        return self.inner.logp
+
+
+def adaptive_nuts(target: Target, settings: Settings) -> WindowAdaptation:
+    """The kernel of `sample`."""
+    density = target.density
+    warmup = Warmup(settings, density.ndim, _NANOSECONDS_PER_ELEMENT * density.work)
+    return WindowAdaptation(Nuts(target, settings, warmup.max_rank), warmup)
+
+
+class WindowAdaptation(Kernel):
+    """Runs `inner`, and tunes it at the stops of the schedule `warmup`."""
+
+    def __init__(self, inner: Nuts, warmup: Warmup) -> None:
+        super().__init__(inner.target, inner.settings)
+        self.info, self.shown_counts = inner.info, inner.shown_counts
+        self._inner, self._warmup = inner, warmup
+
+    @property
+    def name(self) -> str:
+        """That of the inner kernel."""
+        return self._inner.name
+
+    def init(self, position: np.ndarray) -> AdaptationState:
+        """The state at the start of warm-up."""
+        inner = self._inner.init(position)
+        step = self._warmup.step_search(inner.step.log_step, iteration=0)
+        return AdaptationState(inner._replace(step=step), np.empty((2, 0, position.size)))
+
+    def moved(self, state: AdaptationState, position: np.ndarray) -> AdaptationState:
+        """`state` at another position, with all that it has learned."""
+        return state._replace(inner=self._inner.moved(state.inner, position))
+
+    def steps(
+        self, state: AdaptationState, cursor: Cursor, count: int, stop: np.ndarray
+    ) -> Transitions:
+        """Make up to `count` transitions, but none past the schedule's next stop."""
+        origin = state
+        if cursor.iteration in self._warmup.restart_checks:
+            rival = functools.partial(self._warm_up_rival, cursor.chain, stop)
+            origin = restart_if_stuck(state, cursor, self._looks_stuck, rival)
+            if stop[0]:  # The comparison may be unfinished; a resumed run repeats it.
+                return self.no_transitions(state)
+        made = self._adapting_steps(origin, cursor, count, stop)
+        return made if len(made.info) else self.no_transitions(state)
+
+    def _adapting_steps(
+        self, state: AdaptationState, cursor: Cursor, count: int, stop: np.ndarray
+    ) -> Transitions:
+        warmup, first = self._warmup, cursor.iteration
+        count = min(count, warmup.next_stop(first) - first)
+        made = self._inner.steps(state.inner, cursor, count, stop, warmup.max_depth(first))
+        inner, history, end = made.state, state.history, first + len(made.info)
+        if first < self.settings.tune:
+            history = np.concatenate([history, (made.positions, made.gradients)], axis=1)
+            history = warmup.window(history, end)
+            if end == warmup.next_stop(first):
+                inner = warmup.adapt(inner, history, end)
+        return made._replace(state=AdaptationState(inner, history))
+
+    def _looks_stuck(self, state: AdaptationState) -> bool:
+        return looks_stuck(self.target.density, state.history, state.logp)
+
+    def _warm_up_rival(self, chain: int, stop: np.ndarray, key: int) -> AdaptationState | None:
+        """A fresh chain after a short warm-up, or None if it cannot start or is stopped."""
+        try:
+            centre = self.target.centre(None, exact=False)
+        except ValueError:  # The model has no valid start but the user's `initvals`.
+            return None
+        if (start := find_start(self.target.density, centre, key, prefer_centre=False)) is None:
+            return None
+        state, cursor = self.init(start.position), Cursor(chain, key, 0)
+        while (left := self._warmup.rival_length - cursor.iteration) > 0 and not stop[0]:
+            made = self._adapting_steps(state, cursor, left, stop)
+            state, cursor = made.state, cursor.after(len(made.info))
+        return None if stop[0] else state
+
+    def readings(self, state: AdaptationState, info: np.ndarray) -> dict[str, float]:
+        """Those of the inner kernel."""
+        return self._inner.readings(state.inner, info)
+
+    def advice(self, review: Review) -> Iterable[str]:
+        """That of the inner kernel."""
+        states = [state.inner for state in review.states]
+        return self._inner.advice(dataclasses.replace(review, states=states))

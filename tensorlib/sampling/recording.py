@@ -1,0 +1,63 @@
+"""Turning transitions into the arrays that a trace keeps, and labelling those."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorlib.model.data import check_lengths
+from tensorlib.sampling.kernel import Kernel
+from tensorlib.sampling.settings import Settings
+from tensorlib.sampling.trace import build_dataset
+
+if TYPE_CHECKING:
+    import xarray
+
+    from tensorlib.model.joint import Joint
+
+__all__ = ["Groups", "example_draw", "label", "record"]
+
+Groups = dict[str, dict[str, Any]]  # arrays, by group and name
+
+
+def record(
+    kernel: Kernel,
+    positions: np.ndarray,
+    logp: np.ndarray,
+    info: np.ndarray,
+    seeds: Sequence[int] | np.ndarray,
+    is_warmup: bool = False,
+) -> Groups:
+    """What the trace keeps of some draws. `seeds` decide the tracked values that are random."""
+    target, settings = kernel.target, kernel.settings
+    stats = {name: info[name] for name in kernel.info.names or ()}
+    groups = {
+        "posterior": target.density.constrain(positions, settings.var_names, seeds=seeds),
+        "sample_stats": {"lp": logp - target.log_jacobian(positions), **stats},
+    }
+    if settings.log_likelihood and not is_warmup:
+        groups["log_likelihood"] = target.density.log_likelihood(positions)
+    return groups
+
+
+def example_draw(kernel: Kernel, position: np.ndarray, seed: int = 0) -> Groups:
+    """The record of one draw at `position`, with meaningless statistics."""
+    return record(kernel, position[None], np.zeros(1), np.zeros(1, kernel.info), [seed])
+
+
+def label(
+    joint: Joint, settings: Settings, groups: Groups, chains: list[int]
+) -> dict[str, xarray.Dataset]:
+    """Recorded draws of `chains`, and copies of the model's data, as the groups of a trace."""
+    check_lengths(joint, observed := joint.observed_data())
+    data = {"observed_data": observed, "constant_data": joint.constant_data()}
+    copies = {group: {k: np.array(v) for k, v in data[group].items()} for group in data}
+    coords = {**joint.coords, "chain": chains}
+    attrs = {"tuning_steps": settings.tune, "thin": settings.thin}
+    return {
+        group: build_dataset(group, arrays, joint.dims, coords, attrs)
+        for group, arrays in (groups | copies).items()
+        if arrays
+    }
