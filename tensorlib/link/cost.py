@@ -32,8 +32,7 @@ _WEIGHTS = {
     **dict.fromkeys(("softplus", "logaddexp", "log1mexp", "pow", "gammaln", "digamma"), 30),
     **dict.fromkeys(("neg", "rounded"), 0),
     **{"Cumulative": 12, "Argsort": 300, "SearchSorted": 100},
-    # For each update of its schedule, which has three indices.
-    **{"Eliminate": 4, "EliminateAdjoint": 6},
+    **{"Eliminate": 12, "EliminateAdjoint": 16},
 }
 _CHEAP = frozenset(
     {"add", "sub", "mul", "absorbing_mul", "abs", "sign", "maximum", "minimum", "switch", "floor"}

@@ -13,7 +13,7 @@ from tensorlib import dtypes
 from tensorlib.errors import NullTypeGradError, ParameterError, ShapeError
 from tensorlib.graph.basic import Apply, Constant, Variable, describe
 from tensorlib.graph.traversal import ancestors, toposort
-from tensorlib.model.joint import Joint, Known, evaluate, evaluate_all, naming
+from tensorlib.model.joint import Joint, Known, Values, evaluate, naming
 from tensorlib.ops.control import Check, IfElse
 from tensorlib.ops.elemwise import Cast, Elemwise
 from tensorlib.ops.linalg import Cholesky
@@ -121,19 +121,8 @@ def _stabilised(joint: Joint) -> dict[str, list[Variable]]:
     return terms
 
 
-class _Values:
-    """Every variable's value at one point. Branches that are not taken are not computed."""
-
-    def __init__(self, known: Known) -> None:
-        self.known = known
-
-    def __getitem__(self, x: Variable) -> np.ndarray:
-        if x not in self.known:
-            fresh = [y for y in ancestors([x], self.known) if y not in self.known]
-            stops = {*self.known, *(y for y in fresh if isinstance(y.op, IfElse))}
-            wanted = list(ancestors([x], stops))
-            self.known.update(zip(wanted, evaluate_all(wanted, self.known), strict=True))
-        return self.known[x]
+class _Values(Values):
+    """Every variable's value at one point, and how to show one."""
 
     def bad(self, x: Variable) -> np.ndarray:
         return ~np.isfinite(self[x])

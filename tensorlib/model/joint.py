@@ -18,6 +18,7 @@ from tensorlib.graph.basic import Constant, SharedVariable, Variable, constant
 from tensorlib.graph.subgraph import Graph
 from tensorlib.graph.traversal import ancestors
 from tensorlib.graph.types import RandomGeneratorType
+from tensorlib.ops.control import IfElse
 from tensorlib.ops.scalar import add
 
 Dims = tuple[str | None, ...]
@@ -102,11 +103,13 @@ class Source:
     Attributes:
         joint: That model, which knows where the parameters start and what a user's values mean.
         forward: Each new `free` input, as a graph of that model's.
+        backward: Each of that model's inputs, in order, as a graph of the new ones.
         log_jacobian: The log-determinant of the map back, as a graph of the new inputs.
     """
 
     joint: Joint
     forward: Mapping[Variable, Variable]
+    backward: Sequence[Variable]
     log_jacobian: Variable
 
 
@@ -243,6 +246,12 @@ class Joint:
         parts = evaluate_all(graphs, self.source.joint.split(point))
         return np.concatenate([[], *(part.ravel() for part in parts)])
 
+    def point_in_source(self, point: np.ndarray) -> np.ndarray:
+        """The inverse of `point_from_source`."""
+        assert self.source
+        parts = evaluate_all(self.source.backward, self.split(point))
+        return np.concatenate([[], *(part.ravel() for part in parts)])
+
     def observed_data(self) -> dict[str, np.ndarray]:
         self.sync()
         return {name: np.array(evaluate(v.data, {})) for name, v in self.observations.items()}
@@ -314,6 +323,19 @@ def evaluate_all(outputs: Sequence[Variable], known: Known) -> list[np.ndarray]:
 
 def evaluate(output: Variable, known: Known) -> np.ndarray:
     return evaluate_all([output], known)[0]
+
+
+class Values(Known):
+    """The values of variables at one point, each computed in NumPy when it is first asked for.
+
+    Work inside a branch is done only if that is taken, and is not kept.
+    """
+
+    def __missing__(self, x: Variable) -> np.ndarray:
+        branches = {y for y in ancestors([x], self) if isinstance(y.op, IfElse)}
+        wanted = list(ancestors([x], {*self, *branches}))
+        self.update(zip(wanted, evaluate_all(wanted, self), strict=True))
+        return self[x]
 
 
 def select(choices: Mapping[str, Any], names: Iterable[str] | None, kind: str) -> dict[str, Any]:

@@ -43,13 +43,17 @@ def substitute(joint: Joint, replacements: Mapping[Variable, Variable]) -> Joint
         jacobian = None if old.jacobian is None else new(old.jacobian)
         return dataclasses.replace(old, value=new(old.value), law=law, jacobian=jacobian, draw=None)
 
-    source = joint.source
+    source = joint.source and dataclasses.replace(
+        joint.source,
+        backward=list(map(new, joint.source.backward)),
+        log_jacobian=new(joint.source.log_jacobian),
+    )
     return dataclasses.replace(
         joint,
         variables={name: new_variable(old) for name, old in joint.variables.items()},
         potentials={name: new(x) for name, x in joint.potentials.items()},
         tracked={name: new(x) for name, x in joint.tracked.items()},
-        source=source and dataclasses.replace(source, log_jacobian=new(source.log_jacobian)),
+        source=source,
     )
 
 
@@ -66,6 +70,7 @@ def change_coordinates(
     for name, new in changes.items():
         changed.variables[name] = dataclasses.replace(changed.parameters[name], free=new.free)
         forward[new.free] = new.forward
+    backward = [changes[name].backward if name in changes else p.free for name, p in old.items()]
     earlier = changed.source.log_jacobian if changed.source else 0
-    changed.source = Source(joint, forward, log_jacobian.sum() + earlier)
+    changed.source = Source(joint, forward, backward, log_jacobian.sum() + earlier)
     return changed

@@ -23,9 +23,12 @@ class Recorder:
         self._compiled: dict[tuple[Any, ...], ForEachRow] = {}
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recorder, (self._joint, self._mode)
+
     def __call__(
-        self, outputs: Mapping[str, Variable], x: Any, seeds: Any = None
-    ) -> dict[str, np.ndarray]:
+        self, outputs: Mapping[Any, Variable], x: Any, seeds: Any = None
+    ) -> dict[Any, np.ndarray]:
         """The `outputs` at `x`, which may have leading axes. `seeds` decide random ones."""
         joint = self._joint
         points = as_points(x, joint.ndim, batched=True)

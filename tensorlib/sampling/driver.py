@@ -18,11 +18,12 @@ from tensorlib.sampling.chain import ChainState, start_chain
 from tensorlib.sampling.diagnostics import SamplingWarning, advice
 from tensorlib.sampling.draws import Draws, MemoryDraws
 from tensorlib.sampling.kernel import KernelFactory
+from tensorlib.sampling.planning import choose_target
 from tensorlib.sampling.progress import Progress
 from tensorlib.sampling.seeds import chain_keys
 from tensorlib.sampling.segment import Segment
 from tensorlib.sampling.settings import Settings, checked_count
-from tensorlib.sampling.target import Target, choose_target
+from tensorlib.sampling.target import Target
 from tensorlib.sampling.workers import Run
 
 __all__ = ["sample_with"]

@@ -43,6 +43,7 @@ def sample(
     jitter: bool = True,
     keep_warmup: bool = False,
     callback: Callback | None = None,
+    reparameterize: bool = True,
 ) -> Any:
     """Draw from a posterior with the No-U-Turn sampler.
 
@@ -73,6 +74,8 @@ def sample(
         callback: Called in this thread as `callback(chain, iteration, is_warmup, values, stats)`
             for each draw, warm-up included, in each chain's order. Iterations count from the start
             of warm-up. Raising `KeyboardInterrupt` returns the draws that it has been given.
+        reparameterize: Whether to whiten or sum out latent Gaussians, as `sampling.plan` shows.
+            The draws are of the variables as written either way.
 
     Returns:
         An `xarray.DataTree` with ArviZ 1, or an `arviz.InferenceData` with ArviZ 0.x.
@@ -88,6 +91,7 @@ def sample(
         settings,
         seed=seed,
         mode=mode,
+        reparameterize=reparameterize,
         initvals=initvals,
         jitter=jitter,
         cores=cores,

@@ -33,18 +33,15 @@ def record(
     """What the trace keeps of some draws. `seeds` decide the tracked values that are random."""
     target, settings = kernel.target, kernel.settings
     stats = {name: info[name] for name in kernel.info.names or ()}
-    groups = {
-        "posterior": target.density.constrain(positions, settings.var_names, seeds=seeds),
-        "sample_stats": {"lp": logp - target.log_jacobian(positions), **stats},
-    }
-    if settings.log_likelihood and not is_warmup:
-        groups["log_likelihood"] = target.density.log_likelihood(positions)
-    return groups
+    with_likelihood = settings.log_likelihood and not is_warmup
+    found = target.record(positions, logp, seeds, settings.var_names, with_likelihood)
+    groups = {"posterior": found.posterior, "sample_stats": {"lp": found.lp, **stats}}
+    return groups | {"log_likelihood": found.log_likelihood} if with_likelihood else groups
 
 
 def example_draw(kernel: Kernel, position: np.ndarray, seed: int = 0) -> Groups:
     """The record of one draw at `position`, with meaningless statistics."""
-    return record(kernel, position[None], np.zeros(1), np.zeros(1, kernel.info), [seed])
+    return record(kernel, position[None], np.full(1, np.nan), np.zeros(1, kernel.info), [seed])
 
 
 def label(

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorlib.model import Density, as_model
+from tensorlib.model import Density
 from tensorlib.model.joint import Joint
-from tensorlib.model.model import as_joint
 from tensorlib.sampling.starts import initial_point
 
-__all__ = ["Target", "choose_target"]
+__all__ = ["Record", "Target"]
+
+
+class Record(NamedTuple):
+    """The named values, the model's log-density and any pointwise likelihoods of some draws."""
+
+    posterior: dict[str, np.ndarray]
+    lp: np.ndarray
+    log_likelihood: dict[str, np.ndarray]
 
 
 class Target:
@@ -23,8 +30,7 @@ class Target:
 
     Attributes:
         joint: The model as written. Names, labels, data and a store's digest come from it alone.
-        density: What the kernels move on. Its `constrain` and `log_likelihood` give draws under
-            the model's names.
+        density: What the kernels move on.
         is_reparameterized: Whether positions differ from points.
     """
 
@@ -53,8 +59,17 @@ class Target:
         """By how much `density` exceeds the model's log-density, at each row of `positions`."""
         return np.zeros(len(positions))
 
-
-def choose_target(model: Any, mode: Any, reparameterize: bool) -> Target:
-    """Compile `model` for sampling. Only `reparameterize` allows coordinates other than its own."""
-    density = model if isinstance(model, Density) else as_model(model).compile(mode=mode)
-    return Target(as_joint(density), density)
+    def record(
+        self,
+        positions: np.ndarray,
+        logp: np.ndarray,
+        seeds: Any,
+        names: Iterable[str] | None,
+        with_likelihood: bool,
+    ) -> Record:
+        """The model's values at some draws. `seeds`, one for each, decide any that are random."""
+        return Record(
+            self.density.constrain(positions, names, seeds=seeds),
+            logp - self.log_jacobian(positions),
+            self.density.log_likelihood(positions) if with_likelihood else {},
+        )

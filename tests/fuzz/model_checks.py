@@ -4,11 +4,17 @@ The references are its graph as written, run in NumPy; SciPy; and finite differe
 tails those lose digits that the compiler keeps, so a comparison allows for their own error.
 """
 
+import warnings
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 
 from tensorlib.errors import ParameterError
 from tensorlib.model.joint import evaluate, evaluate_all
 from tensorlib.model.model import as_joint
+from tensorlib.sampling import SamplingWarning
+from tensorlib.sampling.planning import choose_target
 
 EPSILON = np.finfo("float64").eps
 
@@ -96,6 +102,49 @@ def check_model(spec, modes):
         elif spec.seed % 10 in (2, 3):
             twin = spec.build(not names_parts).compile(mode)
             check_same_stability(*((density, twin) if names_parts else (twin, density)), extreme)
+        elif spec.seed % 10 >= 7:
+            check_coordinates(reference, model, mode, near[0], normal)
+
+
+def check_coordinates(reference, model, mode, point, normal):
+    """The sampler's own density is the model's, times a numerical Jacobian, with its gradient."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", SamplingWarning)
+        target = choose_target(model, mode, reparameterize=True)
+    if not target.is_reparameterized or not np.isfinite(reference.as_written(point)):
+        return
+    position, density = target.from_model(point), target.density
+    found, gradient = density.value_and_grad(position)
+    if position.size < point.size:
+        check_summed_out(reference, target, position, found)
+    else:
+        moves = 1e-4 * np.eye(point.size)
+        columns = [target.to_model(position + x) - target.to_model(position - x) for x in moves]
+        expected = reference.as_written(point) + np.linalg.slogdet(np.array(columns) / 2e-4)[1]
+        np.testing.assert_allclose(target.to_model(position), point, 0, 1e-6)
+        np.testing.assert_allclose(found, expected, 1e-5, 1e-3)
+    in_new_coordinates = SimpleNamespace(as_written=lambda x: density.value_and_grad(x)[0])
+    in_new_coordinates.slope = partial(Reference.slope, in_new_coordinates)
+    if np.isfinite(gradient).all() or np.isfinite(reference.slope(point, normal(size=point.size))):
+        check_slope(in_new_coordinates, density, position, normal(size=position.size))
+
+
+def check_summed_out(reference, target, position, found):
+    """Against Laplace's integral by second differences, which is exact for a Gaussian."""
+    centre = target.to_model(position)
+    moves = np.eye(centre.size)[
+        np.flatnonzero(~np.isin(np.arange(centre.size), target.from_model(np.arange(centre.size))))
+    ]
+
+    def fall(move):
+        return reference.as_written(centre) - reference.as_written(centre + move)
+
+    precision = [[fall(a + b) - fall(a) - fall(b) for a in moves] for b in moves]
+    np.testing.assert_allclose(
+        [fall(x) - fall(-x) for x in moves], 0, 0, 1e-6 * np.abs(precision).max()
+    )
+    expected = reference.as_written(centre) - np.linalg.slogdet(precision)[1] / 2
+    np.testing.assert_allclose(found, expected, 1e-6, 1e-5)
 
 
 def check_value(reference, density, point):

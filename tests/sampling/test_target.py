@@ -12,7 +12,8 @@ from tensorlib.model.density import density_of
 from tensorlib.model.model import as_joint
 from tensorlib.model.passes import Coordinates, change_coordinates
 from tensorlib.sampling import SamplingWarning, driver, store
-from tensorlib.sampling.target import Target, choose_target
+from tensorlib.sampling.planning import choose_target
+from tensorlib.sampling.target import Target
 from tensorlib.tensor import constant
 
 

@@ -11,7 +11,7 @@ except ImportError as error:
     ) from error
 
 # Importing these fills the registry.
-from tensorlib.link.jax import arrays, elementwise, linalg, products, random, special  # noqa: F401
+from tensorlib.link.jax import arrays, elementwise, elimination, linalg, products, random, special  # noqa: F401
 from tensorlib.link.jax.executable import JaxExecutable
 
 __all__ = ["JaxExecutable"]

@@ -1,0 +1,245 @@
+"""A log-density as a quadratic in the latent parameters, with symbolic coefficients.
+
+Gaussian terms are read off the graph: a product of affine values whose weight in the log-density is
+free of the latent parameters. Any other use of an affine value, such as a Poisson's log-rate, is
+expanded to second order around a point, with a slope and a curvature that are numbers.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from tensorlib.coordinates.affine import Form, Forms, pairs
+from tensorlib.coordinates.structure import Structure, is_square
+from tensorlib.graph.basic import Apply, Variable, constant
+from tensorlib.graph.replace import transform
+from tensorlib.graph.traversal import ancestors, toposort
+from tensorlib.model.joint import Known, Values, evaluate, evaluate_all
+from tensorlib.ops import scalar as s
+from tensorlib.ops.reverse import backpropagate
+from tensorlib.ops.shape import Dim
+
+# A row that joins more elements than this, as a constraint on their sum does, would make the
+# precision dense.
+_MAX_ROW = 256
+_STEP = 1e-4  # Of the finite differences, in the units of a linear predictor.
+_PROBES = (
+    16  # Where a likelihood couples its rows, this many leave about a quarter of the coupling.
+)
+
+
+class Couplings(NamedTuple):
+    """The log-density's slope in the latent element of term `e` is the sum over terms `f` of
+    `matrix[e, f] * monomial(e) * f`. It is split by where it comes from.
+    """
+
+    priors: sparse.coo_array
+    likelihoods: sparse.coo_array
+
+
+class _Expanded(NamedTuple):
+    """An affine value `factor * plain` that the log-density uses in some other way than squared."""
+
+    value: Variable
+    plain: Form
+    once: Form  # `plain` times the factor
+    twice: Form | None  # and times its square, unless the log-density is linear in the value
+
+
+class Quadratic:
+    """The log-density of a `Structure`. `known` gives the parameters' inputs at some point."""
+
+    def __init__(self, structure: Structure, known: Known) -> None:
+        self._structure, self._leaves_out = structure, False
+        weights = self._gaussian_weights(known)
+        self._stand_ins, self._slopes = self._other_uses(weights, known)
+        self._values = Values(known)
+        self.forms = Forms(structure, self._values)
+        in_priors = set(ancestors(structure.priors))
+        self._gaussian = [
+            (x in in_priors, *pair)
+            for x, weight in weights.items()
+            for pair in self._halves(x, weight)
+        ]
+        # Whitening without a prior's constraint on a sum would stretch just the direction it pins.
+        self.has_wide_prior = any(
+            is_prior and _is_wide(form).any() for is_prior, _, form in self._gaussian
+        )
+        self._gaussian = [
+            (kind, self._narrow_rows(a), self._narrow_rows(b)) for kind, a, b in self._gaussian
+        ]
+        moving = set(self._stand_ins.values())
+        self._expanded = [
+            self._expand(x, is_curved=not moving.isdisjoint(ancestors([slope])))
+            for x, slope in self._slopes.items()
+        ]
+
+    @property
+    def is_curved(self) -> bool:
+        """Whether the expansion depends on the point that it is taken around."""
+        return any(each.twice is not None for each in self._expanded)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the Gaussian terms are surely all that depends on the latent parameters."""
+        return not (self._stand_ins or self._leaves_out or self._structure.is_restricted)
+
+    @property
+    def size(self) -> int:
+        """The number of elements in the model's affine values, a measure of its cost."""
+        return sum(self._values[x].size for x in self._structure.affine if x in self._values)
+
+    def pattern(self) -> Couplings:
+        """Couplings with an entry wherever those at any point may have one."""
+        rng = np.random.default_rng(0)  # Equal numbers might cancel.
+        shapes = [each.plain.shape[0] for each in self._expanded]
+        return self._couplings([rng.uniform(1, 2, (2, size)) for size in shapes])
+
+    def around(self, known: Known) -> Couplings:
+        """The couplings of the expansion around a point."""
+        values = evaluate_all(list(self._stand_ins), known)
+        inputs = known | dict(zip(self._stand_ins.values(), values, strict=True))
+        slopes, numbers = evaluate_all(list(self._slopes.values()), inputs), []
+        for (x, _, _, twice), slope in zip(self._expanded, slopes, strict=True):
+            curvature = 0 * slope if twice is None else self._curvature(x, inputs, slope)
+            numbers.append((curvature, slope + curvature * inputs[self._stand_ins[x]]))
+        return self._couplings(numbers)
+
+    def _couplings(self, numbers: Sequence[Sequence[np.ndarray]]) -> Couplings:
+        """`numbers` has `w` and `h` for each expanded value `v`, which adds `h v - w v**2 / 2`."""
+        forms = self.forms
+        pieces = list(self._gaussian)
+        for (_, plain, once, twice), (curvature, slope) in zip(
+            self._expanded, numbers, strict=True
+        ):
+            pieces.append((False, once, forms.numbers(slope)))
+            if twice is not None:
+                pieces.append((False, twice, forms.scaled(plain, forms.numbers(-curvature))))
+        empty = Form((len(forms.terms),) * 2)
+        totals = [
+            sum(
+                (
+                    forms.widened(a).T @ forms.widened(b)
+                    for kind, a, b in pieces
+                    if kind == is_prior
+                ),
+                empty,
+            )
+            for is_prior in (True, False)
+        ]
+        return Couplings(*(total.tocoo() for total in totals))
+
+    # Gaussian terms
+
+    def _gaussian_weights(self, known: Known) -> dict[Variable, Variable]:
+        """The products of affine values in which the log-density is linear, with its slopes."""
+        structure = self._structure
+
+        def static_length(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+            if not (isinstance(node.op, Dim) and node.inputs[0] in structure.varying):
+                return None
+            length = node.out.known
+            return [constant(evaluate_all([node.out], known)[0] if length is None else length)]
+
+        products = [node.out for node in structure.nodes if is_square(node, structure.affine)]
+        seeds = [(x, x.ones_like()) for x in [*structure.priors, *structure.likelihoods]]
+        weights, done = {}, {x: x for x in structure.varying}
+        for x, slope in zip(products, backpropagate(seeds, products), strict=True):
+            (weight,) = transform([slope], done, static_length) if slope is not None else [x]
+            if structure.depends_on.keys().isdisjoint(ancestors([weight], structure.varying)):
+                weights[x] = weight
+        for node in toposort(weights.values(), structure.varying):
+            if not structure.varying.isdisjoint(node.inputs):
+                structure.varying.update(node.outputs)
+        return weights
+
+    def _halves(self, x: Variable, weight: Variable) -> Iterator[tuple[Form, Form]]:
+        """The slopes of `weight * x`, for a product `x`: each operand weighted, and the other."""
+        forms, operands = self.forms, [x.args[0]] * 2 if x.op == s.pow else x.args
+        first, second, targets = pairs(x.owner, self._values)  # type: ignore[arg-type]
+        rows = [first, first if x.op == s.pow else second]
+        weights = forms.factor(weight) if targets is None else forms.factor(weight)[targets]
+        plain = []
+        for operand, picked in zip(operands, rows, strict=True):
+            bare, factor = self._without_factor(operand)
+            plain.append(forms.of(bare)[picked])
+            weights = forms.scaled(weights, factor[picked])
+        if x.op == s.pow:
+            yield 2 * forms.scaled(plain[0], weights), plain[0]
+        else:
+            yield from ((forms.scaled(a, weights), b) for a, b in (plain, plain[::-1]))
+
+    def _without_factor(self, x: Variable) -> tuple[Variable, Form]:
+        """An affine value as another times a factor, such as a residual over its scale."""
+        forms, shape = self.forms, self._values[x].shape
+        factor = forms.numbers(np.ones(shape))
+        while x.op in (s.mul, s.true_div):
+            inner, scale = x.args if x.args[0] in self._structure.affine else x.args[::-1]
+            if self._values[inner].shape != shape:
+                break
+            scales = forms.spread(forms.factor(scale), scale, shape)
+            x, factor = inner, forms.scaled(factor, scales, divide=x.op == s.true_div)
+        return x, factor
+
+    # Other terms
+
+    def _other_uses(
+        self, gaussian: Mapping[Variable, Variable], known: Known
+    ) -> tuple[dict[Variable, Variable], dict[Variable, Variable]]:
+        """For each affine value with other uses: an input that stands in for it there, and the
+        log-density's slope in that input.
+        """
+        structure, stand_ins = self._structure, dict[Variable, Variable]()
+        computed = {*known, *(x for node in structure.nodes for x in node.outputs)}
+
+        def stand_in(x: Variable) -> Variable:
+            if x not in structure.affine:
+                return x
+            self._leaves_out |= x not in computed
+            return stand_ins.setdefault(x, x.type()) if x in computed else x
+
+        def cut(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
+            out = node.outputs[0]
+            if out in structure.affine or out in gaussian or out not in structure.depends_on:
+                return node.outputs
+            return node.op.rebuild_node(node, list(map(stand_in, inputs)))
+
+        terms = map(stand_in, transform([*structure.priors, *structure.likelihoods], {}, cut))
+        slopes = backpropagate([(x, x.ones_like()) for x in terms], list(stand_ins.values()))
+        return stand_ins, {x: g for x, g in zip(stand_ins, slopes, strict=True) if g is not None}
+
+    def _expand(self, x: Variable, is_curved: bool) -> _Expanded:
+        bare, factor = self._without_factor(x)
+        once = self.forms.scaled(plain := self.forms.of(bare), factor)
+        twice = self._narrow_rows(self.forms.scaled(once, factor)) if is_curved else None
+        return _Expanded(x, plain, once, twice)
+
+    def _curvature(self, x: Variable, inputs: Known, slope: np.ndarray) -> np.ndarray:
+        """Minus the second derivative in each element of `x`, or 0 where that is negative.
+
+        Moving all elements at once, by random signs, gives the Hessian's diagonal (Hutchinson's
+        estimator). One move is exact for a likelihood with a term for each element.
+        """
+        rng, estimates, stand_in = np.random.default_rng(0), list[np.ndarray](), self._stand_ins[x]
+        while len(estimates) < _PROBES:
+            move = rng.choice([-_STEP, _STEP], slope.shape)
+            moved = inputs | {stand_in: np.asarray(inputs[stand_in] + move)}
+            estimates.append((slope - evaluate(self._slopes[x], moved)) / move)
+            if len(estimates) == 2 and np.allclose(
+                *estimates, 0.02, 1e-3 * abs(estimates[0]).mean()
+            ):
+                break
+        return np.maximum(np.mean(estimates, axis=0), 0)
+
+    def _narrow_rows(self, form: Form) -> Form:
+        """`form`, with its very wide rows emptied."""
+        if (is_narrow := ~_is_wide(form)).all():
+            return form
+        self._leaves_out = True
+        return Form(sparse.diags_array(is_narrow.astype("float64")) @ form)
+
+
+def _is_wide(form: Form) -> np.ndarray:
+    return np.diff(form.indptr) > _MAX_ROW

@@ -1,0 +1,268 @@
+"""Finding the parameters that a model uses as latent Gaussians, from its graph alone."""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from tensorlib.graph.basic import Apply, Variable
+from tensorlib.graph.replace import transform
+from tensorlib.graph.traversal import ancestors, toposort
+from tensorlib.model.joint import Joint, Parameter
+from tensorlib.ops import scalar as s
+from tensorlib.ops.composite import Identity
+from tensorlib.ops.control import Check, IfElse
+from tensorlib.ops.elemwise import Cast
+from tensorlib.ops.indexing import Flip, Gather, Scatter, Slice, SliceUpdate
+from tensorlib.ops.linalg import TriangularSolve
+from tensorlib.ops.products import Convolve, MatMul
+from tensorlib.ops.reduce import Cumulative, Reduce
+from tensorlib.ops.shape import Broadcast, Concat, Dim, DimShuffle, Reshape, Retype
+from tensorlib.rewrite.rules import number
+from tensorlib.rewrite.stabilize import Stabilizer
+
+Names = frozenset[str]
+
+SELECTIONS = Broadcast | DimShuffle | Reshape | Retype | Slice | Flip | Gather | Concat
+# A low-rank metric can undo the correlations of a shorter series whose scale is fixed.
+_LONG_SERIES = 50
+_NOBODY: Names = frozenset()
+
+
+@dataclass
+class Structure:
+    """How a log-density depends on the latent parameters.
+
+    Attributes:
+        priors, likelihoods: The elements of its terms, without their checks and guards.
+        guards: The conditions of those checks and guards.
+        latent: The latent parameters by name. All others are *hyperparameters*.
+        depends_on: For each value that depends on latent parameters, which they are.
+        affine: Those of them that are affine functions of the latent parameters.
+        varying: The values that depend on any parameter.
+        hierarchical: The latent parameters that have a scale of their own among the
+            hyperparameters, or that are a series.
+        summed: For a parameter that holds the steps of a walk, the axis along which they add up.
+    """
+
+    priors: list[Variable]
+    likelihoods: list[Variable]
+    guards: list[Variable]
+    latent: dict[str, Parameter]
+    depends_on: dict[Variable, Names] = field(default_factory=dict)
+    affine: set[Variable] = field(default_factory=set)
+    varying: set[Variable] = field(default_factory=set)
+    hierarchical: set[str] = field(default_factory=set)
+    summed: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def nodes(self) -> list[Apply]:
+        """Those of the terms, but for the work inside a branch, which may not be run."""
+        terms = [*self.priors, *self.likelihoods]
+        return toposort(terms, skip=lambda node: isinstance(node.op, IfElse))
+
+    @property
+    def is_restricted(self) -> bool:
+        """Whether a guard may rule out some values of the latent parameters."""
+        lengths = {x for x in ancestors(self.guards) if isinstance(x.op, Dim)}
+        return not self.depends_on.keys().isdisjoint(ancestors(self.guards, lengths))
+
+
+def find_structure(joint: Joint) -> Structure | None:
+    """The model's latent Gaussians, or `None` if none of them is hierarchical."""
+    latent = {k: p for k, p in joint.parameters.items() if _may_be_latent(p)}
+    if not latent:
+        return None
+    return narrow(joint, Structure(*_bare_terms(joint), latent))
+
+
+def narrow(joint: Joint, wide: Structure, opaque: Collection[Variable] = ()) -> Structure | None:
+    """The largest set of the latent parameters of `wide` that scale none of each other.
+
+    The `opaque` values count as not affine.
+    """
+    latent = wide.latent
+    while latent:
+        structure = Structure(wide.priors, wide.likelihoods, wide.guards, latent)
+        unwanted = _classify(joint, structure, opaque) or _unrelated(structure)
+        if not unwanted:
+            return structure
+        latent = {name: p for name, p in latent.items() if name not in unwanted}
+    return None
+
+
+def _may_be_latent(parameter: Parameter) -> bool:
+    """Whether its prior may be Gaussian, or nearly so, in its unconstrained coordinates."""
+    is_log_normal = parameter.law is not None and parameter.law.family == "LogNormal"
+    linear = parameter.transform in (None, "ZeroSumTransform")
+    return (linear or is_log_normal) and parameter.size > 0 and parameter.free.dtype == "float64"
+
+
+def _bare_terms(joint: Joint) -> tuple[list[Variable], list[Variable], list[Variable]]:
+    """The formulas of the priors and the likelihoods where they are finite, and their guards."""
+    guards = []
+
+    def unguarded(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+        if isinstance(node.op, Check):
+            guards.append(inputs[1])
+            return inputs[:1]
+        if node.op == s.switch:
+            for kept, other in inputs[1:], inputs[:0:-1]:
+                if number(other) == -math.inf and kept.broadcastable == node.out.broadcastable:
+                    guards.append(inputs[0])
+                    return [kept]
+        return None
+
+    terms, stabilize, done = joint.terms, Stabilizer(), dict[Variable, Variable]()
+    bare = {
+        name: transform(stabilize(term.parts()), done, unguarded) for name, term in terms.items()
+    }
+    observed = joint.observations
+    return (
+        [x for name, parts in bare.items() if name not in observed for x in parts],
+        [x for name, parts in bare.items() if name in observed for x in parts],
+        guards,
+    )
+
+
+def linear_operands(node: Apply) -> list[list[int]]:
+    """The sets of inputs, by position, in which the node is linear while the others are fixed."""
+    op, inputs = node.op, node.inputs
+    if len(node.outputs) > 1 or not node.out.dtype.startswith("float"):
+        return []
+    if op in (s.add, s.sub, s.neg) or isinstance(op, Concat | Identity):
+        return [list(range(len(inputs)))]
+    if op in (s.mul, s.absorbing_mul) or isinstance(op, MatMul | Convolve):
+        return [[0], [1]]
+    if op == s.switch:
+        return [[1, 2]]
+    if isinstance(op, SliceUpdate | Scatter):
+        return [[0, 1]]
+    if isinstance(op, TriangularSolve):
+        return [[1]]
+    if isinstance(op, Reduce | Cumulative):
+        return [[0]] if op.combiner == "add" and not getattr(op, "reverse", False) else []
+    is_float_cast = isinstance(op, Cast) and inputs[0].dtype.startswith("float")
+    return [[0]] if op == s.true_div or is_float_cast or isinstance(op, SELECTIONS) else []
+
+
+def _classify(joint: Joint, structure: Structure, opaque: Collection[Variable]) -> set[str]:
+    """Fill in `structure`, and give the parameters that turn out to scale other latent ones."""
+    depends_on, affine = structure.depends_on, structure.affine
+    depends_on.update((p.free, frozenset([name])) for name, p in structure.latent.items())
+    affine.update(depends_on)
+    structure.varying.update(joint.free)
+    observed = {observation.data for observation in joint.observations.values()}
+    in_priors, squares, scalings = set(ancestors(structure.priors)), set(), []
+    for node in toposort([*structure.priors, *structure.likelihoods]):
+        if isinstance(node.op, Dim):
+            continue
+        for known in structure.varying, observed:
+            if not known.isdisjoint(node.inputs):
+                known.update(node.outputs)
+        moving = [at for at, x in enumerate(node.inputs) if x in depends_on]
+        if not moving:
+            continue
+        names = _NOBODY.union(*(depends_on[node.inputs[at]] for at in moving))
+        depends_on.update(dict.fromkeys(node.outputs, names))
+        is_linear = any(set(moving) <= set(positions) for positions in linear_operands(node))
+        if is_linear and node.out not in opaque and all(node.inputs[at] in affine for at in moving):
+            affine.add(node.out)
+            _note_hierarchy(structure, node, node.inputs[moving[0]], observed)
+            if node.out in in_priors:
+                _note_series(structure, node)
+        elif is_linear and (squared := [x for x in node.inputs if x in squares]):
+            squares.add(node.out)  # A precision scales a square as a standard deviation its root.
+            _note_hierarchy(structure, node, squared[0], observed)
+        elif is_square(node, affine) and len({depends_on[node.inputs[at]] for at in moving}) == 1:
+            squares.add(node.out)
+        elif is_product(node) and moving[:2] == [0, 1]:
+            scalings.append(node)
+    return {name for node in scalings for name in _scales(structure, node, node.out in in_priors)}
+
+
+def is_product(node: Apply) -> bool:
+    """Whether the node multiplies or divides one of its first two inputs by the other."""
+    op = node.op
+    return op in (s.mul, s.absorbing_mul, s.true_div) or isinstance(
+        op, MatMul | Convolve | TriangularSolve
+    )
+
+
+def is_square(node: Apply, affine: Collection[Variable]) -> bool:
+    """Whether the node squares an `affine` value, or multiplies two."""
+    if node.op == s.pow:
+        return number(node.inputs[1]) == 2 and node.inputs[0] in affine
+    is_bilinear = node.op == s.mul or isinstance(node.op, MatMul)
+    return is_bilinear and all(x in affine for x in node.inputs)
+
+
+def _note_series(structure: Structure, node: Apply) -> None:
+    """A prior that combines a long parameter's elements with each other is a series' or a map's."""
+    if node.op in (s.add, s.sub):
+        first, second = (structure.depends_on.get(x, _NOBODY) for x in node.inputs)
+        structure.hierarchical.update(
+            name for name in first & second if structure.latent[name].size > _LONG_SERIES
+        )
+
+
+def _note_hierarchy(
+    structure: Structure, node: Apply, operand: Variable, observed: Collection[Variable]
+) -> None:
+    names = structure.depends_on[operand]
+    if isinstance(node.op, Cumulative) and operand in structure.affine:
+        structure.hierarchical.update(names)
+        steps = _added_up(structure, operand)
+        structure.summed.update(
+            (name, node.op.axis)
+            for name, p in structure.latent.items()
+            if p.free in steps and p.free.ndim >= -node.op.axis
+        )
+    elif is_product(node) and operand not in observed:
+        factor = node.inputs[1] if node.inputs[0] is operand else node.inputs[0]
+        # A coefficient that is spread over the rows of a curve does not have that curve as a scale.
+        repeats = _long_axes(node.out) > _long_axes(operand)
+        if factor in structure.varying and not repeats:
+            structure.hierarchical.update(names)
+
+
+def _long_axes(x: Variable) -> int:
+    return x.broadcastable.count(False)
+
+
+def _added_up(structure: Structure, x: Variable) -> set[Variable]:
+    """The latent values that `x` is made of, element by element and in order."""
+    pending, found = [x], set()
+    while pending:
+        found.add(y := pending.pop())
+        if y.op in (s.add, s.sub, s.mul, s.true_div) or isinstance(
+            y.op, Concat | Identity | Retype
+        ):
+            pending += (z for z in y.args if z in structure.affine and z not in found)
+    return found
+
+
+def _scales(structure: Structure, node: Apply, is_prior: bool) -> Names:
+    """In a product of two values that both depend on latent parameters, those that are a scale."""
+
+    def size(names: Iterable[str]) -> int:
+        return sum(structure.latent[name].size for name in names)
+
+    sides: Sequence[Variable] = sorted(node.inputs[:2], key=lambda x: size(structure.depends_on[x]))
+    linear = {node.inputs[at] for positions in linear_operands(node) for at in positions}
+    for scale, scaled in sides, sides[::-1]:
+        theirs, ours = structure.depends_on[scale], structure.depends_on[scaled]
+        if scaled in structure.affine and scaled in linear and theirs.isdisjoint(ours):
+            if is_prior:
+                return theirs
+            # In a likelihood, two blocks of like size may stay: their product is approximated.
+            return theirs - structure.hierarchical if 2 * size(theirs) <= size(ours) else _NOBODY
+    return _NOBODY
+
+
+def _unrelated(structure: Structure) -> set[str]:
+    """The latent parameters that are never added to a hierarchical one, even through others."""
+    related = set(structure.hierarchical)
+    sums = {structure.depends_on[x] for x in structure.affine}
+    while reached := [names for names in sums if names & related and names - related]:
+        related.update(*reached)
+    return structure.latent.keys() - related

@@ -1,0 +1,165 @@
+"""The pass that whitens a model's latent Gaussians.
+
+Given the hyperparameters `t`, the latent parameters `x` have about the precision `P(t) = L D L'`
+and the mean `inv(P(t)) b(t)`. The sampler moves `u`, where
+
+    x = inv(P) b + inv(L') u / sqrt(D),    and the log-density gains -sum(log D) / 2.
+
+Without data this is non-centring, and with much data it is centring, element by element. It is a
+change of variables whatever `P` and `b` are, so a poor approximation costs speed and nothing else.
+"""
+
+import numpy as np
+
+from tensorlib import tensor as pt
+from tensorlib.compile.sharedvalue import shared
+from tensorlib.coordinates.affine import TooLargeError
+from tensorlib.coordinates.ordering import Factorisation
+from tensorlib.coordinates.precision import Precision, Shape, choose_shape, entries_of
+from tensorlib.coordinates.quadratic import Quadratic
+from tensorlib.coordinates.structure import Structure, narrow
+from tensorlib.graph.basic import Variable
+from tensorlib.model.joint import Joint, evaluate_all
+from tensorlib.model.passes import Coordinates, change_coordinates
+from tensorlib.ops.indexing import Gather, Scatter, window
+from tensorlib.ops.shape import concat, length
+from tensorlib.ops.sparse import Schedule, eliminate
+from tensorlib.rewrite.program import unflatten
+
+# What a gradient spends on each element of an affine value, beside one update of an elimination.
+_UPDATES_PER_ELEMENT = 0.15
+
+
+class Whitening:
+    """The change of coordinates for one model. `joint` is that model in the new coordinates.
+
+    Attributes:
+        latent: The names of the parameters that are whitened.
+        shape: Which of their couplings the precision has.
+        is_fixed: Whether the change is the same around any point, as where the model is Gaussian.
+        is_complete: Whether `u` is surely standard normal, and independent of `t`.
+    """
+
+    def __init__(
+        self,
+        source: Joint,
+        structure: Structure,
+        quadratic: Quadratic,
+        precision: Precision,
+        shape: Shape,
+        factorisation: Factorisation,
+    ) -> None:
+        self.source, self.latent, self.shape = source, list(structure.latent), shape
+        self.factorisation = factorisation
+        self.is_fixed = not (quadratic.is_curved or precision.drops_couplings)
+        self.is_complete = self.is_fixed and quadratic.is_complete
+        self._quadratic, self._precision = quadratic, precision
+        old = [parameter.free for parameter in structure.latent.values()]
+        new = [x.type(f"whitened {name}") for name, x in zip(self.latent, old, strict=True)]
+        axes = [structure.summed.get(name) for name in self.latent]
+        # The steps of a walk have a dense precision, and its levels a banded one.
+        self._levels = _flat(
+            [x if axis is None else x.cumsum(axis) for x, axis in zip(old, axes, strict=True)]
+        )
+
+        factor = _Factor(precision.vector, factorisation)
+        levels = unflatten(factor.colour(_flat(new)), old)
+        backward = [
+            x if axis is None else _steps(x, axis) for x, axis in zip(levels, axes, strict=True)
+        ]
+        forward = unflatten(factor.whiten(self._levels), old)
+        changes = map(Coordinates, new, backward, forward)
+        self.joint = change_coordinates(
+            source, dict(zip(self.latent, changes, strict=True)), factor.log_jacobian
+        )
+        self.log_jacobian = self.joint.source.log_jacobian  # type: ignore[union-attr]
+        self.is_latent = np.concatenate(
+            [np.full(p.size, name in self.latent) for name, p in source.parameters.items()]
+        )
+
+    def expand_around(self, point: np.ndarray) -> None:
+        """Approximate the model around a `point` of its own. Compiled code follows at once."""
+        known = self.source.split(point)
+        with np.errstate(all="ignore"):
+            (levels,) = evaluate_all([self._levels], known)
+            self._precision.update(self._quadratic.around(known), known, levels)
+
+    def summed_out(self) -> Joint:
+        """The model of the hyperparameters alone, if `is_complete`. It has `u` fixed at zero."""
+        changes = {}
+        for name in self.latent:
+            old, none = (
+                self.joint.parameters[name].free,
+                pt.tensor(f"summed-out {name}", dtype="float64", shape=(0,)),
+            )
+            changes[name] = Coordinates(
+                none, pt.zeros(old.type.shape, "float64"), pt.zeros(0, "float64")
+            )
+        return change_coordinates(self.joint, changes, pt.zeros((), "float64"))
+
+
+def whiten(joint: Joint, structure: Structure, point: np.ndarray) -> Whitening | None:
+    """The whitening of the latent parameters, expanded around `point`, if it is worth its cost."""
+    opaque: set[Variable] = set()
+    while True:
+        try:
+            with np.errstate(all="ignore"):
+                quadratic = Quadratic(structure, joint.split(point))
+            break
+        except TooLargeError as error:
+            is_new = error.args[0] not in opaque
+            opaque.add(error.args[0])
+            if not (is_new and (narrower := narrow(joint, structure, opaque))):
+                return None
+            structure = narrower
+    if quadratic.has_wide_prior:
+        return None
+    pattern = entries_of(quadratic.pattern(), quadratic.forms)
+    if not (
+        chosen := choose_shape(pattern, quadratic.forms, _UPDATES_PER_ELEMENT * quadratic.size)
+    ):
+        return None
+    whitening = Whitening(
+        joint, structure, quadratic, Precision(quadratic.forms, pattern, *chosen), *chosen
+    )
+    whitening.expand_around(point)
+    return whitening
+
+
+class _Factor:
+    """The factor of a precision, and the maps that it gives between `x` and `u`."""
+
+    def __init__(self, vector: Variable, factorisation: Factorisation) -> None:
+        self._factorisation, size = factorisation, factorisation.size
+        if factorisation.rows.size:
+            vector = _run(vector, factorisation.forward())
+        self._pivots, self._solved = window(vector, 0, 0, size), window(vector, 0, size, size)
+        self._below = window(vector, 0, 2 * size, length(vector, 0) - 2 * size)
+        # A potential can make the precision indefinite. The map stays one to one.
+        self._roots = pt.sqrt(abs(self._pivots))
+        self.log_jacobian = -0.5 * pt.log(abs(self._pivots))
+
+    def colour(self, u: Variable) -> Variable:
+        side, size = self._solved + self._roots * u, self._factorisation.size
+        if self._factorisation.rows.size:
+            below = Gather()(self._below, shared(self._factorisation.by_rows))
+            vector = _run(concat([self._pivots, side, below], 0), self._factorisation.backward())
+            side = window(vector, 0, size, size)
+        return side / self._pivots
+
+    def whiten(self, x: Variable) -> Variable:
+        rows, columns = shared(self._factorisation.rows), shared(self._factorisation.columns)
+        side = Scatter(True)(self._pivots * x, self._below * Gather()(x, rows), columns)
+        return (side - self._solved) / self._roots
+
+
+def _run(vector: Variable, schedule: Schedule) -> Variable:
+    return eliminate(vector, shared(schedule.runs, shape=(None, 5)), shared(schedule.targets))
+
+
+def _flat(parts: list[Variable]) -> Variable:
+    return concat([x.ravel() for x in parts], 0)
+
+
+def _steps(levels: Variable, axis: int) -> Variable:
+    return concat([window(levels, axis, 0, 1), pt.diff(levels, axis=axis)], axis)
