@@ -39,6 +39,8 @@ docs: .venv/has-docs
 fuzz: .venv/has-dev
 	$(BIN)/python -m tests.fuzz.run programs 0 18000 FAST_COMPILE NUMBA
 	$(BIN)/python -m tests.fuzz.run programs 18000 2000
+	$(BIN)/python -m tests.fuzz.run models 0 4500 NUMBA
+	$(BIN)/python -m tests.fuzz.run models 4500 500
 
 limits: .venv/has-dev
 	$(BIN)/python -m pytest -m long --ignore tests/bridge $(ARGS)

@@ -17,6 +17,7 @@ nav:
       - models.md
       - distributions.md
       - sampling.md
+      - coordinates.md
       - stores.md
       - debugging.md
   - The compiler:
