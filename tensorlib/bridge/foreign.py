@@ -67,7 +67,7 @@ def _disconnected() -> Any:
     return pytensor.gradient.DisconnectedType()()
 
 
-class Foreign(Op):
+class Foreign(Op, group="bridge"):
     """Runs a detached node of PyTensor's on those of its inputs that are tensors or generators."""
 
     def __init__(self, node: Any) -> None:

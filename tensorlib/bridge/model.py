@@ -131,6 +131,16 @@ class _Bridged(Model):
         super().__init__()
         self._joint = joint
 
+    def _pickled_form(self, name: str) -> Any:
+        """A plain `Model`, which opens without PyMC: its ties are not pickled."""
+        return super()._pickled_form("model.Model")
+
+    def __copy__(self) -> Model:
+        """A shallow copy keeps the ties, and so this class."""
+        duplicate = _Bridged(self._joint)
+        vars(duplicate).update(vars(self))
+        return duplicate
+
     def set_data(self, data: Mapping[str, Any], coords: Mapping[str, Any] | None = None) -> None:
         """`pymc.set_data` on the PyMC model, which holds the data. A copy holds its own."""
         if not isinstance(link := self._joint.refresh, Link):

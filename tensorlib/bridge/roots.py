@@ -61,10 +61,11 @@ class Mirror(SharedVariable):
     def store(self, array: np.ndarray, borrowed: bool = False) -> None:
         self._source.set_value(self.type.export(array))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def _pickled_form(self, name: str) -> Any:
         """A copy has the present value and no tie to PyTensor, which its reader may not have."""
-        state = {"default_update": self.default_update}
-        return SharedVariable, (self.type, self.get_value(), self.name), state
+        copy = SharedVariable(self.type, self.get_value(), self.name)
+        copy.default_update = self.default_update
+        return copy._pickled_form("graph.SharedVariable")
 
 
 def root(x: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from tensorlib.errors import MissingInputError
 from tensorlib.gradient import grad_undefined
@@ -29,6 +29,8 @@ class OpFromGraph(Composite):
     """
 
     body: Graph
+
+    _pickled_fields: ClassVar = {"_n_explicit": "n_explicit", "_override": "pullback"}
 
     def __init__(
         self,

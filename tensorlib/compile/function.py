@@ -9,7 +9,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NoReturn, cast
+from typing import Any, ClassVar, NoReturn, cast
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from tensorlib.graph.subgraph import Graph
 from tensorlib.graph.traversal import ancestors, explicit_graph_inputs
 from tensorlib.graph.types import TensorType
 from tensorlib.link.base import Executable, Failure
+from tensorlib.pickling import Picklable
 from tensorlib.rewrite.request import CompileRequest
 from tensorlib.rewrite.stabilize import Stabilizer
 from tensorlib.settings import config
@@ -59,12 +60,21 @@ def _error_of(graph: Graph, arguments: Sequence[np.ndarray]) -> Exception | None
     return None
 
 
-class Function:
+class Function(Picklable, group="function"):
     """A compiled graph; `function` makes one. It can be pickled, and called from several threads.
 
     Results never share memory with arguments, shared variables or each other. A call that raises
     updates nothing.
     """
+
+    _pickled_fields: ClassVar = {
+        "_inputs": "inputs",
+        "_renewed": "updated_inputs",
+        "_shared": "shared",
+        "_updated": "updated_shared",
+        "_request": "request",
+        "_form": "form",
+    }
 
     def __init__(
         self,
@@ -80,16 +90,16 @@ class Function:
         self._inputs, self._updated, self._shared = inputs, updated, updated + read_only
         self._request, self._form = request, form
         self.mode, self.name, self.trust_input = mode, name, trust_input
-        graph = request.graph
         self._renewed = [spec for spec in inputs if spec.update is not None]
-        self._n_results = len(graph.outputs) - len(updated) - len(self._renewed)
-        results = graph.outputs[: self._n_results]
-        self._exported = [
-            (i, x.type) for i, x in enumerate(results) if type(x.type) is not TensorType
-        ]
         self._link()
 
     def _link(self) -> None:
+        outputs = self._request.graph.outputs
+        self._n_results = len(outputs) - len(self._updated) - len(self._renewed)
+        results = outputs[: self._n_results]
+        self._exported = [
+            (i, x.type) for i, x in enumerate(results) if type(x.type) is not TensorType
+        ]
         self._executable: Executable = self.mode.link(self._request)
         self._acceptors = [_acceptor(spec) for spec in self._inputs]
 
@@ -112,9 +122,9 @@ class Function:
             del results[self._n_results :]
         for position, kind in self._exported:
             results[position] = kind.export(results[position])
-        if self._form is Variable:
+        if self._form == "variable":
             return results[0]
-        if self._form is list or self._form is None:
+        if self._form == "list" or self._form is None:
             return self._form and results
         return dict(zip(self._form, results, strict=True))
 
@@ -187,16 +197,11 @@ class Function:
         return duplicate
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            key: value
-            for key, value in vars(self).items()
-            if key not in ("_executable", "_acceptors", "jit_fn")
-        }
+        linked = ("_executable", "_acceptors", "_n_results", "_exported", "jit_fn")
+        return {name: value for name, value in vars(self).items() if name not in linked}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_job" in state:
-            state["_request"] = state.pop("_job").upgraded()
-        vars(self).update(state)
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)
         self._link()
 
 
@@ -301,7 +306,7 @@ def _input_spec(x: Any, allow_downcast: bool | None) -> In:
 
 
 def _listed(outputs: Any) -> tuple[Any, list[Variable]]:
-    """How to present the results, and the outputs as a list."""
+    """How to present the results ("variable", "list", keys or `None`), and the outputs."""
     form: Any
     items: Sequence[Any]
     if outputs is None:
@@ -310,7 +315,7 @@ def _listed(outputs: Any) -> tuple[Any, list[Variable]]:
         form, items = tuple(outputs), list(outputs.values())
     else:
         form, items = (
-            (list, outputs) if isinstance(outputs, list | tuple) else (Variable, [outputs])
+            ("list", outputs) if isinstance(outputs, list | tuple) else ("variable", [outputs])
         )
     return form, [as_variable(x.variable if isinstance(x, Out) else x) for x in items]
 

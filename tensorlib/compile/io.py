@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorlib.graph.basic import Variable
+from tensorlib.pickling import Picklable
 
 __all__ = ["In", "Out"]
 
 
 @dataclass
-class In:
+class In(Picklable, group="function"):
     """An input with a keyword `name`, a default `value`, or an `update` of that default.
 
     `strict` and `allow_downcast` say which arguments are converted. Arguments are never changed or
@@ -29,7 +30,7 @@ class In:
 
 
 @dataclass
-class Out:
+class Out(Picklable, group="function"):
     """An output. Results are always fresh arrays, so `borrow` has no effect."""
 
     variable: Variable

@@ -4,6 +4,7 @@ from typing import Any
 
 from tensorlib.graph.operators import late
 from tensorlib.link.base import Executable
+from tensorlib.pickling import Picklable
 from tensorlib.rewrite.request import CompileRequest
 from tensorlib.settings import config
 
@@ -22,7 +23,7 @@ _OTHER_SPELLINGS = {
 }
 
 
-class Mode:
+class Mode(Picklable, group="function"):
     """A choice of linker: "numba", "c", "jax" or "py".
 
     Every mode applies the same rewrites, so that all give the same answer: `optimizer`,

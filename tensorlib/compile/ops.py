@@ -8,6 +8,7 @@ from typing import Any
 from tensorlib.graph.basic import Apply
 from tensorlib.graph.op import Op
 from tensorlib.graph.types import TensorType
+from tensorlib.pickling import as_call
 
 __all__ = ["as_op", "wrap_py"]
 
@@ -23,11 +24,11 @@ class _FunctionOp(Op):
     def __str__(self) -> str:
         return self.name
 
-    def __reduce__(self) -> Any:
+    def _pickled_form(self, name: str) -> Any:
         # As a decorator, the op has taken the name under which pickle would seek the function.
         if getattr(sys.modules.get(self.__module__), self.name, None) is self:
             return self.name
-        return _FunctionOp, (self.fn, self.itypes, self.otypes)
+        return as_call(name, self.fn, self.itypes, self.otypes)
 
     def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
         returned = self.fn(*inputs)

@@ -19,6 +19,7 @@ from tensorlib.errors import ParameterError, ShapeError
 from tensorlib.graph.basic import Constant, Variable, as_variable
 from tensorlib.ops.control import Check
 from tensorlib.ops.shape import Length, broadcast, lengths
+from tensorlib.pickling import Picklable
 from tensorlib.random import RandomStream
 from tensorlib.settings import config
 
@@ -34,7 +35,7 @@ def _signature(names: Iterable[str], defaults: Mapping[str, Any]) -> inspect.Sig
     )
 
 
-class Alternative:
+class Alternative(Picklable, group="distribution"):
     """Other parameters that a user may give, with their constraints.
 
     `convert` takes parameters by name, and returns a dict of those that the formulas use.
@@ -45,7 +46,7 @@ class Alternative:
         self.needs = list(inspect.signature(convert).parameters)
 
 
-class Distribution:
+class Distribution(Picklable, group="distribution"):
     """A family of distributions; an instance holds the parameters, as attributes.
 
     A subclass declares its `parameters` and `support`, and writes formulas, each of which takes the
@@ -72,7 +73,8 @@ class Distribution:
     sample: Any = None
     typical: Any = None
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         declared = _signature(cls._constraints(cls), cls.defaults)
         cls.__signature__ = declared if cls.__init__ is Distribution.__init__ else None  # type: ignore[attr-defined]
 

@@ -23,6 +23,7 @@ from tensorlib.linalg import cholesky
 from tensorlib.linalg.matrices import diagonal
 from tensorlib.ops.composite import Softmax
 from tensorlib.ops.scalar import exp, sigmoid
+from tensorlib.pickling import Picklable
 
 __all__ = [
     "Constraint",
@@ -41,7 +42,7 @@ __all__ = [
 ]
 
 
-class Constraint(ABC):
+class Constraint(Picklable, ABC, group="constraint"):
     """A set of scalars, or of arrays with `event_ndim` axes. `str` describes it in errors."""
 
     event_ndim = 0

@@ -20,6 +20,7 @@ from tensorlib.graph.basic import Variable as V
 from tensorlib.graph.basic import as_variable
 from tensorlib.graph.types import TensorType
 from tensorlib.ops.shape import Length, length, lengths
+from tensorlib.pickling import Picklable
 from tensorlib.random import RandomStream
 
 Function = Callable[..., Any] | None
@@ -174,7 +175,7 @@ class CustomDist(OpenEnded):
 
 
 @dataclass(frozen=True)
-class _Sampler:
+class _Sampler(Picklable, group="distribution"):
     """Calls a user's `random` with a generator of its own, seeded from the stream."""
 
     random: Callable[..., Any]

@@ -278,12 +278,16 @@ class ZeroSumNormal(OpenEnded):
                 f"to zero, but has the shape {sigma.type.shape}."
             )
         super().__init__(drop(sigma, shared_axes))
-        self.support = Satisfying(Each(real, ndim), self._has_net_sum, ZeroSumTransform(self.axes))
         self.event_lengths = None if support_shape is None else as_shape(support_shape)
         if self.event_lengths is not None and len(self.event_lengths) != ndim:
             raise ShapeError(
                 f"ZeroSumNormal: support_shape needs {ndim} lengths, but is {support_shape}."
             )
+
+    @property
+    def support(self) -> Satisfying:
+        arrays = Each(real, len(self.axes))
+        return Satisfying(arrays, self._has_net_sum, ZeroSumTransform(self.axes))
 
     def _has_net_sum(self, x: V) -> V:
         scale = abs(x).sum(axis=self.axes, keepdims=True)

@@ -16,6 +16,7 @@ from tensorlib.distributions.numerics import as_float, constant_value, last_leng
 from tensorlib.graph.basic import Variable
 from tensorlib.linalg import cholesky
 from tensorlib.ops.composite import LogSoftmax, Softmax
+from tensorlib.pickling import Picklable
 
 __all__ = [
     "Chain",
@@ -33,7 +34,7 @@ __all__ = [
 ]
 
 
-class Transform(ABC):
+class Transform(Picklable, ABC, group="transform"):
     """A map from constrained values `x` to unconstrained values `y`, and back."""
 
     @abstractmethod

@@ -8,12 +8,12 @@ import reprlib
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.operators import Operators, late
 from tensorlib.graph.types import RandomGeneratorType, TensorType, as_array
+from tensorlib.pickling import Picklable, moved_names
 from tensorlib.settings import config
 
 if TYPE_CHECKING:
@@ -31,12 +32,14 @@ __all__ = ["Apply", "Constant", "SharedVariable", "Variable", "equal_computation
 Origin = tuple[str, int]
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_TRANSIENT = ("serial", "entry_point")
+# Compiled code and serial numbers belong to one process, and what a variable was built from would
+# add whole graphs that nothing computes.
+_NOT_PICKLED = frozenset({"_compiled", "entry_point", "serial", "_built_from"})
 _serials = itertools.count(1)
 _inherited_origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
 
 
-class Variable(Operators):
+class Variable(Operators, Picklable, group="graph"):
     """A symbolic tensor: an input, or an output of the node `owner`."""
 
     __match_args__ = ("op", "args")
@@ -102,7 +105,16 @@ class Variable(Operators):
         return describe(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_compiled"}
+        state = {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
+        if type(self.type) is TensorType:
+            state["type"] = _first_equal(self.type)
+        return state
+
+
+@lru_cache(maxsize=1024)
+def _first_equal(kind: TensorType) -> TensorType:
+    """One object for all equal types, so that a pickle holds each type once."""
+    return kind
 
 
 # `case Call(op, (a, b))` matches a variable that `op` computes from a and b.
@@ -137,6 +149,13 @@ class SharedVariable(Variable):
     """A variable whose value lives between calls, and which functions may update."""
 
     default_update: Variable | None = None
+
+    _pickled_fields: ClassVar = {
+        "_array": "value",
+        "_borrowed": "borrowed",
+        "_strict": "strict",
+        "_allow_downcast": "allow_downcast",
+    }
 
     def __init__(
         self,
@@ -173,21 +192,24 @@ class SharedVariable(Variable):
         return self._array.view() if self._borrowed else self._array
 
 
-class _Ancestors(list):
-    """Nodes in an order that a pickler can save without recursing."""
+class _OldestFirst(list):
+    """Nodes in an order that a pickler can save without recursing. It opens as a plain list."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (), None, iter(self)
 
 
 class _Pickling(threading.local):
     """By a node's id, the list in which this thread's pickler has it."""
 
     def __init__(self) -> None:
-        self.listed = weakref.WeakValueDictionary[int, _Ancestors]()
+        self.listed = weakref.WeakValueDictionary[int, _OldestFirst]()
 
 
 _pickling = _Pickling()
 
 
-class Apply:
+class Apply(Picklable, group="graph"):
     """One use of an op: its inputs, its outputs and the user's line that built it."""
 
     # Counts up as nodes are built. A node that was unpickled is older than any.
@@ -215,17 +237,39 @@ class Apply:
     def __getstate__(self) -> dict[str, Any]:
         # Saving the ancestors first, oldest first, keeps deep graphs within the recursion limit.
         # The pickler's memo keeps the list alive, which tells its members not to list their own.
-        ancestors, listed = _Ancestors(), _pickling.listed
+        ancestors, listed = _OldestFirst(), _pickling.listed
         if id(self) not in listed:
-            order = late("toposort", "graph.traversal")
-            ancestors += order(self.inputs, skip=lambda node: id(node) in listed)
+            ancestors += toposort(self.inputs, skip=lambda node: id(node) in listed)
             listed.update(dict.fromkeys(map(id, (self, *ancestors)), ancestors))
-        state = {name: value for name, value in vars(self).items() if name not in _TRANSIENT}
+        state = {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
         return {"ancestors": ancestors, **state}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)
         del vars(self)["ancestors"]
+
+
+def toposort(
+    graphs: Iterable[Variable],
+    blockers: Collection[Variable] | None = None,
+    skip: Callable[[Apply], bool] | None = None,
+) -> list[Apply]:
+    """The nodes that compute `graphs` from `blockers`, each after those that it needs."""
+    blocked = set(blockers) if isinstance(blockers, list | tuple) else blockers or ()
+    order: list[Apply] = []
+    seen: set[Apply] = set()
+    stack: list[tuple[Apply | None, Iterator[Variable]]] = [(None, iter(graphs))]
+    while stack:
+        for variable in stack[-1][1]:
+            node = variable.owner
+            if node and node not in seen and variable not in blocked and not (skip and skip(node)):
+                seen.add(node)
+                stack.append((node, iter(node.inputs)))
+                break
+        else:
+            if finished := stack.pop()[0]:
+                order.append(finished)
+    return order
 
 
 def _users_line() -> Origin:
@@ -332,3 +376,7 @@ def equal_computations(
         else:
             return False
     return True
+
+
+if not TYPE_CHECKING:
+    __getattr__ = moved_names(__name__)

@@ -14,6 +14,7 @@ from tensorlib.errors import NullTypeGradError, ShapeError
 from tensorlib.graph.basic import Apply, Variable, as_variable
 from tensorlib.graph.shapes import Shape, StaticShapes
 from tensorlib.graph.types import TensorType
+from tensorlib.pickling import Picklable, as_call
 
 __all__ = ["Apply", "Op"]
 
@@ -28,6 +29,9 @@ class DisconnectedType(TensorType):
     def __init__(self) -> None:
         super().__init__("float64", ())
 
+    def _pickled_form(self, name: str) -> Any:
+        return as_call(name)
+
 
 class NullType(TensorType):
     """`NullType(why)()` is a gradient that does not exist, and an error if it is needed."""
@@ -36,8 +40,11 @@ class NullType(TensorType):
         super().__init__("float64", ())
         self.why_null = why_null
 
+    def _pickled_form(self, name: str) -> Any:
+        return as_call(name, self.why_null)
 
-class Op:
+
+class Op(Picklable, group="op"):
     """Subclass this to add an operation.
 
     Give it `make_node`, or `itypes` and `otypes`; `perform`; and, for gradients, one of `grad`,

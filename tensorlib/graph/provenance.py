@@ -10,18 +10,11 @@ from typing import Any
 from tensorlib.graph.basic import Variable
 
 
-class _Sources(list[Variable]):
-    """Left out of pickles, which would otherwise hold whole graphs that nothing computes."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return list, ()
-
-
 def built_from(result: Variable, *arguments: Any) -> Variable:
     """`result`, with a note that the user built it from the variables among `arguments`."""
     sources = [x for x in arguments if isinstance(x, Variable) and x is not result]
     if sources:
-        vars(result)["_built_from"] = _Sources([*vars(result).get("_built_from", ()), *sources])
+        vars(result)["_built_from"] = [*vars(result).get("_built_from", ()), *sources]
     return result
 
 

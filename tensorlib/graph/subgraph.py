@@ -16,6 +16,7 @@ from tensorlib.graph.op import Primitive, describe_operands
 from tensorlib.graph.replace import stand_in, transform
 from tensorlib.graph.shapes import ActualShapes
 from tensorlib.graph.traversal import ancestors, toposort
+from tensorlib.pickling import Picklable
 
 # Short integer arrays are usually shapes, axes or permutations, which decide the shapes of other
 # values. Longer ones are usually a data set's indices, which should not force a new compilation.
@@ -23,7 +24,7 @@ MAX_LITERAL_INTEGERS = 16
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Graph:
+class Graph(Picklable, group="graph"):
     """Computes `outputs` from `inputs` and constants alone."""
 
     inputs: Sequence[Variable]
@@ -38,8 +39,8 @@ class Graph:
         pairs = zip(self.inputs, arguments, strict=True)
         return transform(self.outputs, {old: stand_in(new, old) for old, new in pairs})
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Graph, (self.inputs, self.outputs)
+    def __getstate__(self) -> dict[str, Any]:
+        return {"inputs": self.inputs, "outputs": self.outputs}
 
     def evaluate(self, arguments: Sequence[Any]) -> list[np.ndarray]:
         """Run the graph exactly as it was written, with every check and the fullest errors."""

@@ -1,33 +1,10 @@
 """Walks over a graph. All are iterative, and linear in its size."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from tensorlib.graph.basic import Apply, Constant, SharedVariable, Variable
+from tensorlib.graph.basic import Constant, SharedVariable, Variable, toposort
 
 __all__ = ["ancestors", "explicit_graph_inputs", "graph_inputs", "toposort"]
-
-
-def toposort(
-    graphs: Iterable[Variable],
-    blockers: Collection[Variable] | None = None,
-    skip: Callable[[Apply], bool] | None = None,
-) -> list[Apply]:
-    """The nodes that compute `graphs` from `blockers`, each after those that it needs."""
-    blocked = set(blockers) if isinstance(blockers, list | tuple) else blockers or ()
-    order: list[Apply] = []
-    seen: set[Apply] = set()
-    stack: list[tuple[Apply | None, Iterator[Variable]]] = [(None, iter(graphs))]
-    while stack:
-        for variable in stack[-1][1]:
-            node = variable.owner
-            if node and node not in seen and variable not in blocked and not (skip and skip(node)):
-                seen.add(node)
-                stack.append((node, iter(node.inputs)))
-                break
-        else:
-            if finished := stack.pop()[0]:
-                order.append(finished)
-    return order
 
 
 def ancestors(

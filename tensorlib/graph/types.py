@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorlib import dtypes
 from tensorlib.errors import ShapeError
+from tensorlib.pickling import Picklable, as_call
 
 if TYPE_CHECKING:
     from tensorlib.graph.basic import Variable
@@ -18,7 +19,7 @@ __all__ = ["RandomGeneratorType", "TensorType"]
 StaticShape = tuple[int | None, ...]
 
 
-class TensorType:
+class TensorType(Picklable, group="graph"):
     """A dtype and a shape in which `None` is a length known only at run time.
 
     Only an axis declared as 1 broadcasts. Calling a type makes a new input variable.
@@ -59,6 +60,9 @@ class TensorType:
 
     def __repr__(self) -> str:
         return f"TensorType({self.dtype}, shape={self.shape})"
+
+    def _pickled_form(self, name: str) -> Any:
+        return as_call(name, self.dtype, self.shape)
 
     def clone(self, dtype: Any = None, shape: Iterable[Any] | None = None) -> TensorType:
         """This type with another dtype or shape."""
@@ -142,6 +146,9 @@ class RandomGeneratorType(TensorType):
 
     def __repr__(self) -> str:
         return "RandomGeneratorType"
+
+    def _pickled_form(self, name: str) -> Any:
+        return as_call(name)
 
     def filter(
         self, value: Any, strict: bool = False, allow_downcast: bool | None = None

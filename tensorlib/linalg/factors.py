@@ -122,7 +122,7 @@ def _has_eigh_between(values: Variable, result: Variable) -> bool:
 
 
 @dataclass(frozen=True)
-class LU(Composite):
+class LU(Composite, pickled_as="linalg.LU"):
     core = 2
 
     def expand(self, a: Variable) -> list[Variable]:
@@ -138,7 +138,7 @@ class LU(Composite):
 
 
 @dataclass(frozen=True)
-class QR(Composite):
+class QR(Composite, pickled_as="linalg.QR"):
     full: bool
 
     core = 2
@@ -165,7 +165,7 @@ class QR(Composite):
 
 
 @dataclass(frozen=True)
-class Eigh(Composite):
+class Eigh(Composite, pickled_as="linalg.Eigh"):
     """For a matrix that is symmetric by construction."""
 
     core = 2
@@ -202,7 +202,7 @@ def _completed(columns: Variable) -> Variable:
 
 
 @dataclass(frozen=True)
-class SVD(Composite):
+class SVD(Composite, pickled_as="linalg.SVD"):
     """LAPACK's extra columns depend on its algorithm, so `full` takes those of a `QR` instead."""
 
     full: bool

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -31,13 +31,14 @@ from tensorlib.model.joint import (
 )
 from tensorlib.model.recorder import Recorder
 from tensorlib.ops.shape import full
+from tensorlib.pickling import Picklable
 from tensorlib.rewrite.program import optimize
 from tensorlib.rewrite.request import CompileRequest
 
 __all__ = ["Density"]
 
 
-class Density:
+class Density(Picklable, group="model"):
     """A log-density and its gradient over one flat float64 vector.
 
     `Model.compile` makes one. For another library's graph, give the scalar `logp` and its
@@ -51,6 +52,8 @@ class Density:
 
     ndim: int
     mode: str
+
+    _pickled_fields: ClassVar = {"_joint": "joint", "_shared": "shared", "_request": "request"}
 
     def __init__(self, logp: Variable, variables: Sequence[Variable], mode: Any = None) -> None:
         self._compile(_joint_of(as_variable(logp), variables), mode)
@@ -86,10 +89,8 @@ class Density:
         linked = ("_executable", "_record")
         return {name: value for name, value in vars(self).items() if name not in linked}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_job" in state:
-            state["_request"] = state.pop("_job").upgraded()
-        vars(self).update(state)
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)
         self._link()
 
     def __repr__(self) -> str:

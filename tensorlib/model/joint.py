@@ -20,6 +20,7 @@ from tensorlib.graph.traversal import ancestors
 from tensorlib.graph.types import RandomGeneratorType
 from tensorlib.ops.control import IfElse
 from tensorlib.ops.scalar import add
+from tensorlib.pickling import Picklable
 
 Dims = tuple[str | None, ...]
 Known = dict[Variable, np.ndarray]
@@ -30,7 +31,7 @@ DrawBuilder = Callable[[Any, Sequence[Variable | None]], Variable]
 
 
 @dataclass(frozen=True, eq=False)
-class Law:
+class Law(Picklable, group="model"):
     """The distribution of a variable, given those before it.
 
     Attributes:
@@ -48,7 +49,7 @@ class Law:
 
 
 @dataclass(frozen=True)
-class Parameter:
+class Parameter(Picklable, group="model"):
     """A free variable. Its graphs may use data, and the `value`s of earlier parameters.
 
     Attributes:
@@ -83,7 +84,7 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class Observation:
+class Observation(Picklable, group="model"):
     """An observed variable. Other graphs see `data` as `value`, which predictive draws replace."""
 
     data: Variable
@@ -97,7 +98,7 @@ class Observation:
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class Source(Picklable, group="model"):
     """The model that another was made from by a change of coordinates.
 
     Attributes:
@@ -114,7 +115,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Term:
+class Term(Picklable, group="model"):
     """The elements of one part of the log-density, and of a parameter's log-Jacobian."""
 
     logp: Variable
@@ -125,7 +126,7 @@ class Term:
 
 
 @dataclass
-class Joint:
+class Joint(Picklable, group="model"):
     """A model as the compiler sees it: variables with their laws, potentials and tracked values.
 
     The log-density is derived from these when it is compiled, so a pass may first exchange them.
@@ -150,17 +151,6 @@ class Joint:
     left_at: dict[str, dict[str, Any]] = field(default_factory=dict)
     read_initvals: Callable[..., dict[str, Any]] | None = None
     source: Source | None = None
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        terms = state.pop("terms", {})
-        vars(self).update(vars(Joint()) | state)  # Version 0.1.0 had fewer fields.
-        for name, term in terms.items():  # Up to 0.2.0, a model kept terms and no laws.
-            if (variable := self.variables.get(name)) is None:
-                self.potentials[name] = term.logp
-                continue
-            known = {"jacobian": term.jacobian} if isinstance(variable, Parameter) else {}
-            law = Law("Unknown", {}, term.logp)
-            self.variables[name] = dataclasses.replace(variable, law=law, **known)
 
     def so_far(self) -> Joint:
         """A copy that sees new data and coords, but no later declarations."""

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from tensorlib.graph.types import TensorType
 from tensorlib.model import data as intake
 from tensorlib.model.density import Density, density_of
 from tensorlib.model.diagnosis import diagnose
+from tensorlib.model.drawing import ObservationDraw, PriorDraw
 from tensorlib.model.joint import (
     Dims,
     Joint,
@@ -38,25 +38,24 @@ from tensorlib.model.joint import (
     shared_inputs,
 )
 from tensorlib.ops.composite import Identity
-from tensorlib.ops.shape import Length, lengths, retype
+from tensorlib.ops.shape import lengths, retype
+from tensorlib.pickling import Picklable, moved_names
 
 __all__ = ["Model", "as_model"]
 
 
-class Model:
+class Model(Picklable, group="model"):
     """Named parameters, data and observations, and their joint log-density.
 
     `coords` gives the labels along named axes, or *dims*. Each declaration returns a variable for
     later ones to use, and one that is refused leaves the model as it was.
     """
 
+    _pickled_fields: ClassVar = {"_joint": "joint", "_descriptions": "descriptions"}
+
     def __init__(self, coords: Mapping[str, Any] | None = None) -> None:
         self._joint = Joint(coords=intake.as_coords(coords))
         self._descriptions: dict[str, str] = {}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        priors = state.pop("_priors", {})  # Up to 0.2.0, a model kept these only to print them.
-        vars(self).update({"_descriptions": {k: str(v) for k, v in priors.items()}, **state})
 
     @property
     def coords(self) -> dict[str, Any]:
@@ -134,7 +133,7 @@ class Model:
             if len(set(labels := self._joint.coords.get(dim or "", ()))) < len(labels):
                 message = f"The coords of {dim!r} repeat labels, and {name!r} has a value for each."
                 warnings.warn(f"{message} For one a group, give each label once.", stacklevel=2)
-        draw = functools.partial(_draw_parameter, dist, size)
+        draw = PriorDraw(dist, size)
         self._joint.variables[name] = Parameter(
             *(free, value, inverse, start, draw),
             start_is_guess=initval is None,
@@ -170,7 +169,7 @@ class Model:
             joint.data[name], joint.columns[name] = value, columns
         elif source and dims:
             joint.dims.setdefault(source, dims)
-        draw = functools.partial(_draw_observation, dist, value)
+        draw = ObservationDraw(dist, value)
         joint.variables[name] = Observation(value, seen, draw, law)
         self._descriptions[name] = str(dist)
         return seen
@@ -358,23 +357,6 @@ def _check_one_term_each(dist: Distribution, value: Variable, shape: tuple[int, 
         )
 
 
-def _draw_parameter(dist: Distribution, size: Sequence[int], srng: Any, _: Any) -> Variable:
-    return dist.draw(srng, size)
-
-
-def _draw_observation(
-    dist: Distribution, data: Variable, srng: Any, named: Sequence[Variable | None]
-) -> Variable:
-    """The observations may be stale, so they give only the lengths that nothing else does."""
-    count = data.ndim - dist.event_ndim
-    own: list[Length] = [*[1] * (count - len(dist.batch_shape)), *dist.batch_shape]
-    size = [
-        ours if ours != 1 else theirs if current is None else current
-        for ours, theirs, current in zip(own, lengths(data), named, strict=False)
-    ]
-    return dist.draw(srng, size)
-
-
 def _formula(x: Variable) -> str:
     if not x.owner:
         return describe(x)
@@ -417,3 +399,7 @@ def as_joint(model: Any) -> Joint:
     joint = (model if isinstance(model, Density) else as_model(model))._joint
     joint.sync()
     return joint
+
+
+if not TYPE_CHECKING:
+    __getattr__ = moved_names(__name__)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from tensorlib import dtypes
 from tensorlib.graph.basic import Apply, Constant, Variable, as_variable, constant
 from tensorlib.graph.op import Cotangents, NullType, Primitive
-from tensorlib.graph.operators import late
 from tensorlib.graph.shapes import Shape, StaticShapes
+from tensorlib.pickling import as_call, moved_names
+from tensorlib.pickling.names import register, too_new
 from tensorlib.settings import config
 
 # What a function computes in, given its operands' common dtype:
@@ -44,8 +45,8 @@ class Elemwise(Primitive):
     def __str__(self) -> str:
         return self.name
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _named, (self.name,)
+    def _pickled_form(self, name: str) -> Any:
+        return as_call("op.elementwise_function", self.name)
 
     def __call__(self, *operands: Any, name: str | None = None) -> Variable:  # type: ignore[override]
         if len(operands) != self.arity:
@@ -130,9 +131,13 @@ def row(
     return FUNCTIONS[name]
 
 
-def _named(name: str) -> Elemwise:
-    late("__name__")  # Importing the tensor package fills the table.
+def _function_named(name: str) -> Elemwise:
+    if name not in FUNCTIONS:
+        raise too_new(f"the function {name!r}")
     return FUNCTIONS[name]
+
+
+register("op.elementwise_function", _function_named)
 
 
 def scipy_special(name: str) -> Callable[..., Any]:
@@ -204,3 +209,7 @@ def cast(x: Any, dtype: Any) -> Variable:
     if isinstance(x, Constant) and x.known is not None:
         return constant(Cast(dtype).evaluate(x.data))
     return Cast(dtype)(x)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = moved_names(__name__)

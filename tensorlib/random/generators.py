@@ -1,6 +1,5 @@
 """Variables that stand for a `numpy.random.Generator`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,8 @@ from tensorlib.graph.types import RandomGeneratorType
 class SharedGenerator(SharedVariable):
     """A shared generator, which `set_value` can also restart from a seed."""
 
-    # For a generator that belongs to a stream, how to get another that does.
-    sibling: Callable[[], "SharedGenerator"] | None = None
+    # The `RandomStream` that it belongs to, if any.
+    stream: Any = None
 
     def set_value(self, new_value: Any = None, borrow: bool = False, *, seed: Any = None) -> None:
         """Store the state of a `numpy.random.Generator`, or the one that `seed` gives."""

@@ -2,21 +2,28 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tensorlib.graph.basic import Variable
+from tensorlib.pickling import Picklable
 from tensorlib.random import basic
 from tensorlib.random.generators import SharedGenerator, shared_rng
 
 
-class RandomStream:
+class RandomStream(Picklable, group="graph"):
     """Has a method for each distribution, whose values are new on every call of a function.
 
     Each draw gets a shared generator of its own, which advances by its default update. The n-th is
     `default_rng` of the n-th child of `SeedSequence(seed)`. A `Generator` gives a seed by drawing.
     """
+
+    _pickled_fields: ClassVar = {
+        "_first_seed": "first_seed",
+        "_seeds": "seeds",
+        "_generators": "generators",
+    }
 
     def __init__(self, seed: Any = None) -> None:
         self._first_seed = _entropy(seed)
@@ -51,7 +58,7 @@ class RandomStream:
     def _adopt(self, generator: SharedGenerator | None = None) -> SharedGenerator:
         generator = shared_rng() if generator is None else generator
         generator.set_value(seed=self._seeds.spawn(1)[0])
-        generator.sibling = self._adopt
+        generator.stream = self
         self._generators.append(generator)
         return generator
 

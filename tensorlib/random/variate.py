@@ -110,10 +110,10 @@ class Variate(RandomOp, Composite):
 
     def batch(self, node: Apply, operands: list[Variable], rank: int, *sizes: Variable) -> Any:
         generator, *parameters = operands
-        if not (isinstance(generator, SharedGenerator) and generator.sibling):
+        if not (isinstance(generator, SharedGenerator) and generator.stream):
             return super().batch(node, operands, rank, *sizes)
         # The default update of a stream's generator belongs to the draw that it was made for.
-        sibling = generator.sibling()
+        sibling = generator.stream._adopt()
         outputs = super().batch(node, [sibling, *parameters], rank, *sizes)
         sibling.default_update = outputs[0]
         return outputs

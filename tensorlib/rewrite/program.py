@@ -4,16 +4,18 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tensorlib.graph.basic import Apply, Variable, constant
 from tensorlib.graph.replace import transform
 from tensorlib.graph.shapes import Extent, Shape
-from tensorlib.graph.subgraph import Graph, inner_graphs
+from tensorlib.graph.subgraph import inner_graphs
 from tensorlib.graph.types import TensorType
 from tensorlib.ops.composite import Composite
 from tensorlib.ops.indexing import window
 from tensorlib.ops.reverse import backpropagate, zero_cotangent
 from tensorlib.ops.shape import Reshape, concat
+from tensorlib.pickling import moved_names
 from tensorlib.rewrite.algebra import SIMPLIFY
 from tensorlib.rewrite.branches import isolate_branches
 from tensorlib.rewrite.loops import trim_loops
@@ -25,20 +27,6 @@ from tensorlib.rewrite.simplifier import Phase, Simplifier
 from tensorlib.rewrite.stabilize import STABILIZE, Stabilizer
 
 _LENGTH = TensorType("int64", ())
-
-
-class Job:
-    """What pickles of 0.2.0 and earlier hold in place of a `CompileRequest`."""
-
-    graph: Graph
-    n_data: int
-    density: bool
-    profile: bool
-
-    def upgraded(self) -> CompileRequest:
-        if self.density:
-            return CompileRequest.for_sampler(self.graph, self.n_data)
-        return CompileRequest(self.graph, self.n_data, profile=self.profile)
 
 
 @dataclass(frozen=True)
@@ -67,7 +55,7 @@ def optimize(request: CompileRequest, lowering: RuleSet | None = None) -> Progra
     varying = list(request.varying)
     outputs = Stabilizer(STABILIZE + before)(request.graph.outputs)
     if request.gradient:
-        outputs += _gradients(*outputs, varying)
+        outputs += _gradients(outputs[0], varying)
     if request.flat:
         varying, outputs = _flattened(varying, outputs, request.gradient)
     return _finish(varying, request.data, outputs, SIMPLIFY + after + (lowering or RuleSet()))
@@ -157,3 +145,7 @@ def _finish(
     merged = {x: simplifier.value(x) for x in shapes if x.type == _LENGTH}
     prepared = sum(rank(node)[0] <= Phase.DATA for node in ordered)
     return Program(inputs, outputs, ordered, prepared, shapes, inner, data, merged)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = moved_names(__name__)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from tensorlib.graph.basic import Variable
 from tensorlib.graph.subgraph import Graph
+from tensorlib.pickling import Picklable
 
 
 @dataclass(frozen=True)
-class CompileRequest:
+class CompileRequest(Picklable, group="function"):
     """What a linker is asked to compile.
 
     The compiler applies the options itself, so that code found in the cache skips their work too.

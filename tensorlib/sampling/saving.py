@@ -8,7 +8,9 @@ from typing import Any
 
 import xarray
 
+from tensorlib import pickling
 from tensorlib.model.labels import plain_labels
+from tensorlib.pickling.names import register
 
 # This asks the package's metadata, since importing ArviZ takes longer than most fits.
 IS_TREE = not importlib.metadata.version("arviz").startswith("0.")
@@ -40,6 +42,11 @@ class LabelledTrace(Trace):
 
     __slots__ = ()
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """The state is that of the base class, and the class goes by its stable name."""
+        _, _, *state = super().__reduce_ex__(2)
+        return pickling.new, (pickling.FORMAT, "trace.LabelledTrace"), *state
+
     def to_netcdf(self, *args: Any, **kwargs: Any) -> Any:
         """Write a netCDF file, with the labels as numbers, strings or times in UTC."""
         return self._with_plain_labels().to_netcdf(*args, **kwargs)
@@ -57,3 +64,6 @@ class LabelledTrace(Trace):
         for group in self.groups():
             trace[group] = with_plain_labels(self[group])
         return trace
+
+
+register("trace.LabelledTrace", LabelledTrace)

@@ -90,8 +90,8 @@ class _TypedConstructor(TensorType):
     def __eq__(self, other: Any) -> bool:
         return other == self.clone()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return TensorType, (self.dtype, self.shape)
+    def _pickled_form(self, name: str) -> Any:
+        return super()._pickled_form("graph.TensorType")
 
 
 def _add_variants() -> None:

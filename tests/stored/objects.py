@@ -8,8 +8,7 @@ import numpy as np
 import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib import distributions as dist
-from tensorlib.graph.op import Op
-from tensorlib.ops.elemwise import FUNCTIONS
+from tensorlib.pickling.names import REGISTRY
 from tensorlib.random import RandomStream
 
 X = np.array([0.3, 1.2, 0.7, 2.0])
@@ -47,17 +46,15 @@ def model():
     return m
 
 
-def names():
-    """Every class and function that a pickle of other objects could refer to."""
+def stable_names():
+    """Every name that a pickle of the versioned form could hold, but for those that need PyMC."""
     for module in pkgutil.walk_packages(tl.__path__, "tensorlib."):
-        if module.name.split(".")[1] not in ("bridge", "link", "native", "rewrite", "sampling"):
-            for value in vars(importlib.import_module(module.name)).values():
-                is_part = "distributions" in module.name or "model" in module.name
-                if (isinstance(value, type) and (is_part or issubclass(value, Op))) or isinstance(
-                    value, Op
-                ):
-                    yield value
-    yield from FUNCTIONS.values()
+        if module.name.split(".")[1] not in ("bridge", "link", "native"):
+            importlib.import_module(module.name)
+    # Only the compiler's private copy of a graph has the ops of the other modules.
+    others = ("bridge", "link", "native", "rewrite.lowering", "rewrite.simplifier")
+    prefixes = tuple(f"tensorlib.{name}" for name in others)
+    return sorted(name for name, x in REGISTRY.items() if not x.__module__.startswith(prefixes))
 
 
 def sample_regression(store):

@@ -110,7 +110,8 @@ def test_a_density_from_pymc(pickled):
 
 @each("model", "pymc.xz")
 def test_a_model_from_pymc(pickled):
-    pytest.importorskip("pymc")
+    if b"tensorlib.bridge" in pickled:  # As 0.2.0 wrote it.
+        pytest.importorskip("pymc")
     model = pickle.loads(pickled)
     assert_is_the_pymc_model(model.compile())
     model.set_data({"x": 2 * X})

@@ -9,6 +9,7 @@ import pytest
 from scipy import special, stats
 
 import tensorlib as tl
+from tensorlib.pickling.names import find
 from tests.stored.objects import MATRIX, X, function
 from tests.support import assert_close, central_differences
 
@@ -65,4 +66,6 @@ def test_a_model_takes_new_data_and_variables(stored):
 
 
 def test_every_name_that_a_pickle_could_hold(stored):
-    assert len(stored("names")) > 300
+    names = stored("names")
+    assert len(names) > 250
+    assert all(callable(find(name)) for name in names if isinstance(name, str))

@@ -3,6 +3,8 @@
     python -m tests.stored.write 0.2.0
     python -m tests.stored.write 0.2.0 --pymc    # where PyMC is installed
 
+A new format of pickles gets fixtures before any release, as `format-1 --objects-only` did.
+
 A fixture is never written again: it stands for what users have on their disks.
 """
 
@@ -20,6 +22,7 @@ from pathlib import Path
 from unittest import mock
 
 from tensorlib.graph.basic import Apply
+from tensorlib.ops.elemwise import FUNCTIONS
 from tests.stored import objects
 
 HERE = Path(__file__).parent
@@ -51,7 +54,7 @@ def write_objects(release):
         "function": called,
         "model": objects.model(),
         "density": objects.model().compile(),
-        "names": [x for x in objects.names() if x.__module__.startswith("tensorlib.")],
+        "names": [*FUNCTIONS.values(), *objects.stable_names()],
     }
     (HERE / f"{release}.pickle.gz").write_bytes(gzip.compress(pickle_each(entries), mtime=0))
 
@@ -94,6 +97,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("release")
     parser.add_argument("--pymc", action="store_true")
+    parser.add_argument("--objects-only", action="store_true")
     options = parser.parse_args()
     if options.pymc:
         write_catalogue(HERE / f"{options.release}.pymc.xz", objects.from_pymc())
@@ -101,5 +105,6 @@ if __name__ == "__main__":
         from tests.stored import catalogue
 
         write_objects(options.release)
-        write_stores(options.release)
-        write_catalogue(HERE / f"{options.release}.catalogue.xz", catalogue.entries())
+        if not options.objects_only:
+            write_stores(options.release)
+            write_catalogue(HERE / f"{options.release}.catalogue.xz", catalogue.entries())

@@ -20,12 +20,17 @@ from tensorlib.ops.elemwise import Elemwise, cast, row, scipy_special
 from tensorlib.ops.reduce import reduce
 from tensorlib.ops.scan import loop
 from tensorlib.ops.shape import broadcast, common_lengths, expand
+from tensorlib.pickling import as_call
+from tensorlib.pickling.names import register, too_new
 
 # A series that needs more terms gives NaN. The incomplete gamma function takes 9 sqrt(a) at worst.
 _MAX_TERMS = 1_000_000
 _NEGLIGIBLE = 2.0**-55
 
 Step = Callable[..., tuple[Sequence[Variable], Sequence[Variable], Any]]
+
+# Pickles hold a formula's name, not its functions.
+_FORMULAS: dict[str, "Formula"] = {}
 
 
 def scipy_row(name: str, arity: int, partials: Callable[..., Sequence[Any]]) -> Elemwise:
@@ -62,8 +67,14 @@ class Formula(Composite):
 
     extents_node = Primitive.extents_node
 
+    def __post_init__(self) -> None:
+        _FORMULAS.setdefault(self.name, self)
+
     def __str__(self) -> str:
         return self.name + "".join(f"_d{position}" for position in self.wrt)
+
+    def _pickled_form(self, name: str) -> Any:
+        return as_call("op.special_function", self.name, self.wrt)
 
     def make_node(self, *operands: Any) -> Apply:
         return Primitive.make_node(self, *map(_double, operands))
@@ -92,6 +103,15 @@ class Formula(Composite):
             partial if isinstance(partial.type, NullType) else s.absorbing_mul(cotangent, partial)
             for partial in self.partials(out, *operands)
         ]
+
+
+def _formula_named(name: str, wrt: Sequence[int]) -> Formula:
+    if name not in _FORMULAS:
+        raise too_new(f"the function {name!r}")
+    return functools.reduce(Formula.derivative, wrt, _FORMULAS[name])
+
+
+register("op.special_function", _formula_named)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
