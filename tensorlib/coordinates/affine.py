@@ -10,7 +10,7 @@ import functools
 import math
 import operator
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -24,7 +24,7 @@ from tensorlib.ops.products import Convolve, MatMul
 from tensorlib.ops.reduce import Cumulative, Reduce
 from tensorlib.ops.shape import Concat
 
-Form = sparse.csr_array
+Form: TypeAlias = sparse.csr_array
 # The *atoms* that are multiplied, each an element of a value, counted from 1. One that divides is
 # negative.
 Monomial = tuple[int, ...]
@@ -224,7 +224,7 @@ class Forms:
         arguments, start = [self._values[x] for x in node.inputs], 0
         for at, form in enumerate(operands):
             arguments[at], start = _numbered(arguments[at].shape) + start, start + form.shape[0]
-        rows = np.ravel(node.op.evaluate(*arguments))
+        rows = np.ravel(node.out.op.evaluate(*arguments))
         whole = sparse.vstack(operands, "csr") if len(operands) > 1 else operands[0]
         _require_room(node.out, np.diff(whole.indptr)[rows].sum())
         return whole[rows]

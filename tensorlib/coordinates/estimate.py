@@ -50,7 +50,7 @@ def is_standard_normal(whitening: Whitening, point: np.ndarray) -> bool:
         try:
             top, found = (evaluate(logp, joint.split(np.where(latent, x, probe))) for x in (0, u))
         except ParameterError:
-            top = found = -np.inf
+            top = found = np.array(-np.inf)
         is_outside = top == found == -np.inf and probe is not point
         if not (is_outside or np.isclose(found, top - u @ u / 2, 1e-12, _TOLERANCE)):
             return False

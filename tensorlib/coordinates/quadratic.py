@@ -5,7 +5,7 @@ free of the latent parameters. Any other use of an affine value, such as a Poiss
 expanded to second order around a point, with a slope and a curvature that are numbers.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -107,7 +107,7 @@ class Quadratic:
             numbers.append((curvature, slope + curvature * inputs[self._stand_ins[x]]))
         return self._couplings(numbers)
 
-    def _couplings(self, numbers: Sequence[Sequence[np.ndarray]]) -> Couplings:
+    def _couplings(self, numbers: Sequence[Iterable[np.ndarray]]) -> Couplings:
         """`numbers` has `w` and `h` for each expanded value `v`, which adds `h v - w v**2 / 2`."""
         forms = self.forms
         pieces = list(self._gaussian)
@@ -117,19 +117,10 @@ class Quadratic:
             pieces.append((False, once, forms.numbers(slope)))
             if twice is not None:
                 pieces.append((False, twice, forms.scaled(plain, forms.numbers(-curvature))))
-        empty = Form((len(forms.terms),) * 2)
-        totals = [
-            sum(
-                (
-                    forms.widened(a).T @ forms.widened(b)
-                    for kind, a, b in pieces
-                    if kind == is_prior
-                ),
-                empty,
-            )
-            for is_prior in (True, False)
-        ]
-        return Couplings(*(total.tocoo() for total in totals))
+        totals = dict.fromkeys((True, False), Form((len(forms.terms),) * 2))
+        for is_prior, a, b in pieces:
+            totals[is_prior] = totals[is_prior] + forms.widened(a).T @ forms.widened(b)
+        return Couplings(priors=totals[True].tocoo(), likelihoods=totals[False].tocoo())
 
     # Gaussian terms
 
@@ -227,9 +218,7 @@ class Quadratic:
             move = rng.choice([-_STEP, _STEP], slope.shape)
             moved = inputs | {stand_in: np.asarray(inputs[stand_in] + move)}
             estimates.append((slope - evaluate(self._slopes[x], moved)) / move)
-            if len(estimates) == 2 and np.allclose(
-                *estimates, 0.02, 1e-3 * abs(estimates[0]).mean()
-            ):
+            if len(estimates) == 2 and _nearly_equal(*estimates):
                 break
         return np.maximum(np.mean(estimates, axis=0), 0)
 
@@ -243,3 +232,8 @@ class Quadratic:
 
 def _is_wide(form: Form) -> np.ndarray:
     return np.diff(form.indptr) > _MAX_ROW
+
+
+def _nearly_equal(a: np.ndarray, b: np.ndarray) -> bool:
+    """To within what a finite difference leaves of a curvature."""
+    return np.allclose(a, b, 0.02, 1e-3 * abs(a).mean())

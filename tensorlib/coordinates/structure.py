@@ -38,6 +38,7 @@ class Structure:
         latent: The latent parameters by name. All others are *hyperparameters*.
         depends_on: For each value that depends on latent parameters, which they are.
         affine: Those of them that are affine functions of the latent parameters.
+        squares: Those that are linear in the squares of such.
         varying: The values that depend on any parameter.
         hierarchical: The latent parameters that have a scale of their own among the
             hyperparameters, or that are a series.
@@ -50,6 +51,7 @@ class Structure:
     latent: dict[str, Parameter]
     depends_on: dict[Variable, Names] = field(default_factory=dict)
     affine: set[Variable] = field(default_factory=set)
+    squares: set[Variable] = field(default_factory=set)
     varying: set[Variable] = field(default_factory=set)
     hierarchical: set[str] = field(default_factory=set)
     summed: dict[str, int] = field(default_factory=dict)
@@ -151,31 +153,34 @@ def _classify(joint: Joint, structure: Structure, opaque: Collection[Variable]) 
     depends_on.update((p.free, frozenset([name])) for name, p in structure.latent.items())
     affine.update(depends_on)
     structure.varying.update(joint.free)
-    observed = {observation.data for observation in joint.observations.values()}
-    in_priors, squares, scalings = set(ancestors(structure.priors)), set(), []
+    in_priors, squares, scalings = set(ancestors(structure.priors)), structure.squares, []
+    # In a likelihood, what scales a residual is the noise, and says nothing of a hierarchy.
+    residuals: set[Variable] = set()
     for node in toposort([*structure.priors, *structure.likelihoods]):
-        if isinstance(node.op, Dim):
+        if isinstance(node.op, Dim) or structure.varying.isdisjoint(node.inputs):
             continue
-        for known in structure.varying, observed:
-            if not known.isdisjoint(node.inputs):
-                known.update(node.outputs)
-        moving = [at for at, x in enumerate(node.inputs) if x in depends_on]
-        if not moving:
+        structure.varying.update(node.outputs)
+        if not (moving := [x for x in node.inputs if x in depends_on]):
             continue
-        names = _NOBODY.union(*(depends_on[node.inputs[at]] for at in moving))
-        depends_on.update(dict.fromkeys(node.outputs, names))
-        is_linear = any(set(moving) <= set(positions) for positions in linear_operands(node))
-        if is_linear and node.out not in opaque and all(node.inputs[at] in affine for at in moving):
+        depends_on.update(
+            dict.fromkeys(node.outputs, _NOBODY.union(*(depends_on[x] for x in moving)))
+        )
+        is_prior = node.outputs[0] in in_priors
+        has_offset = node.op in (s.add, s.sub) and len(moving) == 1
+        if (has_offset and not is_prior) or not residuals.isdisjoint(moving):
+            residuals.update(node.outputs)
+        positions = {at for at, x in enumerate(node.inputs) if x in depends_on}
+        is_linear = any(positions.issubset(allowed) for allowed in linear_operands(node))
+        if is_linear and node.out not in opaque and affine.issuperset(moving):
             affine.add(node.out)
-            _note_hierarchy(structure, node, node.inputs[moving[0]], observed)
-            if node.out in in_priors:
-                _note_series(structure, node)
-        elif is_linear and (squared := [x for x in node.inputs if x in squares]):
+            _note_series(structure, node, is_prior)
+            _note_scale(structure, node, moving[0], residuals)
+        elif is_linear and not squares.isdisjoint(moving):
             squares.add(node.out)  # A precision scales a square as a standard deviation its root.
-            _note_hierarchy(structure, node, squared[0], observed)
-        elif is_square(node, affine) and len({depends_on[node.inputs[at]] for at in moving}) == 1:
+            _note_scale(structure, node, moving[0], residuals)
+        elif is_square(node, affine) and len({depends_on[x] for x in moving}) == 1:
             squares.add(node.out)
-        elif is_product(node) and moving[:2] == [0, 1]:
+        elif is_product(node) and {0, 1} <= positions:
             scalings.append(node)
     return {name for node in scalings for name in _scales(structure, node, node.out in in_priors)}
 
@@ -196,33 +201,33 @@ def is_square(node: Apply, affine: Collection[Variable]) -> bool:
     return is_bilinear and all(x in affine for x in node.inputs)
 
 
-def _note_series(structure: Structure, node: Apply) -> None:
-    """A prior that combines a long parameter's elements with each other is a series' or a map's."""
-    if node.op in (s.add, s.sub):
+def _note_series(structure: Structure, node: Apply, is_prior: bool) -> None:
+    """Note the steps of a walk, and a prior that combines a long parameter's own elements."""
+    if isinstance(node.op, Cumulative):
+        structure.hierarchical.update(structure.depends_on[node.out])
+        steps = _added_up(structure, node.inputs[0])
+        structure.summed.update(
+            (name, node.op.axis)
+            for name, p in structure.latent.items()
+            if p.free in steps and p.free.ndim >= -node.op.axis
+        )
+    elif is_prior and node.op in (s.add, s.sub):
         first, second = (structure.depends_on.get(x, _NOBODY) for x in node.inputs)
         structure.hierarchical.update(
             name for name in first & second if structure.latent[name].size > _LONG_SERIES
         )
 
 
-def _note_hierarchy(
-    structure: Structure, node: Apply, operand: Variable, observed: Collection[Variable]
+def _note_scale(
+    structure: Structure, node: Apply, operand: Variable, residuals: Collection[Variable]
 ) -> None:
-    names = structure.depends_on[operand]
-    if isinstance(node.op, Cumulative) and operand in structure.affine:
-        structure.hierarchical.update(names)
-        steps = _added_up(structure, operand)
-        structure.summed.update(
-            (name, node.op.axis)
-            for name, p in structure.latent.items()
-            if p.free in steps and p.free.ndim >= -node.op.axis
-        )
-    elif is_product(node) and operand not in observed:
+    """Note the latent parameters in `operand` if the node scales it by a hyperparameter."""
+    if is_product(node) and operand not in residuals:
         factor = node.inputs[1] if node.inputs[0] is operand else node.inputs[0]
         # A coefficient that is spread over the rows of a curve does not have that curve as a scale.
         repeats = _long_axes(node.out) > _long_axes(operand)
         if factor in structure.varying and not repeats:
-            structure.hierarchical.update(names)
+            structure.hierarchical.update(structure.depends_on[operand])
 
 
 def _long_axes(x: Variable) -> int:
@@ -251,7 +256,8 @@ def _scales(structure: Structure, node: Apply, is_prior: bool) -> Names:
     linear = {node.inputs[at] for positions in linear_operands(node) for at in positions}
     for scale, scaled in sides, sides[::-1]:
         theirs, ours = structure.depends_on[scale], structure.depends_on[scaled]
-        if scaled in structure.affine and scaled in linear and theirs.isdisjoint(ours):
+        is_gaussian = scaled in structure.affine or scaled in structure.squares
+        if is_gaussian and scaled in linear and theirs.isdisjoint(ours):
             if is_prior:
                 return theirs
             # In a likelihood, two blocks of like size may stay: their product is approximated.

@@ -15,8 +15,9 @@ from tensorlib import tensor as pt
 from tensorlib.compile.sharedvalue import shared
 from tensorlib.coordinates.affine import TooLargeError
 from tensorlib.coordinates.ordering import Factorisation
-from tensorlib.coordinates.precision import Precision, Shape, choose_shape, entries_of
+from tensorlib.coordinates.precision import Precision
 from tensorlib.coordinates.quadratic import Quadratic
+from tensorlib.coordinates.sparsity import choose_sparsity, entries_of
 from tensorlib.coordinates.structure import Structure, narrow
 from tensorlib.graph.basic import Variable
 from tensorlib.model.joint import Joint, evaluate_all
@@ -35,7 +36,8 @@ class Whitening:
 
     Attributes:
         latent: The names of the parameters that are whitened.
-        shape: Which of their couplings the precision has.
+        apart: Those of them whose couplings with the others are left out, to save time.
+        is_latent: For each element of the flat vector, whether it belongs to one of them.
         is_fixed: Whether the change is the same around any point, as where the model is Gaussian.
         is_complete: Whether `u` is surely standard normal, and independent of `t`.
     """
@@ -46,11 +48,8 @@ class Whitening:
         structure: Structure,
         quadratic: Quadratic,
         precision: Precision,
-        shape: Shape,
-        factorisation: Factorisation,
     ) -> None:
-        self.source, self.latent, self.shape = source, list(structure.latent), shape
-        self.factorisation = factorisation
+        self.source, self.latent, self.apart = source, list(structure.latent), precision.apart
         self.is_fixed = not (quadratic.is_curved or precision.drops_couplings)
         self.is_complete = self.is_fixed and quadratic.is_complete
         self._quadratic, self._precision = quadratic, precision
@@ -62,7 +61,7 @@ class Whitening:
             [x if axis is None else x.cumsum(axis) for x, axis in zip(old, axes, strict=True)]
         )
 
-        factor = _Factor(precision.vector, factorisation)
+        factor = _Factor(precision.vector, precision.factorisation)
         levels = unflatten(factor.colour(_flat(new)), old)
         backward = [
             x if axis is None else _steps(x, axis) for x, axis in zip(levels, axes, strict=True)
@@ -88,13 +87,9 @@ class Whitening:
         """The model of the hyperparameters alone, if `is_complete`. It has `u` fixed at zero."""
         changes = {}
         for name in self.latent:
-            old, none = (
-                self.joint.parameters[name].free,
-                pt.tensor(f"summed-out {name}", dtype="float64", shape=(0,)),
-            )
-            changes[name] = Coordinates(
-                none, pt.zeros(old.type.shape, "float64"), pt.zeros(0, "float64")
-            )
+            zeros = pt.zeros(self.joint.parameters[name].free.type.shape, "float64")
+            empty = pt.tensor(f"summed-out {name}", dtype="float64", shape=(0,))
+            changes[name] = Coordinates(empty, backward=zeros, forward=pt.zeros(0, "float64"))
         return change_coordinates(self.joint, changes, pt.zeros((), "float64"))
 
 
@@ -115,13 +110,10 @@ def whiten(joint: Joint, structure: Structure, point: np.ndarray) -> Whitening |
     if quadratic.has_wide_prior:
         return None
     pattern = entries_of(quadratic.pattern(), quadratic.forms)
-    if not (
-        chosen := choose_shape(pattern, quadratic.forms, _UPDATES_PER_ELEMENT * quadratic.size)
-    ):
+    chosen = choose_sparsity(pattern, quadratic.forms, _UPDATES_PER_ELEMENT * quadratic.size)
+    if chosen is None:
         return None
-    whitening = Whitening(
-        joint, structure, quadratic, Precision(quadratic.forms, pattern, *chosen), *chosen
-    )
+    whitening = Whitening(joint, structure, quadratic, Precision(quadratic.forms, pattern, *chosen))
     whitening.expand_around(point)
     return whitening
 

@@ -93,7 +93,7 @@ def _in_new_coordinates(joint: Joint, mode: Any) -> tuple[Target, Plan]:
         how, target = "whitened", WhitenedTarget(whitening, mode)  # type: ignore[assignment]
         settle(whitening, target.density, point)
         reason = "Given the other parameters, those that are whitened are about Gaussian."
-        if apart := whitening.shape.apart:
+        if apart := whitening.apart:
             reason += f" To save time, {listed(map(repr, apart))} are whitened apart from the rest."
     if not is_finite(target.density, target.centre(None, exact=False)):
         raise _AsWrittenError("The Gaussian approximation's centre has no finite log-density.")

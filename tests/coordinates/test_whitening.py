@@ -10,7 +10,7 @@ from scipy import integrate, special, stats
 import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib import distributions as dist
-from tensorlib.coordinates import precision
+from tensorlib.coordinates import sparsity
 from tensorlib.sampling import SamplingWarning, plan, planning
 from tensorlib.sampling.planning import choose_target
 from tests.coordinates import blocks
@@ -115,6 +115,13 @@ def test_a_long_series_is_whitened_even_at_a_fixed_scale():
     assert_close(gradient, -position, 1e-6)
 
 
+def test_a_gaussian_log_precision_is_a_scale_and_not_latent():
+    m = tl.Model()
+    v, x = m.param("v", dist.Normal()), m.param("x", dist.Flat(), shape=5)
+    m.potential("prior", 2.5 * v - 0.5 * pt.exp(v) * (x**2).sum())
+    assert plan(m, "FAST_COMPILE").coordinates == {"v": "as written", "x": "summed out"}
+
+
 def test_log_normal_effects_are_whitened_on_the_log_scale():
     m = tl.Model()
     rates = m.param("rate", dist.LogNormal(3, m.param("s", dist.HalfNormal(1))), shape=N)
@@ -149,8 +156,8 @@ def test_a_block_is_not_summed_out_where_that_would_lose_digits():
 
 def test_costly_couplings_are_left_out_and_the_draws_stay_right(monkeypatch):
     exact = fit(model := build(blocks.crossed), 4000)["posterior"]["mean"]
-    monkeypatch.setattr(precision, "_ALWAYS_AFFORDABLE", 0)
-    monkeypatch.setattr(precision, "_TIMES_THE_GRADIENT", 0)
+    monkeypatch.setattr(sparsity, "_ALWAYS_AFFORDABLE", 0)
+    monkeypatch.setattr(sparsity, "_TIMES_THE_GRADIENT", 0)
     assert "'a' are whitened apart" in str(plan(model))
     found = fit(model, 4000)["posterior"]["mean"]
     assert_close(found.mean(("chain", "draw")), exact.mean(("chain", "draw")), 0, 0.03)
@@ -164,12 +171,13 @@ def test_the_plan_says_what_is_done_and_why():
     ]
     assert set(plan(schools(), reparameterize=False).coordinates.values()) == {"as written"}
     m = tl.Model()
-    m.observe("y", dist.Normal(m.param("b", dist.Normal()), m.param("s", dist.HalfNormal())), Y)
+    noise = dist.Normal(m.param("b", dist.Normal()), m.param("s", dist.HalfNormal()))
+    m.observe("y", dist.Truncated(noise, lower=-9), Y)
     assert "No Gaussian parameter" in plan(m).reason
 
 
 def test_a_fault_in_the_analysis_is_reported_and_costs_only_speed(monkeypatch):
-    monkeypatch.setattr(precision, "factorise", None)
+    monkeypatch.setattr(sparsity, "factorise", None)
     with pytest.warns(SamplingWarning, match="in its own coordinates"):
         assert not planning.choose_target(schools(), "NUMBA", True).is_reparameterized
 
