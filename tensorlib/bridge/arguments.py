@@ -10,6 +10,7 @@ from pymc.pytensorf import resolve_backend_compile_kwargs
 from pytensor.compile.mode import get_mode
 
 from tensorlib.sampling import sample
+from tensorlib.sampling.spelling import PYMC_INITS
 from tensorlib.settings import config
 
 # Those that PyMC's `sample` must have. Any other that it gains is refused when it is given.
@@ -30,14 +31,6 @@ _REMEDIES = {
     "return_inferencedata": "it returns only a DataTree",
     "step": "it has its own NUTS, whose options go in `nuts={...}`",
     "trace": "it writes draws to disk with `nuts={'store': folder}`",
-}
-_INITS: dict[str, dict[str, Any]] = {
-    "auto": {},
-    "adapt_diag": {"metric": "diagonal", "jitter": False},
-    "adapt_full": {"metric": "dense", "jitter": False},
-    "jitter+adapt_diag": {"metric": "diagonal"},
-    "jitter+adapt_diag_grad": {"metric": "diagonal"},
-    "jitter+adapt_full": {"metric": "dense"},
 }
 _IDATA_KEYS = {
     "coords",
@@ -83,8 +76,8 @@ def sampler_options(call: inspect.BoundArguments) -> dict[str, Any]:
         )
     if given.get("draws") == 0:
         raise UnsupportedArgumentError("draws=0")
-    if (init := str(given.get("init", "auto")).lower()) not in _INITS:
-        raise UnsupportedArgumentError(f"init={init!r}", f"it takes {list(_INITS)}")
+    if (init := str(given.get("init", "auto")).lower()) not in PYMC_INITS:
+        raise UnsupportedArgumentError(f"init={init!r}", f"it takes {list(PYMC_INITS)}")
 
     keeps_warmup = not given.get("discard_tuned_samples", True)
     options = {
@@ -96,7 +89,7 @@ def sampler_options(call: inspect.BoundArguments) -> dict[str, Any]:
     }
     options |= {name: given[name] for name in ("draws", "tune", "chains", "cores") if name in given}
     nuts = _nuts_options(given.get("nuts_sampler_kwargs"), call.arguments.get("kwargs", {}))
-    return options | _INITS[init] | nuts
+    return options | PYMC_INITS[init] | nuts
 
 
 def _default_chains(cores: Any) -> int:

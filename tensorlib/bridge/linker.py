@@ -15,8 +15,9 @@ from pytensor.tensor.random.type import RandomType
 
 from tensorlib.bridge.checks import StrictChecks
 from tensorlib.bridge.gradients import with_stable_gradients
+from tensorlib.bridge.origins import LocatingTranslator
 from tensorlib.bridge.roots import type_of
-from tensorlib.bridge.translate import Translator, warn_of_callbacks
+from tensorlib.bridge.translate import warn_of_callbacks
 from tensorlib.compile.function import Function, function
 from tensorlib.ops.shape import Broadcast
 from tensorlib.settings import config
@@ -68,7 +69,7 @@ def _compile(fgraph: Any) -> Function:
     key = (config.mode, config.floatX, advanced, _structure(fgraph))
     if (compiled := _COMPILED.get(key)) is None:
         inputs = [type_of(x)(x.name) for x in fgraph.inputs]
-        translator = Translator(zip(fgraph.inputs, inputs, strict=True))
+        translator = LocatingTranslator(zip(fgraph.inputs, inputs, strict=True))
         warn_of_callbacks(outputs := translator(with_stable_gradients(fgraph.outputs)))
         for at in advanced:  # As a plain tensor, the state is not made into a new generator.
             outputs[at] = Broadcast()(outputs[at], *outputs[at].type.shape)
@@ -132,6 +133,3 @@ def unregister_mode() -> None:
         pytensor.config.mode = _MODE_SETTING.default
     del _MODE_SETTING.apply
     del modes.predefined_modes[MODE_NAME], modes.predefined_linkers[MODE_NAME.lower()]
-
-
-register = register_mode

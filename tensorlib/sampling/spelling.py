@@ -29,6 +29,16 @@ _SYNONYMS = {
 # Dicts whose entries are arguments of their own here.
 _BUNDLES = ("nuts", "nuts_sampler_kwargs", "idata_kwargs")
 
+# The values of PyMC's `init` that have an equivalent, and the arguments of `sample` that give it.
+PYMC_INITS: dict[Any, dict[str, Any]] = {
+    "auto": {},
+    "adapt_diag": {"metric": "diagonal", "jitter": False},
+    "adapt_full": {"metric": "dense", "jitter": False},
+    "jitter+adapt_diag": {"metric": "diagonal"},
+    "jitter+adapt_diag_grad": {"metric": "diagonal"},
+    "jitter+adapt_full": {"metric": "dense"},
+}
+
 # Our arguments for some values of PyMC's. An empty dict marks a value that asks for what we do.
 _EQUIVALENTS: dict[str, dict[Any, dict[str, Any]]] = {
     "backend": {None: {}, **{name: {"mode": name.upper()} for name in ("numba", "c", "jax")}},
@@ -37,14 +47,7 @@ _EQUIVALENTS: dict[str, dict[Any, dict[str, Any]]] = {
     "discard_tuned_samples": {True: {}, False: {"keep_warmup": True}},
     "extend_inferencedata": {False: {}},
     "include_transformed": {False: {}},
-    "init": {
-        "auto": {},
-        "adapt_diag": {"metric": "diagonal", "jitter": False},
-        "adapt_full": {"metric": "dense", "jitter": False},
-        "jitter+adapt_diag": {"metric": "diagonal"},
-        "jitter+adapt_diag_grad": {"metric": "diagonal"},
-        "jitter+adapt_full": {"metric": "dense"},
-    },
+    "init": PYMC_INITS,
     "method": {"L-BFGS-B": {}},
     "nuts_sampler": {None: {}, "tensorlib": {}},
     "predictions": {False: {}},

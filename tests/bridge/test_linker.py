@@ -151,3 +151,10 @@ def test_pymc_samples_and_predicts_with_it():
         [trace["posterior"][name].mean() for name in ("mu", "twice")], [1.5, 0.6], atol=0.15
     )
     assert_close([y.mean(), y.var()], [1.5, 1.25], atol=0.2)
+
+
+def test_an_error_names_the_line_that_built_the_operation():
+    x = pytensor.tensor.dvector("x")
+    third = x[3]
+    with pytest.raises(IndexError, match=r"test_linker\.py"):
+        pytensor.function([x], third, mode="TENSORLIB")([1.0])
