@@ -11,18 +11,17 @@ import numpy as np
 from tensorlib import dtypes
 from tensorlib.errors import DisconnectedInputError, GradientError, NullTypeGradError
 from tensorlib.graph.basic import Variable, as_variable, constant
-from tensorlib.graph.op import Cotangents, DisconnectedType, NullType
-from tensorlib.graph.operators import late
+from tensorlib.graph.op import Cotangents, DisconnectedType, NullType, grad_undefined
 from tensorlib.graph.provenance import built_from
 from tensorlib.graph.replace import stand_in, transform, vectorize_graph
 from tensorlib.graph.traversal import ancestors
 from tensorlib.graph.types import TensorType
-from tensorlib.ops.composite import Composite, Identity, StopGradient
+from tensorlib.ops.composite import Identity, LengthCheck, StopGradient
 from tensorlib.ops.indexing import Gather
 from tensorlib.ops.reverse import cotangent_dtype, zero_cotangent
 from tensorlib.ops.scalar import maximum, minimum
 from tensorlib.ops.scan import loop
-from tensorlib.ops.shape import Broadcast, Dim, Reshape, broadcast, dims, full, iota, lengths
+from tensorlib.ops.shape import Dim, Reshape, broadcast, dims, full, iota, lengths
 from tensorlib.rewrite.stabilize import differentiate
 from tensorlib.tensor.arguments import check_option
 
@@ -112,19 +111,6 @@ def _listed(given: Any) -> list[Any]:
 
 def _like(given: Any, results: Sequence[Any]) -> Any:
     return type(given)(results) if isinstance(given, list | tuple) else results[0]
-
-
-@dataclass(frozen=True)
-class LengthCheck(Composite):
-    """The first input, checked to have the lengths that the others give.
-
-    `function` drops the check where the lengths need an input that it is not given.
-    """
-
-    n_operands = 1
-
-    def expand(self, x: Variable, *sizes: Variable) -> Variable:
-        return Broadcast()(x, *sizes)
 
 
 def _paired(variables: Any, directions: Any) -> dict[Variable, Variable]:
@@ -250,13 +236,13 @@ def disconnected_grad(x: Any) -> Variable:
     return StopGradient(True)(x)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class _UndefinedGrad(Identity):
     def vjp(self, cotangent: Variable, out: Variable, x: Variable) -> Cotangents:
         return [NullType(f"The gradient in {x} is needed, but it went through undefined_grad.")()]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class _GradClip(Identity):
     lower: float
     upper: float
@@ -265,7 +251,7 @@ class _GradClip(Identity):
         return [minimum(maximum(cotangent, self.lower), self.upper)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class _GradScale(Identity):
     multiplier: float
 
@@ -290,11 +276,6 @@ def grad_scale(x: Any, multiplier: float) -> Variable:
     return _GradScale(float(multiplier))(x)
 
 
-def grad_undefined(op: Any, x_pos: int, x: Variable, comment: str = "") -> Variable:
-    """What an op's `grad` returns for an input in which it has no derivative."""
-    return NullType(f"{op} has no derivative in its input {x_pos}, {x}. {comment}".strip())()
-
-
 def grad_not_implemented(op: Any, x_pos: int, x: Variable, comment: str = "") -> Variable:
     """What an op's `grad` returns for an input whose derivative nobody has written."""
     why = f"The derivative of {op} in its input {x_pos}, {x}, is not implemented. {comment}"
@@ -317,6 +298,8 @@ def verify_grad(
     Each test weighs the output's elements at random. An element is wrong if it is beyond both
     tolerances, whose defaults, like that of the step `eps`, suit the least precise dtype.
     """
+    from tensorlib.compile.function import function  # `grad` alone needs no compiler.
+
     point = [np.array(value) for value in pt]
     if others := [str(value.dtype) for value in point if value.dtype.name not in dtypes.FLOATS]:
         raise TypeError(f"verify_grad moves its arguments, so they must be floats, not {others}.")
@@ -331,8 +314,8 @@ def verify_grad(
     weights = TensorType("float64", output.type.shape)("weights")
     slopes = pullback(output, inputs, weights, disconnected_inputs="ignore")
     options = {"mode": mode, "on_unused_input": "ignore"}
-    forward = late("function", "compile")(inputs, output, **options)
-    backward = late("function", "compile")([weights, *inputs], slopes, **options)
+    forward = function(inputs, output, **options)
+    backward = function([weights, *inputs], slopes, **options)
     generator = np.random.default_rng() if rng is None else rng
     for _ in range(n_tests):
         drawn = generator.uniform(0.5, 1.5, forward(*point).shape)

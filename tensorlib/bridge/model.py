@@ -22,7 +22,7 @@ from tensorlib.bridge.laws import law_of, transform_name
 from tensorlib.bridge.origins import LocatingTranslator, built_like
 from tensorlib.bridge.roots import Mirror, root, type_of
 from tensorlib.bridge.tensors import all_of, checks_parameters
-from tensorlib.bridge.ties import Draw, Link
+from tensorlib.bridge.ties import Link, PyMCDraw
 from tensorlib.bridge.translate import Translator, conform, warn_of_callbacks
 from tensorlib.compile.sharedvalue import shared
 from tensorlib.errors import ParameterError
@@ -61,7 +61,7 @@ def from_pymc(model: Any) -> Model:
     translator = LocatingTranslator(given)
     for rv in _in_order(model):
         with _declaration(model, rv):
-            draw = Draw(rv, given)
+            draw = PyMCDraw(rv, given)
             if rv in link.starts:
                 variable: Any = _parameter(model, rv, translator, link, draw)
             else:
@@ -202,7 +202,9 @@ def _like(x: Any, rv: Any) -> Any:
     return x if x.type.dims[: len(order)] == order else x.transpose(*order, ...)
 
 
-def _parameter(model: Any, rv: Any, translator: Translator, link: Link, draw: Draw) -> Parameter:
+def _parameter(
+    model: Any, rv: Any, translator: Translator, link: Link, draw: PyMCDraw
+) -> Parameter:
     theirs, mapping = model.rvs_to_values[rv], model.rvs_to_transforms[rv]
     kind = TensorType(type_of(theirs).dtype, link.shapes[rv])
     free = translator.known[theirs] = kind(theirs.name)
@@ -218,7 +220,7 @@ def _parameter(model: Any, rv: Any, translator: Translator, link: Link, draw: Dr
     return Parameter(free, value, inverse.astype(free.dtype), start, draw, is_guess)
 
 
-def _observation(model: Any, rv: Any, translator: Translator, draw: Draw) -> Observation:
+def _observation(model: Any, rv: Any, translator: Translator, draw: PyMCDraw) -> Observation:
     source = data = translator.one(_like(model.rvs_to_values[rv], rv))
     # Traces know a `pymc.Data` for an observation only without the cast that PyMC puts on it.
     while isinstance(source.op, Cast | Retype):

@@ -29,14 +29,14 @@ class _Threaded(random.RandomStream):
 
 
 # `draw(op, stream, size, *parameters)`
-Draw = Callable[..., Any]
+DrawRule = Callable[..., Any]
 
 
-def _function(name: str) -> Draw:
+def _function(name: str) -> DrawRule:
     return lambda op, stream, size, *parameters: getattr(stream, name)(*parameters, size=size)
 
 
-def _family(family: Any, *names: str) -> Draw:
+def _family(family: Any, *names: str) -> DrawRule:
     def draw(op: Any, stream: _Threaded, size: list[Length], *parameters: Variable) -> Variable:
         return family(**dict(zip(names, parameters, strict=True))).draw(stream, size)
 
@@ -94,7 +94,7 @@ _SAME_NAME = """
     Normal Pareto Poisson Triangular Uniform VonMises Weibull
 """
 
-_DRAWS: dict[str, Draw] = {
+_DRAWS: dict[str, DrawRule] = {
     **{f"{name}RV": _function(name.lower()) for name in _SAME_NAME.split()},
     "BetaBinomialRV": _function("betabinom"),
     "NegBinomialRV": _function("negative_binomial"),

@@ -122,13 +122,13 @@ def _elementwise(site: Site, *inputs: Variable) -> Any:
 def _scalar_loop(op: Any, inputs: list[Variable]) -> list[Variable]:
     """A loop that may stop early carries its flag too, which is its last output."""
     steps, *operands = inputs
-    count = len(op.fgraph.outputs) - op.is_while
+    count = len(op.fgraph.outputs) - (1 if op.is_while else 0)
 
     def step(carries: list[Variable], _: list[Variable]) -> Any:
         results = inline(op.fgraph, [*carries[:count], *operands[count:]])
         return results, results[count:]
 
-    starts = [*operands[:count], *[constant(False)] * op.is_while]
+    starts = [*operands[:count], *([constant(False)] if op.is_while else [])]
     return loop(step, cast(steps, "int64"), starts, stops=op.is_while)[0]
 
 

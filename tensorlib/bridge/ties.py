@@ -118,7 +118,7 @@ def _as_index(labels: Sequence[Any]) -> Any:
     return pandas.Index(labels, tupleize_cols=False)
 
 
-class Draw(Tie):
+class PyMCDraw(Tie):
     """One draw of a variable, as PyMC defines it, given the values of those before it."""
 
     # The observed and the imputed part of a variable come from one node, and so from one draw.

@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 from pytensor.graph.basic import Variable as TheirVariable
 from pytensor.graph.traversal import graph_inputs
 
-from tensorlib import dtypes
 from tensorlib.bridge.checks import exponentiated_checks, strict_check
 from tensorlib.bridge.gradients import with_stable_gradients
 from tensorlib.bridge.roots import has_type, is_sparse, root, type_of
 from tensorlib.graph.basic import Constant, Variable, as_variable, constant
 from tensorlib.graph.op import Primitive
-from tensorlib.graph.subgraph import Graph, inner_graphs
+from tensorlib.graph.subgraph import Graph, inner_graphs, max_literal_size
 from tensorlib.graph.traversal import toposort
 from tensorlib.graph.types import TensorType
 from tensorlib.ops.elemwise import cast
@@ -138,7 +137,7 @@ def _folded(x: Any) -> Any:
     """Numbers, shapes and masks become constants, which keeps the lengths made of them static."""
     if not isinstance(x, Variable) or not x.owner or None in x.type.shape:
         return x
-    limit = 1 if x.dtype in dtypes.FLOATS else math.inf if x.dtype == "bool" else 16
+    limit = math.inf if x.dtype == "bool" else max_literal_size(x.dtype)
     if math.prod(x.type.shape) <= limit:  # type: ignore[arg-type]
         # What fails here fails again when it runs, unless it is in a branch that is not taken.
         with contextlib.suppress(Exception):

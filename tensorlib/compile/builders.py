@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from tensorlib.errors import MissingInputError
-from tensorlib.gradient import grad_undefined
 from tensorlib.graph.basic import Apply, Constant, SharedVariable, Variable, as_variable
-from tensorlib.graph.op import Cotangents, Op
+from tensorlib.graph.op import Cotangents, Op, grad_undefined
 from tensorlib.graph.replace import checked_replacements, transform
 from tensorlib.graph.subgraph import Graph
 from tensorlib.graph.traversal import ancestors

@@ -17,7 +17,6 @@ from tensorlib.compile.io import In, Out
 from tensorlib.compile.mode import Mode, get_mode
 from tensorlib.compile.profiling import Profile
 from tensorlib.errors import MissingInputError, UnusedInputError
-from tensorlib.gradient import LengthCheck
 from tensorlib.graph.basic import Apply, Constant, SharedVariable, Variable, as_variable
 from tensorlib.graph.provenance import ingredients
 from tensorlib.graph.replace import Replacements, checked_replacements, transform
@@ -25,6 +24,7 @@ from tensorlib.graph.subgraph import Graph
 from tensorlib.graph.traversal import ancestors, explicit_graph_inputs
 from tensorlib.graph.types import TensorType
 from tensorlib.link.base import Executable, Failure
+from tensorlib.ops.composite import LengthCheck
 from tensorlib.pickling import Picklable
 from tensorlib.rewrite.request import CompileRequest
 from tensorlib.rewrite.stabilize import Stabilizer

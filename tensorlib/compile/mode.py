@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from tensorlib.graph.operators import late
 from tensorlib.link.base import Executable
 from tensorlib.pickling import Picklable
 from tensorlib.rewrite.request import CompileRequest
@@ -10,12 +9,7 @@ from tensorlib.settings import config
 
 __all__ = ["Mode", "get_default_mode", "get_mode"]
 
-_EXECUTABLES = {
-    "NUMBA": ("NumbaExecutable", "link.numba"),
-    "C": ("CExecutable", "link.c"),
-    "JAX": ("JaxExecutable", "link.jax"),
-    "FAST_COMPILE": ("PythonExecutable", "link.python"),
-}
+_NAMES = ("NUMBA", "C", "JAX", "FAST_COMPILE")
 _OTHER_SPELLINGS = {
     **dict.fromkeys(("FAST_RUN", "AUTO", "MODE"), "NUMBA"),
     **dict.fromkeys(("CVM", "C|PY", "CVM_NOGC", "C|PY_NOGC"), "C"),
@@ -33,8 +27,8 @@ class Mode(Picklable, group="function"):
     def __init__(self, linker: str | None = None, optimizer: Any = "default") -> None:
         name = get_default_mode().name if linker is None else str(linker).upper()
         self.name: str = _OTHER_SPELLINGS.get(name, name)
-        if self.name not in _EXECUTABLES:
-            raise ValueError(f"There is no mode {linker!r}; choose from {', '.join(_EXECUTABLES)}.")
+        if self.name not in _NAMES:
+            raise ValueError(f"There is no mode {linker!r}; choose from {', '.join(_NAMES)}.")
 
     def __repr__(self) -> str:
         return f"Mode({self.name!r})"
@@ -46,14 +40,33 @@ class Mode(Picklable, group="function"):
     excluding = including
 
     def link(self, request: CompileRequest) -> Executable:
-        """Compile `request`. A back end is imported only here, when it is first used."""
+        """Compile `request`."""
         try:
-            return late(*_EXECUTABLES[self.name])(request)
+            return _link(self.name, request)
         except RecursionError as error:
             raise RecursionError(
                 "Branches or loops are nested too deeply to compile. Choose among many values "
                 "with switch or an index, or raise the limit with sys.setrecursionlimit."
             ) from error.with_traceback(None)
+
+
+def _link(name: str, request: CompileRequest) -> Executable:
+    """A back end is imported only here, when it is first used."""
+    if name == "NUMBA":
+        from tensorlib.link.numba import NumbaExecutable
+
+        return NumbaExecutable(request)
+    if name == "C":
+        from tensorlib.link.c import CExecutable
+
+        return CExecutable(request)
+    if name == "JAX":
+        from tensorlib.link.jax import JaxExecutable
+
+        return JaxExecutable(request)
+    from tensorlib.link.python import PythonExecutable
+
+    return PythonExecutable(request)
 
 
 def get_mode(mode: str | Mode | None = None) -> Mode:

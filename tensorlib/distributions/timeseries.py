@@ -171,15 +171,16 @@ class AR(_Series):
         ar_order: int | None = None,
     ) -> None:
         rho = pt.atleast_1d(rho)
-        terms = rho.type.shape[-1] if ar_order is None else ar_order + constant
-        if terms is None or terms <= constant or rho.type.shape[-1] not in (None, terms):
+        intercepts = 1 if constant else 0
+        terms = rho.type.shape[-1] if ar_order is None else ar_order + intercepts
+        if terms is None or terms <= intercepts or rho.type.shape[-1] not in (None, terms):
             raise ShapeError(
                 f"AR: rho, of shape {rho.type.shape}, must end in one coefficient for each of "
                 f"ar_order={ar_order} lags, and one more with constant={constant}. "
                 "Give ar_order if that length is not static."
             )
         super().__init__(pt.specify_shape(rho, [*[None] * (rho.ndim - 1), terms]), sigma, tau)
-        self.constant, self.ar_order = bool(constant), terms - constant
+        self.constant, self.ar_order = bool(constant), terms - intercepts
         start = self.include(Normal(0, 100) if init_dist is None else init_dist, "init_dist")
         if start.event_ndim > 1:
             raise ShapeError(f"AR: init_dist must give scalars or vectors, but is {start}.")
@@ -197,7 +198,8 @@ class AR(_Series):
         return first and SeriesTransform(self.ar_order, first, None)
 
     def _mean(self, rho: V, lagged: Sequence[V]) -> V:
-        terms = [rho[..., self.constant + lag] * x for lag, x in enumerate(lagged)]
+        first = 1 if self.constant else 0
+        terms = [rho[..., at] * x for at, x in enumerate(lagged, first)]
         return sum(terms[1:], terms[0] + rho[..., 0] if self.constant else terms[0])
 
     def log_density(self, x: V, rho: V, sigma: V) -> V:

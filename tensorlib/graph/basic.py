@@ -19,8 +19,8 @@ import numpy as np
 
 from tensorlib import dtypes
 from tensorlib.errors import ShapeError
-from tensorlib.graph.operators import Operators, late
-from tensorlib.graph.types import RandomGeneratorType, TensorType, as_array
+from tensorlib.graph.operators import Operators, stack
+from tensorlib.graph.types import TensorType, as_array
 from tensorlib.pickling import Picklable, moved_names
 from tensorlib.settings import config
 
@@ -93,13 +93,6 @@ class Variable(Operators, Picklable, group="graph"):
     def clone(self) -> Variable:
         """A new input of the same type and name."""
         return self.type(self.name)
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            if isinstance(vars(self).get("type"), RandomGeneratorType) and name[0] != "_":
-                return late("generator_method", "random")(self, name)
-            raise AttributeError(f"A variable has no attribute {name!r}.")
 
     def __repr__(self) -> str:
         return describe(self)
@@ -339,7 +332,7 @@ def as_variable(x: Any) -> Variable:
     if isinstance(x, list | tuple) and _holds_variables(x):
         if isinstance(x[-1], dict):
             raise TypeError(f"{x[0]} comes with its updates: write `result, updates = scan(...)`.")
-        return late("stack")(x)
+        return stack(x)
     if x is None:
         raise TypeError("None cannot be used as a tensor.")
     return constant(x)

@@ -44,6 +44,11 @@ class NullType(TensorType):
         return as_call(name, self.why_null)
 
 
+def grad_undefined(op: Any, x_pos: int, x: Variable, comment: str = "") -> Variable:
+    """What an op's `grad` returns for an input in which it has no derivative."""
+    return NullType(f"{op} has no derivative in its input {x_pos}, {x}. {comment}".strip())()
+
+
 class Op(Picklable, group="op"):
     """Subclass this to add an operation.
 
@@ -161,8 +166,8 @@ class Primitive(Op):
     Axes count from the right, so that leading batch axes need no rule. Subclasses define `extents`,
     `evaluate` and `vjp`; those with several outputs give and receive lists.
 
-    Ops with equal fields are equal. Those that every import loads leave `eq` and `repr` to this
-    class, as having `dataclass` generate them takes a fifth of tensorlib's own time to import.
+    Declare each with `@dataclass(frozen=True, eq=False, repr=False)`. This class compares ops by
+    their fields, as having `dataclass` generate that takes a fifth of tensorlib's time to import.
     """
 
     # How many trailing axes of each operand are not broadcast against the other operands.

@@ -11,15 +11,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensorlib.graph.types import RandomGeneratorType, TensorType
+
 if TYPE_CHECKING:
     from tensorlib.graph.basic import Variable
-    from tensorlib.graph.types import TensorType
 
 
 @cache
 def late(name: str, module: str = "tensor") -> Any:
-    """A function from a higher layer, which cannot be imported while this one loads."""
+    """The function of a higher layer that implements one of a variable's operators or methods."""
     return getattr(import_module(f"tensorlib.{module}"), name)
+
+
+def stack(operands: Any) -> Variable:
+    """A list of variables as one operand, as in `x + [a, b]`."""
+    return late("stack")(operands)
 
 
 def _method(name: str) -> Callable[..., Variable]:
@@ -218,6 +224,13 @@ class Operators:
         if method != "__call__" or kwargs:
             return NotImplemented
         if ufunc.__name__ in ("equal", "not_equal"):
-            _warn_of_identity(self, inputs[inputs[0] is self])
+            _warn_of_identity(self, inputs[1] if inputs[0] is self else inputs[0])
             return ufunc.__name__ == "not_equal"  # `array == x` must agree with `x == array`.
         return late(_UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__))(*inputs)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if isinstance(vars(self).get("type"), RandomGeneratorType) and name[0] != "_":
+                return late("generator_method", "random")(self, name)
+            raise AttributeError(f"A variable has no attribute {name!r}.")

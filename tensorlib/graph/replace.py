@@ -8,13 +8,16 @@ import numpy as np
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Apply, Variable, as_variable, constant, on_behalf_of
 from tensorlib.graph.op import insert_axes
-from tensorlib.graph.operators import late
+from tensorlib.graph.retype import retype
 from tensorlib.graph.traversal import ancestors, toposort
 
 __all__ = ["clone_replace", "graph_replace", "vectorize_graph"]
 
 Replacements = Mapping[Variable, Any] | Iterable[tuple[Variable, Any]] | None
 Builder = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
+Batcher = Callable[[Apply, Sequence[Variable], int], list[Variable]]
+
+_batch_fallback: Batcher
 
 
 def transform(
@@ -50,7 +53,7 @@ def stand_in(new: Variable, old: Variable) -> Variable:
     lead = new.ndim - old.ndim
     pairs = zip(old.type.shape, new.type.shape[lead:], strict=True)
     core = [theirs if ours is None and theirs != 1 else ours for ours, theirs in pairs]
-    return late("retype", "ops.shape")(new, (*new.type.shape[:lead], *core))
+    return retype(new, (*new.type.shape[:lead], *core))
 
 
 def checked_replacements(replace: Replacements, batched: bool = False) -> dict[Variable, Variable]:
@@ -112,6 +115,13 @@ def vectorize_graph(outputs: Any, replace: Replacements) -> Any:
     return _like(outputs, lambda variables: transform(variables, replacements, _batch_node))
 
 
+def batch_fallback(batcher: Batcher) -> Batcher:
+    """Register how to batch an op that has no rule of its own. `ops.scan` does it with a loop."""
+    global _batch_fallback
+    _batch_fallback = batcher
+    return batcher
+
+
 def _batch_node(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
     ranks = [new.ndim - old.ndim for old, new in zip(node.inputs, inputs, strict=True)]
     if not any(ranks):
@@ -121,4 +131,4 @@ def _batch_node(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | Non
         insert_axes(x, 0, rank - own) if own else x for x, own in zip(inputs, ranks, strict=True)
     ]
     outputs = node.op.batch_node(node, inputs, rank)
-    return late("batch_by_looping", "ops.scan")(node, inputs, rank) if outputs is None else outputs
+    return _batch_fallback(node, inputs, rank) if outputs is None else outputs

@@ -121,7 +121,7 @@ def _has_eigh_between(values: Variable, result: Variable) -> bool:
     return False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class LU(Composite, pickled_as="linalg.LU"):
     core = 2
 
@@ -137,7 +137,7 @@ class LU(Composite, pickled_as="linalg.LU"):
         return [take_rows(TriangularSolve(lower=False)(packed, left.mT).mT, Argsort()(order))]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class QR(Composite, pickled_as="linalg.QR"):
     full: bool
 
@@ -164,7 +164,7 @@ class QR(Composite, pickled_as="linalg.QR"):
         return [concat([TriangularSolve(lower=False)(square, inner.mT).mT, q @ rest_bar], -1)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Eigh(Composite, pickled_as="linalg.Eigh"):
     """For a matrix that is symmetric by construction."""
 
@@ -201,7 +201,7 @@ def _completed(columns: Variable) -> Variable:
     return Reshape()(whole, *lengths(columns)[:-1], n)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class SVD(Composite, pickled_as="linalg.SVD"):
     """LAPACK's extra columns depend on its algorithm, so `full` takes those of a `QR` instead."""
 
@@ -233,7 +233,7 @@ class SVD(Composite, pickled_as="linalg.SVD"):
         return [total]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Pinv(Composite):
     core = 2
 

@@ -119,7 +119,7 @@ def _pade_exponential(a: Variable) -> Variable:
     return Solve()(even - odd, even + odd)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Expm(Composite):
     core = 2
 

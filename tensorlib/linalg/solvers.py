@@ -66,7 +66,7 @@ def _with_lu(packed: Variable, order: Variable, b: Variable, transposed: bool) -
     return TriangularSolve(lower=False)(packed, halfway)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Solve(Composite):
     """`inv(a) @ b`. Its gradient solves with the transpose, and so shares the factorisation."""
 
@@ -238,7 +238,7 @@ def _signed_pivots(a: Variable) -> Variable:
     return switch(neq(swaps, iota(length(swaps, -1))), -pivots, pivots)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Det(Composite):
     core = 2
 
@@ -249,7 +249,7 @@ class Det(Composite):
         return [expand(cotangent * out, [-2, -1]) * _inverse(a).mT]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class SLogDet(Composite):
     core = 2
 

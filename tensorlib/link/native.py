@@ -21,7 +21,6 @@ import numpy as np
 from tensorlib import cache
 from tensorlib.errors import BackendUnavailableError
 from tensorlib.graph.basic import Constant
-from tensorlib.graph.operators import late
 from tensorlib.graph.subgraph import fingerprint
 from tensorlib.link.base import CCallable, Executable, Failure
 from tensorlib.link.cost import Cost, cost_of
@@ -208,7 +207,9 @@ class NativeExecutable(Executable):
         ]
 
     def jit_fn(self) -> Callable[..., Any]:
-        return late("dispatcher", "link.numba_interop")(self)
+        from tensorlib.link.numba_interop import dispatcher  # Numba is slow to import.
+
+        return dispatcher(self)
 
 
 def _blank_frame(interface: Interface, constants: Sequence[Constant]) -> np.ndarray:

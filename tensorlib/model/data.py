@@ -251,7 +251,9 @@ def check_indices(outputs: Sequence[Variable], proposed: Known) -> None:
         if not isinstance(node.op, Gather | Scatter):
             continue
         x, *indices = node.inputs
-        for axis, index in enumerate(indices[isinstance(node.op, Scatter) :]):
+        if isinstance(node.op, Scatter):
+            indices = indices[1:]  # The values to write come first.
+        for axis, index in enumerate(indices):
             length = x.type.shape[axis]
             if length is None and is_data(x):
                 length = evaluate(x, proposed).shape[axis]

@@ -16,7 +16,6 @@ from tensorlib.distributions.base import Distribution, as_distribution, logp
 from tensorlib.distributions.transforms import Transform
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import SharedVariable, Variable, as_variable, constant, describe
-from tensorlib.graph.operators import late
 from tensorlib.graph.traversal import is_data
 from tensorlib.graph.types import TensorType
 from tensorlib.model import data as intake
@@ -373,7 +372,9 @@ def as_model(model: Any) -> Model:
     if isinstance(model, Model):
         return model
     if any(kind.__module__.startswith("pymc.") for kind in type(model).__mro__):
-        return late("from_pymc", "bridge")(model)
+        from tensorlib.bridge import from_pymc  # It needs PyMC, which is optional.
+
+        return from_pymc(model)
     raise TypeError(
         f"The first argument must be a tensorlib.Model or a pymc.Model, not {type(model).__name__}."
     )

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from tensorlib.graph.basic import Apply
-from tensorlib.graph.operators import late
 from tensorlib.native.interface import descriptions
 from tensorlib.native.symbols import address
 
@@ -51,10 +50,12 @@ def _evaluate(
 def entry_point(node: Apply) -> int:
     """The address of the function that runs `node`. It lives as long as the node does."""
     function = node.op.numba_function(node)
-    if function is not None and late("is_jit_enabled", "link.numba_interop")():
-        compiled = late("native_entry_point", "link.numba_interop")(node, function)
-        vars(node)["entry_point"] = compiled
-        return compiled.address
+    if function is not None:
+        from tensorlib.native import numba_glue  # Numba is slow to import.
+
+        if numba_glue.is_jit_enabled():
+            compiled = vars(node)["entry_point"] = numba_glue.native_entry_point(node, function)
+            return compiled.address
     places = descriptions(x.ndim for x in node.inputs + node.outputs)
 
     @ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))

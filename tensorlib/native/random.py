@@ -111,7 +111,7 @@ def _fill_at_once(generator: _Generator, op: Draw, out: Array, parameters: Seque
 
 def _draw_each(generator: _Generator, op: Draw, out: Array, parameters: Sequence[Array]) -> None:
     is_vector = op.row.gives.isupper()
-    parts = [(out, int(is_vector)), *zip(parameters, op.cores, strict=True)]
+    parts = [(out, 1 if is_vector else 0), *zip(parameters, op.cores, strict=True)]
     with generator.site.space.batches(*parts) as (target, *sources):
         values = [x if core else x[0] for x, core in zip(sources, op.cores, strict=True)]
         if is_vector:

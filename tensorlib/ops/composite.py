@@ -12,7 +12,7 @@ from tensorlib.graph.replace import vectorize_graph
 from tensorlib.graph.subgraph import Graph
 from tensorlib.ops.reduce import Reduce, reduce
 from tensorlib.ops.scalar import eq, exp, isinf, log, switch
-from tensorlib.ops.shape import expand
+from tensorlib.ops.shape import Broadcast, expand
 
 
 class Composite(Primitive):
@@ -74,6 +74,19 @@ class StopGradient(Composite):
 
     def vjp(self, cotangent: Variable, out: Variable, x: Variable) -> Cotangents:
         return [None]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LengthCheck(Composite):
+    """The first input, checked to have the lengths that the others give.
+
+    `function` drops the check where the lengths need an input that it is not given.
+    """
+
+    n_operands = 1
+
+    def expand(self, x: Variable, *sizes: Variable) -> Variable:
+        return Broadcast()(x, *sizes)
 
 
 def _shifted_exponentials(

@@ -89,6 +89,10 @@ class IfElse(Primitive):
     def branches(values: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
         return values[: len(values) // 2], values[len(values) // 2 :]
 
+    def _taken(self, flag: Any, values: Sequence[Any]) -> Sequence[Any]:
+        thens, elses = self.branches(values)
+        return thens if flag else elses
+
     def dtypes(self, flag: Variable, *values: Variable) -> list[Any]:
         return [dtype_of(x) for x in self.branches(values)[0]]
 
@@ -97,10 +101,10 @@ class IfElse(Primitive):
 
     def needs(self, node: Apply, values: Mapping[Variable, Any]) -> Sequence[Variable]:
         flag, *choices = node.inputs
-        return [flag] if values[flag] is None else self.branches(choices)[not values[flag]]
+        return [flag] if values[flag] is None else self._taken(values[flag], choices)
 
     def evaluate(self, flag: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
-        return list(self.branches(values)[not flag])
+        return list(self._taken(flag, values))
 
     def vjp_node(self, node: Apply, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         # What later nodes have learnt of a length holds only for the branch that is taken.
@@ -112,9 +116,11 @@ class IfElse(Primitive):
         flags = is_batched(node, inputs)
         if flags[0]:
             return None
-        widened, half = with_full_batch(node, inputs, rank), len(node.outputs)
-        either = [a or b for a, b in zip(*self.branches(flags[1:]), strict=True)] * 2
-        chosen = [(widened if either[i] else inputs)[1 + i] for i in range(2 * half)]
+        # Where either branch has batch axes, both need them.
+        either = [a or b for a, b in zip(*self.branches(flags[1:]), strict=True)]
+        widened = with_full_batch(node, inputs, rank)
+        choices = zip(widened[1:], inputs[1:], [*either, *either], strict=True)
+        chosen = [wide if needs_batch else own for wide, own, needs_batch in choices]
         return self.make_node(inputs[0], *chosen).outputs
 
 

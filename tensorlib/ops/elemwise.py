@@ -29,7 +29,7 @@ FUNCTIONS: dict[str, Elemwise] = {}
 _ON_BOOLEANS = {"add": "or_", "maximum": "or_", "mul": "and_", "minimum": "and_"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Elemwise(Primitive):
     """A scalar function applied across operands, which broadcast from the right.
 
@@ -44,6 +44,9 @@ class Elemwise(Primitive):
 
     def __str__(self) -> str:
         return self.name
+
+    def _identity(self) -> Any:
+        return (self.name,)  # As `Primitive` would find, but rewrites compare these all the time.
 
     def _pickled_form(self, name: str) -> Any:
         return as_call("op.elementwise_function", self.name)
@@ -161,7 +164,7 @@ def common_dtype(values: Sequence[Any]) -> str:
     return "int64" if int in weak and dtype == "bool" else dtype
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Cast(Primitive):
     """Conversion to another dtype. Floats saturate at an integer's limits, and NaN gives 0."""
 

@@ -216,7 +216,7 @@ class Scatter(Primitive):
         flags = is_batched(node, operands)
         batch = common_lengths([x for x, flag in zip(operands, flags, strict=True) if flag], rank)
         x, y, *indices = operands
-        x = broadcast(x, [*batch, *lengths(x)[rank * flags[0] :]])
+        x = broadcast(x, [*batch, *lengths(x)[rank if flags[0] else 0 :]])
         indices = _batch_indices(node, x, indices, rank)
         if flags[1]:
             selected = max(index.ndim for index in indices) + x.ndim - len(indices)

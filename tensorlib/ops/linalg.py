@@ -63,7 +63,7 @@ def _positions(a: np.ndarray) -> Any:
     return np.ndindex(a.shape[:-2]) if a.size else ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Cholesky(Primitive):
     """The lower factor, from the lower triangle. All NaN unless that is positive definite."""
 
@@ -88,7 +88,7 @@ class Cholesky(Primitive):
         return [_half_lower(whole + whole.mT)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class TriangularSolve(Primitive):
     """The matrix `x` with `a @ x = b`. Leading axes broadcast.
 
@@ -122,7 +122,7 @@ class TriangularSolve(Primitive):
         return [triangle(-(back @ out.mT), self.lower, strict=self.unit), back]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class LU(Primitive):
     """`packed, swaps, order` for a square matrix, such that `a[order] = L @ U`.
 
@@ -151,7 +151,7 @@ class LU(Primitive):
         return [packed, swaps, order]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class QR(Primitive):
     """`Q, R` by Householder reflections. `Q` is square if `full`, else no wider than the input."""
 
@@ -171,7 +171,7 @@ class QR(Primitive):
         return list(np.linalg.qr(a, "complete" if self.full else "reduced"))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Eigh(Primitive):
     """The ascending eigenvalues of a symmetric matrix, and its eigenvectors as columns."""
 
@@ -188,7 +188,7 @@ class Eigh(Primitive):
         return list(np.linalg.eigh(a))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class SVD(Primitive):
     """`U, s, Vh` with `s` descending. `U` and `Vh` are square if `full`.
 

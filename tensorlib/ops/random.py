@@ -131,7 +131,7 @@ class RandomOp(Primitive):
         return self.make_node(generator, *aligned, *batch, *sizes).outputs
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Draw(RandomOp):
     """Values from a row of `SAMPLERS`, drawn in row-major order, in the shape of the sizes."""
 
@@ -146,10 +146,10 @@ class Draw(RandomOp):
 
     @property
     def cores(self) -> Sequence[int]:
-        return [int(letter.isupper()) for letter in self.row.takes]
+        return [1 if letter.isupper() else 0 for letter in self.row.takes]
 
     def batch_rank(self, sizes: Sequence[Any]) -> int:
-        return len(sizes) - self.row.gives.isupper()
+        return len(sizes) - 1 if self.row.gives.isupper() else len(sizes)
 
     def dtypes(self, generator: Variable, *others: Variable) -> list[Any]:
         return [dtype_of(generator), DTYPES[self.row.gives.lower()]]

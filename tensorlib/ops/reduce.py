@@ -8,7 +8,6 @@ import numpy as np
 
 from tensorlib.graph.basic import Variable
 from tensorlib.graph.op import Cotangents, Primitive
-from tensorlib.graph.operators import late
 from tensorlib.graph.shapes import Shape, StaticShapes
 from tensorlib.ops.elemwise import FUNCTIONS, cast
 from tensorlib.ops.indexing import window
@@ -103,7 +102,7 @@ def _shifted(x: Variable, axis: int, reverse: bool, fill: float) -> Variable:
     shape[axis] = 1
     edge = full(shape, fill, x.dtype)
     joined = concat([x, edge] if reverse else [edge, x], axis)
-    return window(joined, axis, int(reverse), length(x, axis))
+    return window(joined, axis, 1 if reverse else 0, length(x, axis))
 
 
 def _product_before(x: Variable, axis: int, reverse: bool) -> Variable:
@@ -153,6 +152,7 @@ class Cumulative(Primitive):
     def vjp(self, cotangent: Variable, out: Variable, x: Variable) -> Cotangents:
         if self.combiner == "add":
             return [Cumulative("add", self.axis, not self.reverse)(cotangent)]
+        from tensorlib.ops.scan import loop  # That module is built on this one.
 
         # An element's gradient is the product before it, times the cotangents from it on, each
         # weighted by the factors in between. A recurrence gives those sums without dividing.
@@ -163,7 +163,6 @@ class Cumulative(Primitive):
         position = self.axis + x.ndim
         sequences = [move(value, position, 1, 0) for value in (cotangent, x)]
         start = full(lengths(sequences[1])[1:], 0, x.dtype)
-        loop = late("loop", "ops.scan")
         _, (totals,) = loop(step, length(x, self.axis), [start], sequences, not self.reverse)
         totals = move(Reshape()(totals, *lengths(sequences[1])), 0, 1, position)
         return [totals * _shifted(out, self.axis, self.reverse, 1)]

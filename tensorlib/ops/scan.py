@@ -11,7 +11,7 @@ from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Apply, Variable, as_variable
 from tensorlib.graph.op import Cotangents, Primitive, dtype_of, is_batched
-from tensorlib.graph.replace import stand_in, vectorize_graph
+from tensorlib.graph.replace import batch_fallback, stand_in, vectorize_graph
 from tensorlib.graph.shapes import Shape, StaticShapes
 from tensorlib.graph.subgraph import Graph, close_over
 from tensorlib.graph.types import TensorType
@@ -267,6 +267,7 @@ def loop(
     return results[: len(carries)], results[len(results) - len(emitted) :]
 
 
+@batch_fallback
 def batch_by_looping(node: Apply, inputs: Sequence[Variable], rank: int) -> list[Variable]:
     """The outputs of `node` for batched inputs, computed one batch member at a time."""
     flags = is_batched(node, inputs)

@@ -9,9 +9,9 @@ import numpy as np
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Apply, Variable, as_variable, constant
 from tensorlib.graph.op import Cotangents, Primitive, is_batched
-from tensorlib.graph.operators import late
+from tensorlib.graph.retype import Retype as Retype
+from tensorlib.graph.retype import retype as retype
 from tensorlib.graph.shapes import Shape, StaticShapes
-from tensorlib.graph.types import StaticShape
 
 Length = int | Variable
 
@@ -110,37 +110,6 @@ def move(x: Variable, start: int, count: int, to: int) -> Variable:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Retype(Primitive):
-    """The same value with other static lengths in its last axes. Those declared are checked."""
-
-    shape: StaticShape
-
-    def __str__(self) -> str:
-        return "specify_shape"
-
-    def make_node(self, *inputs: Any) -> Apply:
-        node = super().make_node(*inputs)
-        lead = node.out.type.shape[: node.out.ndim - len(self.shape)]
-        node.out.type = node.out.type.clone(shape=(*lead, *self.shape))
-        return node
-
-    def extents(self, shapes: StaticShapes, x: Variable) -> Shape:
-        declared = (None,) * (x.ndim - len(self.shape)) + self.shape
-        pairs = zip(shapes.of(x), declared, strict=True)
-        return tuple(own if goal is None else shapes.same(own, goal) for own, goal in pairs)
-
-    def evaluate(self, x: Any) -> Any:
-        return x
-
-    def vjp(self, cotangent: Variable, out: Variable, x: Variable) -> Cotangents:
-        return [cotangent]
-
-
-def retype(x: Variable, shape: StaticShape) -> Variable:
-    return x if x.type.shape == shape else Retype(shape)(x)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
 class Broadcast(Primitive):
     """Copies of the first input that fill the shape which the others give."""
 
@@ -183,7 +152,7 @@ def with_full_batch(node: Apply, inputs: Sequence[Variable], rank: int) -> list[
     flags = is_batched(node, inputs)
     batch = common_lengths([x for x, flag in zip(inputs, flags, strict=True) if flag], rank)
     return [
-        broadcast(x, [*batch, *lengths(x)[rank * flag :]])
+        broadcast(x, [*batch, *lengths(x)[rank if flag else 0 :]])
         for x, flag in zip(inputs, flags, strict=True)
     ]
 
@@ -253,7 +222,8 @@ class Concat(Primitive):
         return np.concatenate(xs, self.axis)
 
     def vjp(self, cotangent: Variable, out: Variable, *xs: Variable) -> Cotangents:
-        window = late("window", "ops.indexing")
+        from tensorlib.ops.indexing import window  # That module is built on this one.
+
         start: Length = 0
         pieces = []
         for x in xs:

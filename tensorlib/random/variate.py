@@ -67,7 +67,7 @@ def _title(recipe: str) -> str:
     return recipe.strip("_").partition("__")[0]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Variate(RandomOp, Composite):
     """A distribution's checks, draws and arithmetic as one node.
 

@@ -76,7 +76,9 @@ def isolate_branches(outputs: Sequence[Variable]) -> list[Variable]:
     groups: dict[tuple[int, Variable], list[Apply]] = defaultdict(list)
     for node in nodes:
         is_choice = isinstance(node.op, IfElse) and node.outputs[0] in available
-        depth[node] = max((depth[x.owner] for x in node.inputs), default=0) + int(is_choice)
+        depth[node] = max((depth[x.owner] for x in node.inputs), default=0) + (
+            1 if is_choice else 0
+        )
         if is_choice:
             groups[depth[node], node.inputs[0]].append(node)
 

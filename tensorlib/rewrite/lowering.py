@@ -21,12 +21,12 @@ _MAX_GROUPS = 2048
 _MIN_ROWS_PER_GROUP = 2 * _COPIES
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Take(Gather):
     """A `Gather` whose indices are known to be non-negative and within bounds."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Put(Scatter):
     """A `Scatter` whose indices are known to be non-negative and within bounds."""
 
@@ -61,7 +61,7 @@ def interleave_group_sum(
     return sum((Slice(-1)(totals, groups * copy, groups) for copy in range(_COPIES)), x)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Windows(Primitive):
     """`count` sliding windows, each reversed: `out[..., t, lag] = x[..., t + lags - 1 - lag]`."""
 

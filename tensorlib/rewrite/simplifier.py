@@ -34,7 +34,7 @@ class Phase(IntEnum):
     TENSORS = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Require(Primitive):
     """A run-time check on two lengths, placed as soon as both are known."""
 

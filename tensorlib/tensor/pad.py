@@ -66,7 +66,7 @@ def _margin(x: Variable, axis: int, mode: str, width: Length, option: Any, after
     if mode == "constant":
         values = cast(0 if option is None else option, x.dtype)
     elif mode == "linear_ramp":
-        end, edge = 0 if option is None else option, along(x, axis, [-after])
+        end, edge = 0 if option is None else option, along(x, axis, [-1 if after else 0])
         steps = iota(width, x.ndim - 1 - axis)
         values = end + (width - 1 - steps if after else steps) * (
             (cast(edge, "float64") - end) / maximum(width, 1)

@@ -25,8 +25,10 @@ def matmul(x1: Any, x2: Any, dtype: Any = None) -> Variable:
         raise ShapeError(f"matmul cannot take a scalar, as one of {a} and {b} is: use `*`.")
     common = dtypes.promote(a.dtype, b.dtype)
     left, right = (cast(x, "int64" if common == "bool" else common) for x in (a, b))
-    result = MatMul()(expand(left, [0] * (a.ndim == 1)), expand(right, [1] * (b.ndim == 1)))
-    return cast(drop(result, [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1)), dtype or common)
+    left = expand(left, [0]) if a.ndim == 1 else left
+    right = expand(right, [1]) if b.ndim == 1 else right
+    added = [axis for axis, x in ((-2, a), (-1, b)) if x.ndim == 1]
+    return cast(drop(MatMul()(left, right), added), dtype or common)
 
 
 def dot(a: Any, b: Any) -> Variable:
@@ -116,5 +118,5 @@ def cov(
     total = sum(weights)
     centred = data - expand(matmul(data, weights), [1]) / total
     lost = 1 if aweights is None else sum(weights * aweights) / total
-    freedom = total - (int(not bias) if ddof is None else ddof) * lost
+    freedom = total - ((0 if bias else 1) if ddof is None else ddof) * lost
     return (matmul(centred * weights, centred.T) / freedom.clip(0)).squeeze()

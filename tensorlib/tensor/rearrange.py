@@ -50,7 +50,7 @@ def append(arr: Any, values: Any, axis: int | None = None) -> Variable:
 def hstack(tup: Sequence[Any]) -> Variable:
     """Tensors joined along their second axis, or vectors along their only one."""
     xs = [*map(atleast_1d, tup)]
-    return concatenate(xs, int(any(x.ndim > 1 for x in xs)))
+    return concatenate(xs, 1 if any(x.ndim > 1 for x in xs) else 0)
 
 
 def vstack(tup: Sequence[Any]) -> Variable:

@@ -12,6 +12,7 @@ from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Call, Constant, Variable, as_variable, constant
 from tensorlib.graph.provenance import built_from
+from tensorlib.graph.subgraph import is_literal
 from tensorlib.ops import shape as ops
 from tensorlib.ops.control import Check, verbatim
 from tensorlib.ops.elemwise import cast
@@ -76,7 +77,7 @@ def stacked_scalars(x: Variable) -> list[Variable] | None:
     if x.dtype != "int64" or x.ndim != 1:
         return None
     if isinstance(x, Constant):
-        return [constant(value) for value in x.data] if x.data.size <= 16 else None
+        return [constant(value) for value in x.data] if is_literal(x) else None
     elements = []
     for piece in x.args if isinstance(x.op, Concat) else [x]:
         match piece:
