@@ -51,6 +51,8 @@ def is_standard_normal(whitening: Whitening, point: np.ndarray) -> bool:
             top, found = (evaluate(logp, joint.split(np.where(latent, x, probe))) for x in (0, u))
         except ParameterError:
             top = found = np.array(-np.inf)
+        except (AssertionError, IndexError, ValueError):  # The model is not defined that far off.
+            return False
         is_outside = top == found == -np.inf and probe is not point
         if not (is_outside or np.isclose(found, top - u @ u / 2, 1e-12, _TOLERANCE)):
             return False

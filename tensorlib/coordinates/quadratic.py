@@ -5,14 +5,14 @@ free of the latent parameters. Any other use of an affine value, such as a Poiss
 expanded to second order around a point, with a slope and a curvature that are numbers.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from tensorlib.coordinates.affine import Form, Forms, pairs
-from tensorlib.coordinates.structure import Structure, is_square
+from tensorlib.coordinates.structure import Structure, is_square, reads_values
 from tensorlib.graph.basic import Apply, Variable, constant
 from tensorlib.graph.replace import transform
 from tensorlib.graph.traversal import ancestors, toposort
@@ -24,6 +24,7 @@ from tensorlib.ops.shape import Dim
 # A row that joins more elements than this, as a constraint on their sum does, would make the
 # precision dense.
 _MAX_ROW = 256
+_LEAST_PRIOR_CURVATURE = 0.1  # A prior is mostly a function of a standardised value.
 _STEP = 1e-4  # Of the finite differences, in the units of a linear predictor.
 _PROBES = (
     16  # Where a likelihood couples its rows, this many leave about a quarter of the coupling.
@@ -42,7 +43,9 @@ class Couplings(NamedTuple):
 class _Expanded(NamedTuple):
     """An affine value `factor * plain` that the log-density uses in some other way than squared."""
 
-    value: Variable
+    stand_in: Variable  # An input in the place of the value, in those uses.
+    slope: Variable  # That of the log-density in the stand-in.
+    is_prior: bool
     plain: Form
     once: Form  # `plain` times the factor
     twice: Form | None  # and times its square, unless the log-density is linear in the value
@@ -54,7 +57,6 @@ class Quadratic:
     def __init__(self, structure: Structure, known: Known) -> None:
         self._structure, self._leaves_out = structure, False
         weights = self._gaussian_weights(known)
-        self._stand_ins, self._slopes = self._other_uses(weights, known)
         self._values = Values(known)
         self.forms = Forms(structure, self._values)
         in_priors = set(ancestors(structure.priors))
@@ -70,10 +72,10 @@ class Quadratic:
         self._gaussian = [
             (kind, self._narrow_rows(a), self._narrow_rows(b)) for kind, a, b in self._gaussian
         ]
-        moving = set(self._stand_ins.values())
+        self._stood_for: dict[Variable, Variable] = {}
         self._expanded = [
-            self._expand(x, is_curved=not moving.isdisjoint(ancestors([slope])))
-            for x, slope in self._slopes.items()
+            *self._other_uses(structure.priors, weights, known, is_prior=True),
+            *self._other_uses(structure.likelihoods, weights, known, is_prior=False),
         ]
 
     @property
@@ -84,7 +86,7 @@ class Quadratic:
     @property
     def is_complete(self) -> bool:
         """Whether the Gaussian terms are surely all that depends on the latent parameters."""
-        return not (self._stand_ins or self._leaves_out or self._structure.is_restricted)
+        return not (self._stood_for or self._leaves_out or self._structure.is_restricted)
 
     @property
     def size(self) -> int:
@@ -99,24 +101,26 @@ class Quadratic:
 
     def around(self, known: Known) -> Couplings:
         """The couplings of the expansion around a point."""
-        values = evaluate_all(list(self._stand_ins), known)
-        inputs = known | dict(zip(self._stand_ins.values(), values, strict=True))
-        slopes, numbers = evaluate_all(list(self._slopes.values()), inputs), []
-        for (x, _, _, twice), slope in zip(self._expanded, slopes, strict=True):
-            curvature = 0 * slope if twice is None else self._curvature(x, inputs, slope)
-            numbers.append((curvature, slope + curvature * inputs[self._stand_ins[x]]))
+        values = evaluate_all(list(self._stood_for.values()), known)
+        inputs = known | dict(zip(self._stood_for, values, strict=True))
+        slopes, numbers = evaluate_all([each.slope for each in self._expanded], inputs), []
+        for each, slope in zip(self._expanded, slopes, strict=True):
+            curvature = 0 * slope
+            if each.twice is not None and slope.size:
+                curvature = _floored(_curvature(each, inputs, slope), slope, each.is_prior)
+            numbers.append((curvature, slope + curvature * inputs[each.stand_in]))
         return self._couplings(numbers)
 
     def _couplings(self, numbers: Sequence[Iterable[np.ndarray]]) -> Couplings:
         """`numbers` has `w` and `h` for each expanded value `v`, which adds `h v - w v**2 / 2`."""
         forms = self.forms
         pieces = list(self._gaussian)
-        for (_, plain, once, twice), (curvature, slope) in zip(
+        for (_, _, is_prior, plain, once, twice), (curvature, slope) in zip(
             self._expanded, numbers, strict=True
         ):
-            pieces.append((False, once, forms.numbers(slope)))
+            pieces.append((is_prior, once, forms.numbers(slope)))
             if twice is not None:
-                pieces.append((False, twice, forms.scaled(plain, forms.numbers(-curvature))))
+                pieces.append((is_prior, twice, forms.scaled(plain, forms.numbers(-curvature))))
         totals = dict.fromkeys((True, False), Form((len(forms.terms),) * 2))
         for is_prior, a, b in pieces:
             totals[is_prior] = totals[is_prior] + forms.widened(a).T @ forms.widened(b)
@@ -177,11 +181,9 @@ class Quadratic:
     # Other terms
 
     def _other_uses(
-        self, gaussian: Mapping[Variable, Variable], known: Known
-    ) -> tuple[dict[Variable, Variable], dict[Variable, Variable]]:
-        """For each affine value with other uses: an input that stands in for it there, and the
-        log-density's slope in that input.
-        """
+        self, terms: list[Variable], gaussian: Collection[Variable], known: Known, is_prior: bool
+    ) -> Iterator[_Expanded]:
+        """The affine values that `terms` use outside their `gaussian` products."""
         structure, stand_ins = self._structure, dict[Variable, Variable]()
         computed = {*known, *(x for node in structure.nodes for x in node.outputs)}
 
@@ -197,30 +199,16 @@ class Quadratic:
                 return node.outputs
             return node.op.rebuild_node(node, list(map(stand_in, inputs)))
 
-        terms = map(stand_in, transform([*structure.priors, *structure.likelihoods], {}, cut))
-        slopes = backpropagate([(x, x.ones_like()) for x in terms], list(stand_ins.values()))
-        return stand_ins, {x: g for x, g in zip(stand_ins, slopes, strict=True) if g is not None}
-
-    def _expand(self, x: Variable, is_curved: bool) -> _Expanded:
-        bare, factor = self._without_factor(x)
-        once = self.forms.scaled(plain := self.forms.of(bare), factor)
-        twice = self._narrow_rows(self.forms.scaled(once, factor)) if is_curved else None
-        return _Expanded(x, plain, once, twice)
-
-    def _curvature(self, x: Variable, inputs: Known, slope: np.ndarray) -> np.ndarray:
-        """Minus the second derivative in each element of `x`, or 0 where that is negative.
-
-        Moving all elements at once, by random signs, gives the Hessian's diagonal (Hutchinson's
-        estimator). One move is exact for a likelihood with a term for each element.
-        """
-        rng, estimates, stand_in = np.random.default_rng(0), list[np.ndarray](), self._stand_ins[x]
-        while len(estimates) < _PROBES:
-            move = rng.choice([-_STEP, _STEP], slope.shape)
-            moved = inputs | {stand_in: np.asarray(inputs[stand_in] + move)}
-            estimates.append((slope - evaluate(self._slopes[x], moved)) / move)
-            if len(estimates) == 2 and _nearly_equal(*estimates):
-                break
-        return np.maximum(np.mean(estimates, axis=0), 0)
+        seeds = [(x, x.ones_like()) for x in map(stand_in, transform(terms, {}, cut))]
+        self._stood_for.update((new, old) for old, new in stand_ins.items())
+        slopes = backpropagate(seeds, list(stand_ins.values()))
+        for (x, new), slope in zip(stand_ins.items(), slopes, strict=True):
+            if slope is not None:
+                bare, factor = self._without_factor(x)
+                once = self.forms.scaled(plain := self.forms.of(bare), factor)
+                is_curved = reads_values([slope], self._stood_for)
+                twice = self._narrow_rows(self.forms.scaled(once, factor)) if is_curved else None
+                yield _Expanded(new, slope, is_prior, plain, once, twice)
 
     def _narrow_rows(self, form: Form) -> Form:
         """`form`, with its very wide rows emptied."""
@@ -228,6 +216,34 @@ class Quadratic:
             return form
         self._leaves_out = True
         return Form(sparse.diags_array(is_narrow.astype("float64")) @ form)
+
+
+def _curvature(use: _Expanded, inputs: Known, slope: np.ndarray) -> np.ndarray:
+    """Minus the second derivative of the log-density in each element of an expanded value.
+
+    Moving all elements at once, by random signs, gives the Hessian's diagonal (Hutchinson's
+    estimator). One move is exact for a likelihood with a term for each element.
+    """
+    rng, estimates = np.random.default_rng(0), list[np.ndarray]()
+    while len(estimates) < _PROBES:
+        move = rng.choice([-_STEP, _STEP], slope.shape)
+        moved = inputs | {use.stand_in: np.asarray(inputs[use.stand_in] + move)}
+        estimates.append((slope - evaluate(use.slope, moved)) / move)
+        if len(estimates) == 2 and _nearly_equal(*estimates):
+            break
+    return np.mean(estimates, axis=0)
+
+
+def _floored(curvature: np.ndarray, slope: np.ndarray, is_prior: bool) -> np.ndarray:
+    """A curvature that is not negative, as that of a Student's t is in its tails.
+
+    A prior always gets some, even a Laplace density, for which the squared slope estimates the
+    Fisher information. It alone holds an effect in place as the effect's scale tends to zero, and
+    too much only keeps the effect as written.
+    """
+    if is_prior:
+        return np.maximum(curvature, np.maximum(slope**2 / 2, _LEAST_PRIOR_CURVATURE))
+    return np.maximum(curvature, 0)
 
 
 def _is_wide(form: Form) -> np.ndarray:

@@ -65,8 +65,13 @@ class Structure:
     @property
     def is_restricted(self) -> bool:
         """Whether a guard may rule out some values of the latent parameters."""
-        lengths = {x for x in ancestors(self.guards) if isinstance(x.op, Dim)}
-        return not self.depends_on.keys().isdisjoint(ancestors(self.guards, lengths))
+        return reads_values(self.guards, self.depends_on)
+
+
+def reads_values(outputs: Sequence[Variable], inputs: Collection[Variable]) -> bool:
+    """Whether `outputs` depend on more of any of the `inputs` than its lengths."""
+    lengths = {x for x in ancestors(outputs) if isinstance(x.op, Dim)}
+    return any(x in inputs for x in ancestors(outputs, lengths))
 
 
 def find_structure(joint: Joint) -> Structure | None:
@@ -77,12 +82,14 @@ def find_structure(joint: Joint) -> Structure | None:
     return narrow(joint, Structure(*_bare_terms(joint), latent))
 
 
-def narrow(joint: Joint, wide: Structure, opaque: Collection[Variable] = ()) -> Structure | None:
+def narrow(
+    joint: Joint, wide: Structure, opaque: Collection[Variable] = (), excluded: Collection[str] = ()
+) -> Structure | None:
     """The largest set of the latent parameters of `wide` that scale none of each other.
 
-    The `opaque` values count as not affine.
+    The `opaque` values count as not affine, and the `excluded` parameters as hyperparameters.
     """
-    latent = wide.latent
+    latent = {name: p for name, p in wide.latent.items() if name not in excluded}
     while latent:
         structure = Structure(wide.priors, wide.likelihoods, wide.guards, latent)
         unwanted = _classify(joint, structure, opaque) or _unrelated(structure)
@@ -171,6 +178,8 @@ def _classify(joint: Joint, structure: Structure, opaque: Collection[Variable]) 
             residuals.update(node.outputs)
         positions = {at for at, x in enumerate(node.inputs) if x in depends_on}
         is_linear = any(positions.issubset(allowed) for allowed in linear_operands(node))
+        # A condition or an index that moves with the hyperparameters is no fixed linear map.
+        is_linear &= all("float" in x.dtype for x in node.inputs if x in structure.varying)
         if is_linear and node.out not in opaque and affine.issuperset(moving):
             affine.add(node.out)
             _note_series(structure, node, is_prior)

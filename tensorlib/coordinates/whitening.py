@@ -13,11 +13,11 @@ import numpy as np
 
 from tensorlib import tensor as pt
 from tensorlib.compile.sharedvalue import shared
-from tensorlib.coordinates.affine import TooLargeError
+from tensorlib.coordinates.affine import Forms, TooLargeError
 from tensorlib.coordinates.ordering import Factorisation
 from tensorlib.coordinates.precision import Precision
 from tensorlib.coordinates.quadratic import Quadratic
-from tensorlib.coordinates.sparsity import choose_sparsity, entries_of
+from tensorlib.coordinates.sparsity import Entries, choose_sparsity, entries_of
 from tensorlib.coordinates.structure import Structure, narrow
 from tensorlib.graph.basic import Variable
 from tensorlib.model.joint import Joint, evaluate_all
@@ -97,25 +97,39 @@ def whiten(joint: Joint, structure: Structure, point: np.ndarray) -> Whitening |
     """The whitening of the latent parameters, expanded around `point`, if it is worth its cost."""
     opaque: set[Variable] = set()
     while True:
+        excluded: set[str] = set()
         try:
             with np.errstate(all="ignore"):
                 quadratic = Quadratic(structure, joint.split(point))
-            break
         except TooLargeError as error:
-            is_new = error.args[0] not in opaque
-            opaque.add(error.args[0])
-            if not (is_new and (narrower := narrow(joint, structure, opaque))):
+            if error.args[0] in opaque:
                 return None
-            structure = narrower
-    if quadratic.has_wide_prior:
-        return None
-    pattern = entries_of(quadratic.pattern(), quadratic.forms)
+            opaque.add(error.args[0])
+        else:
+            if quadratic.has_wide_prior:
+                return None
+            pattern = entries_of(quadratic.pattern(), quadratic.forms)
+            if not (excluded := structure.hierarchical & _unheld(pattern, quadratic.forms)):
+                break
+        if not (narrower := narrow(joint, structure, opaque, excluded)):
+            return None
+        structure = narrower
     chosen = choose_sparsity(pattern, quadratic.forms, _UPDATES_PER_ELEMENT * quadratic.size)
     if chosen is None:
         return None
     whitening = Whitening(joint, structure, quadratic, Precision(quadratic.forms, pattern, *chosen))
     whitening.expand_around(point)
     return whitening
+
+
+def _unheld(pattern: Entries, forms: Forms) -> set[str]:
+    """The parameters with an element to which no prior gives a precision.
+
+    If such a parameter has a scale, its approximate mean runs off as that tends to zero.
+    """
+    is_held = np.zeros(forms.size, bool)
+    is_held[pattern.i[pattern.in_prior & (pattern.i == pattern.j)]] = True
+    return {name for name, at in forms.positions.items() if not is_held[at].all()}
 
 
 class _Factor:

@@ -2,7 +2,8 @@
 
 A sampler rejects any point where either is not finite, so these may exchange one non-finite
 result for another, which the rules for ordinary functions may not. They may also round otherwise,
-but only where `rounding.py` finds that nothing magnifies the difference.
+but only where `rounding.py` finds that nothing magnifies the difference. A reciprocal or a partial
+product can overflow where the formula as written does not, but only past scales of about 1e150.
 """
 
 from tensorlib.graph.basic import Call, Variable

@@ -122,6 +122,38 @@ def test_a_gaussian_log_precision_is_a_scale_and_not_latent():
     assert plan(m, "FAST_COMPILE").coordinates == {"v": "as written", "x": "summed out"}
 
 
+@pytest.mark.parametrize(
+    ("prior", "how"),
+    [
+        (dist.Laplace(0, 1), "whitened"),
+        (dist.Cauchy(0, 1), "whitened"),
+        (dist.Uniform(-9, 9), "as written"),
+    ],
+    ids=str,
+)
+def test_effects_with_other_priors_stay_in_place_as_their_scale_vanishes(prior, how):
+    m = tl.Model()
+    s, z = m.param("s", dist.HalfNormal(1)), m.param("z", prior, shape=4, transform=None)
+    m.observe("y", dist.Normal(s * z[blocks.GROUP], 0.3), 4 * Y)
+    assert plan(m).coordinates["z"] == how
+    target = choose_target(m, "NUMBA", True)
+    for log_scale in -30, -8, -4:
+        assert abs(target.to_model(np.r_[log_scale, np.ones(4)])[1:]).max() < 30
+
+
+def test_the_neck_of_a_hierarchy_of_laplace_effects_has_its_mass():
+    def density(s):
+        z = np.linspace(-12, 12, 4801)[:, None]
+        each = stats.laplace.pdf(z) * stats.norm(s * z, 1).pdf(Y[:5])
+        return np.trapezoid(each, z, axis=0).prod() * stats.halfnorm.pdf(s)
+
+    m = tl.Model()
+    s = m.param("s", dist.HalfNormal(1))
+    m.observe("y", dist.Normal(s * m.param("z", dist.Laplace(0, 1), shape=5), 1), Y[:5])
+    expected = integrate.quad(density, 0, 0.05)[0] / integrate.quad(density, 0, 6)[0]
+    assert abs((fit(m, 10_000)["posterior"]["s"] < 0.05).mean() - expected) < 0.02
+
+
 def test_log_normal_effects_are_whitened_on_the_log_scale():
     m = tl.Model()
     rates = m.param("rate", dist.LogNormal(3, m.param("s", dist.HalfNormal(1))), shape=N)
@@ -138,6 +170,8 @@ def test_log_normal_effects_are_whitened_on_the_log_scale():
         lambda m, a: m.potential("bound", pt.switch(a[0] > -50, a[1] ** 2 / 100, -np.inf)),
         lambda m, a: m.potential("step", pt.floor(a[0] / 100 + 0.5)),
         lambda m, a: m.potential("tilt", a[0] * m["s"]),
+        lambda m, a: m.observe("z", dist.Normal(pt.switch(m["s"] > 500, a[0], 0), 1), 1.0),
+        lambda m, a: m.observe("z", dist.Normal(a[(m["s"] / 9).astype("int64")], 1), 1.0),
         lambda m, a: m.observe("z", dist.Normal(0, a[0] + 50), 1.0),
     ],
 )

@@ -92,6 +92,12 @@ def steps(m):
     return lambda t: t.where(t(a) * t(x) / t(a) >= t(x), t(b), -1.0)
 
 
+def hinge(m):
+    """A slope that sets in beyond a threshold, which is a parameter."""
+    x, b, threshold = m.column("sizes"), effect(m), m.parameter("positive")
+    return lambda t: t.where(t(x) > t(threshold), t(b) * (t(x) - t(threshold)), 0.0)
+
+
 def tie(m):
     """A difference that is exactly zero, unless one product is rounded and the other is not."""
     x, z, a, b = m.column("sizes"), m.column("dose"), m.parameter("real"), m.parameter("real")
@@ -132,6 +138,7 @@ def saturation(m):
 
 def real(m):
     kinds = [effect, effect, slope, slope, design, ratio, steps, tie, log_of_product, saturation]
+    kinds += [hinge] if m.seed % 10 == 9 else []
     terms = [choose(m, *kinds) for _ in range(m.random.randint(1, 2))]
     if len(terms) == 1:
         return terms[0]
