@@ -1,5 +1,6 @@
 """A long run: `python -m tests.fuzz.run {programs,models} FIRST_SEED COUNT [MODE ...]`."""
 
+import gc
 import sys
 import traceback
 from collections import Counter
@@ -25,6 +26,7 @@ def run_model(seed, modes):
 def main(kind, first, count, *modes):
     run_seed = {"programs": run_program, "models": run_model}[kind]
     outcomes = Counter()
+    gc.freeze()  # Graphs are cycles, and each collection of them would also walk all of SciPy.
     for seed in range(int(first), int(first) + int(count)):
         try:
             run_seed(seed, modes or MODES)
