@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorlib import dtypes
 from tensorlib.coordinates.structure import Structure, find_structure
+from tensorlib.errors import NullTypeGradError
 from tensorlib.model import Density
 from tensorlib.model.density import density_of
 from tensorlib.model.joint import Joint, evaluate, generators
@@ -116,6 +117,8 @@ def _whitening(joint: Joint, structure: Structure, point: np.ndarray) -> "Whiten
 
     try:
         whitening = whiten(joint, structure, point)
+    except NullTypeGradError as error:  # Compiling the model will say so too.
+        raise _AsWrittenError(str(error)) from None
     except Exception as error:  # The model itself may be sound, and then it can still be sampled.
         reason = f"Its Gaussian parameters could not be analysed: {error!r}."
         message = f"The model is sampled in its own coordinates, perhaps slowly. {reason}"

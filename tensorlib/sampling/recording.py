@@ -10,6 +10,7 @@ import numpy as np
 from tensorlib.model.data import check_lengths
 from tensorlib.sampling.kernel import Kernel
 from tensorlib.sampling.settings import Settings
+from tensorlib.sampling.target import Wanted
 from tensorlib.sampling.trace import build_dataset
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def record(
     target, settings = kernel.target, kernel.settings
     stats = {name: info[name] for name in kernel.info.names or ()}
     with_likelihood = settings.log_likelihood and not is_warmup
-    found = target.record(positions, logp, seeds, settings.var_names, with_likelihood)
+    found = target.record(positions, logp, Wanted(settings.var_names, with_likelihood, seeds))
     groups = {"posterior": found.posterior, "sample_stats": {"lp": found.lp, **stats}}
     return groups | {"log_likelihood": found.log_likelihood} if with_likelihood else groups
 

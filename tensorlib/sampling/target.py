@@ -11,7 +11,15 @@ from tensorlib.model import Density
 from tensorlib.model.joint import Joint
 from tensorlib.sampling.starts import initial_point
 
-__all__ = ["Record", "Target"]
+__all__ = ["Record", "Target", "Wanted"]
+
+
+class Wanted(NamedTuple):
+    """What to record of some draws. `seeds`, one for each, decide the values that are random."""
+
+    names: Iterable[str] | None
+    likelihood: bool
+    seeds: Any
 
 
 class Record(NamedTuple):
@@ -59,17 +67,10 @@ class Target:
         """By how much `density` exceeds the model's log-density, at each row of `positions`."""
         return np.zeros(len(positions))
 
-    def record(
-        self,
-        positions: np.ndarray,
-        logp: np.ndarray,
-        seeds: Any,
-        names: Iterable[str] | None,
-        with_likelihood: bool,
-    ) -> Record:
-        """The model's values at some draws. `seeds`, one for each, decide any that are random."""
+    def record(self, positions: np.ndarray, logp: np.ndarray, wanted: Wanted) -> Record:
+        """The model's values at some draws."""
         return Record(
-            self.density.constrain(positions, names, seeds=seeds),
+            self.density.constrain(positions, wanted.names, seeds=wanted.seeds),
             logp - self.log_jacobian(positions),
-            self.density.log_likelihood(positions) if with_likelihood else {},
+            self.density.log_likelihood(positions) if wanted.likelihood else {},
         )

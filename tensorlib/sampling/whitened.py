@@ -1,7 +1,7 @@
 """Targets in which a model's latent Gaussians are whitened, or summed out."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from tensorlib.model.joint import Joint, evaluate, select
 from tensorlib.model.recorder import Recorder
 from tensorlib.sampling.diagnostics import SamplingWarning
 from tensorlib.sampling.starts import initial_point
-from tensorlib.sampling.target import Record, Target
+from tensorlib.sampling.target import Record, Target, Wanted
 
 __all__ = ["SummedOutTarget", "WhitenedTarget"]
 
@@ -49,31 +49,19 @@ class WhitenedTarget(Target):
     def log_jacobian(self, positions: np.ndarray) -> np.ndarray:
         return np.array([evaluate(self._log_jacobian, self._whitened.split(x)) for x in positions])
 
-    def record(
-        self,
-        positions: np.ndarray,
-        logp: np.ndarray,
-        seeds: Any,
-        names: Iterable[str] | None,
-        with_likelihood: bool,
-    ) -> Record:
-        record, (log_jacobian,) = self._record(positions, seeds, names, with_likelihood, [])
+    def record(self, positions: np.ndarray, logp: np.ndarray, wanted: Wanted) -> Record:
+        record, (log_jacobian,) = self._record(positions, wanted, [])
         return record._replace(lp=logp - log_jacobian)
 
     def _record(
-        self,
-        positions: np.ndarray,
-        seeds: Any,
-        names: Iterable[str] | None,
-        with_likelihood: bool,
-        extras: list[Variable],
+        self, positions: np.ndarray, wanted: Wanted, extras: list[Variable]
     ) -> tuple[Record, list[np.ndarray]]:
         """The record but for `lp`, then the log-Jacobian and `extras`, from one factorisation."""
         joint = self._whitened
-        values = select(joint.recorded, names, "parameter or tracked value")
-        terms = {name: joint.terms[name].logp for name in joint.observations if with_likelihood}
+        values = select(joint.recorded, wanted.names, "parameter or tracked value")
+        terms = {name: joint.terms[name].logp for name in joint.observations if wanted.likelihood}
         numbered = dict(enumerate([self._log_jacobian, *extras]))
-        found = self._recorder(values | terms | numbered, positions, seeds)
+        found = self._recorder(values | terms | numbered, positions, wanted.seeds)
         posterior, likelihood = ({name: found[name] for name in part} for part in (values, terms))
         return Record(posterior, np.empty(0), likelihood), [found[at] for at in numbered]
 
@@ -105,21 +93,12 @@ class SummedOutTarget(WhitenedTarget):
     def log_jacobian(self, positions: np.ndarray) -> np.ndarray:
         return super().log_jacobian(self._completed(positions))
 
-    def record(
-        self,
-        positions: np.ndarray,
-        logp: np.ndarray,
-        seeds: Any,
-        names: Iterable[str] | None,
-        with_likelihood: bool,
-    ) -> Record:
+    def record(self, positions: np.ndarray, logp: np.ndarray, wanted: Wanted) -> Record:
         whole, count = self._completed(positions), np.count_nonzero(self._is_latent)
-        for row, seed in zip(whole, seeds, strict=True):
+        for row, seed in zip(whole, wanted.seeds, strict=True):
             # A stream apart from those of the tracked values, which are numbered from zero.
             row[self._is_latent] = np.random.default_rng([seed, 2**32]).standard_normal(count)
-        record, (log_jacobian, found) = self._record(
-            whole, seeds, names, with_likelihood, [self._logp]
-        )
+        record, (log_jacobian, found) = self._record(whole, wanted, [self._logp])
         expected = logp - 0.5 * (whole[:, self._is_latent] ** 2).sum(axis=1)
         if (abs(found - expected) > _HARMLESS_ERROR).any():
             warnings.warn(
