@@ -59,14 +59,15 @@ def sample(
         seed: An integer, one for each chain, or a `Generator`. It gives the same draws whatever
             `cores`, `store` and `executor` are.
         mode: How the model is compiled. "JAX" samples with BlackJAX.
-        target_accept: The mean acceptance rate sought. Higher means smaller steps.
+        target_accept: The mean acceptance rate sought. Higher means smaller steps. From 0.8 up,
+            warm-up raises it, to at most 0.95, where the curvature varies.
         metric: "diagonal", "low_rank", "dense", or "auto" for the rank that pays for itself.
         progressbar: Whether to show progress on standard error.
         log_likelihood: Whether to keep pointwise terms, as `arviz.loo` needs.
         store: A folder to write draws to as they come, in Zarr. The same call resumes the run.
         executor: Runs the chains instead of local threads.
         initvals: Constrained starting values by name, for all chains or in a list for each.
-        max_treedepth: A transition takes fewer than `2**max_treedepth` gradients.
+        max_treedepth: A trajectory has fewer than `2**max_treedepth` steps.
         var_names: The parameters and tracked values to keep; by default, all.
         thin: Keep one in this many of the `draws`.
         jitter: If false, chains start exactly at the initial point.

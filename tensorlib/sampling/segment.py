@@ -81,11 +81,13 @@ def advance(kernel: Kernel, chain: ChainState, limits: SegmentLimits, stop: np.n
 
     _, key, iteration = chain.cursor
     # Warm-up's seeds count from the end of the run, so that they are not those of the kept draws.
-    warmup_end = settings.iterations + min(iteration, settings.tune)
+    warmup_seeds = range(settings.iterations, settings.iterations + min(iteration, settings.tune))
+    # A draw's seed follows its iteration, so that thinning only leaves draws out.
+    kept_seeds = range(settings.thin - 1, iteration - settings.tune, settings.thin)
     return Segment(
         chain,
-        _recorded(kernel, kept, key, settings.kept(iteration), is_warmup=False),
-        _recorded(kernel, warming, key, warmup_end, is_warmup=True),
+        _recorded(kernel, kept, key, kept_seeds, is_warmup=False),
+        _recorded(kernel, warming, key, warmup_seeds, is_warmup=True),
         kernel.readings(chain.state, np.concatenate(infos)) if infos else {},
     )
 
@@ -95,11 +97,11 @@ def _rows(made: Transitions, which: slice) -> _Rows:
 
 
 def _recorded(
-    kernel: Kernel, parts: Sequence[_Rows], key: int, end: int, is_warmup: bool
+    kernel: Kernel, parts: Sequence[_Rows], key: int, offsets: range, is_warmup: bool
 ) -> Groups:
-    """The record of consecutive draws, the last of which has the seed `key + end - 1`."""
+    """The record of consecutive draws, whose seeds are `key` plus the last of `offsets`."""
     if not (count := sum(len(part.logp) for part in parts)):
         return {}
     positions, logp, info = (np.concatenate(column) for column in zip(*parts, strict=True))
-    seeds = np.arange(end - count, end, dtype=np.uint64) + key
+    seeds = np.array(offsets[-count:], np.uint64) + key
     return record(kernel, positions, logp, info, seeds, is_warmup)

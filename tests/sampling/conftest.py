@@ -55,9 +55,9 @@ def on_transitions(monkeypatch):
     original = NativeTransitions.__call__
 
     def install(hook, with_state=False):
-        def call(self, state, cursor, count, max_depth, stop):
+        def call(self, state, cursor, count, limits, stop):
             hook(cursor, state) if with_state else hook(cursor)
-            return original(self, state, cursor, min(count, 7), max_depth, stop)
+            return original(self, state, cursor, min(count, 7), limits, stop)
 
         monkeypatch.setattr(NativeTransitions, "__call__", call)
         monkeypatch.setattr("tensorlib.sampling.segment._SEGMENT_BYTES", 10_000)

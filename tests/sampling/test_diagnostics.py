@@ -51,7 +51,9 @@ def test_divergences_in_a_funnel_name_its_scale(warnings_of):
     m.param("bystander", dist.Normal(0, 1), shape=3)
     theta = m.param("theta", dist.Normal(0, m.param("tau", dist.HalfNormal(5))), shape=8)
     m.observe("y", dist.Normal(theta, 12), [28, 8, -3, 7, -1, 1, 18, 12])
-    (found,) = re.findall(".*diverged.*", warnings_of(m, draws=2000, chains=4))
+    (found,) = re.findall(
+        ".*diverged.*", warnings_of(m, draws=2000, chains=4, reparameterize=False)
+    )
     assert "concentrate in 'tau' (half are below" in found
     assert re.search("prior of 'theta' depends on 'tau'.*non-centred", found)
     assert "bystander" not in found

@@ -95,7 +95,7 @@ def test_without_jitter_chains_start_at_the_initial_point(schools, quick, on_tra
     on_transitions(
         lambda cursor, state: starts.setdefault(cursor.chain, state.position), with_state=True
     )
-    quick(schools, jitter=False)
+    quick(schools, jitter=False, reparameterize=False)
     np.testing.assert_array_equal(list(starts.values()), [schools.initial_point()] * 2)
 
 
@@ -121,7 +121,7 @@ def test_initvals_are_where_chains_start(schools, quick, on_transitions):
     on_transitions(
         lambda cursor, state: starts.setdefault(cursor.chain, state.position), with_state=True
     )
-    quick(schools, initvals=[{"tau": 3.0}, {"tau": 0.5, "mu": 2.0}])
+    quick(schools, initvals=[{"tau": 3.0}, {"tau": 0.5, "mu": 2.0}], reparameterize=False)
     np.testing.assert_allclose([starts[0][1], *starts[1][:2]], [np.log(3), 2, np.log(0.5)])
 
 
@@ -220,7 +220,7 @@ def test_each_trouble_warns_once(regression, quick):
     funnel.param("x", dist.Normal(0, pt.exp(funnel.param("v", dist.Normal(0, 3)))), shape=3)
     modes.potential("wells", -10 * (modes.param("x", dist.Flat()) ** 2 - 4) ** 2)
     cases = {
-        "diverged": lambda: quick(funnel, chains=4),
+        "diverged": lambda: quick(funnel, chains=4, reparameterize=False),
         "maximum tree depth": lambda: quick(regression[0], metric="diagonal", max_treedepth=2),
         "R-hat is above 1.05 for 'x'": lambda: quick(modes, initvals=[{"x": -2.0}, {"x": 2.0}]),
     }

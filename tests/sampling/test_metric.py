@@ -1,6 +1,9 @@
 import numpy as np
 import pytest
 
+import tensorlib as tl
+from tensorlib import distributions as dist
+from tensorlib.sampling.nuts.adaptation import WindowAdaptation
 from tensorlib.sampling.nuts.metric import Metric, diagonal_metric, low_rank_metric, truncate
 from tensorlib.sampling.nuts.warmup import Warmup
 from tensorlib.sampling.settings import Settings
@@ -59,4 +62,27 @@ def test_the_schedule_stops_at_the_end_of_warm_up(tune):
     while stops[-1] < tune + 5:
         stops.append(warmup.next_stop(stops[-1]))
     assert stops[-2:] == [tune, tune + 5]
-    assert warmup.max_depth(tune) == 10
+    assert warmup.limits(tune).max_depth == 10
+
+
+def test_a_large_model_is_tuned_from_a_short_history(
+    quick, assert_same_draws, on_transitions, monkeypatch
+):
+    """The budget is made small, so that 50 parameters keep every fifth draw, as 20,000 do."""
+    monkeypatch.setattr("tensorlib.sampling.nuts.warmup._HISTORY_ELEMENTS", 5200)
+    m, scale = tl.Model(), np.geomspace(0.01, 100, 50)
+    m.param("x", dist.Logistic(0, scale), shape=50)
+    density, rows, remember = m.compile(), [], WindowAdaptation._remember
+
+    def counted(*arguments):
+        state = remember(*arguments)
+        rows.append(state.history.shape[1] + state.recent.shape[1])
+        return state
+
+    expected = quick(density, tune=1000)
+    assert expected["sample_stats"]["n_steps"].mean() < 16
+    monkeypatch.setattr(WindowAdaptation, "_remember", counted)
+    on_transitions(lambda cursor: None)
+    assert_same_draws(quick(density, tune=1000), expected)
+    assert 100 <= max(rows) < 130
+    assert rows[-1] == 0

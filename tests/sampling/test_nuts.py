@@ -15,10 +15,11 @@ from tensorlib import distributions as dist
 from tensorlib.sampling.kernel import Cursor
 from tensorlib.sampling.nuts.metric import Metric
 from tensorlib.sampling.nuts.native import NativeTransitions
-from tensorlib.sampling.nuts.state import NutsState
+from tensorlib.sampling.nuts.state import NutsState, TreeLimits
 from tensorlib.sampling.nuts.stepsize import StepSize
 
 pytestmark = pytest.mark.filterwarnings("ignore::tensorlib.sampling.SamplingWarning")
+DEEP = TreeLimits(10, 3)
 START, GO = Cursor(0, 12345, 0), np.zeros(1, np.uint8)
 
 
@@ -39,7 +40,7 @@ def skewed():
 @pytest.mark.parametrize("step", [0.2, 0.9])
 def test_any_step_and_metric_leave_the_target_invariant(skewed, step):
     metric = Metric(np.array([0.5, 1.0]), np.array([[0.6, 0.8]]), np.array([2.5]))
-    made = NativeTransitions(skewed)(fixed_state(skewed, step, metric), START, 200_000, 10, GO)
+    made = NativeTransitions(skewed)(fixed_state(skewed, step, metric), START, 200_000, DEEP, GO)
     for column in np.exp(made.positions[::20]).T:
         assert stats.kstest(column, stats.gamma(2).cdf).pvalue > 0.001
     kinetic = (made.info["energy"] + made.logp)[::20]
@@ -48,7 +49,7 @@ def test_any_step_and_metric_leave_the_target_invariant(skewed, step):
 
 def test_statistics_describe_the_draw(skewed):
     made = NativeTransitions(skewed)(
-        fixed_state(skewed, 0.3, Metric.diagonal(np.ones(2))), START, 200, 3, GO
+        fixed_state(skewed, 0.3, Metric.diagonal(np.ones(2))), START, 200, TreeLimits(3, 0), GO
     )
     x, row = made.positions, made.info
     np.testing.assert_allclose(made.logp, (stats.gamma(2).logpdf(np.exp(x)) + x).sum(1))
@@ -65,17 +66,17 @@ def test_trajectories_stop_after_half_an_orbit(step, steps):
     m.param("x", dist.Normal(0, 1), shape=200)
     density = m.compile()
     state = fixed_state(density, step, Metric.diagonal(np.ones(200)))
-    assert set(NativeTransitions(density)(state, START, 100, 10, GO).info["n_steps"][10:]) == {
+    assert set(NativeTransitions(density)(state, START, 100, DEEP, GO).info["n_steps"][10:]) == {
         steps
     }
 
 
 def test_a_chain_does_not_depend_on_how_it_is_cut(skewed):
     kernel, state = NativeTransitions(skewed), fixed_state(skewed, 0.5, Metric.diagonal(np.ones(2)))
-    whole = kernel(state, START, 20, 10, GO)
-    rest = kernel(kernel(state, START, 7, 10, GO).state, START.after(7), 13, 10, GO)
+    whole = kernel(state, START, 20, DEEP, GO)
+    rest = kernel(kernel(state, START, 7, DEEP, GO).state, START.after(7), 13, DEEP, GO)
     np.testing.assert_array_equal(rest.positions, whole.positions[7:])
-    assert len(kernel(state, START, 20, 10, np.ones(1, np.uint8)).info) == 0
+    assert len(kernel(state, START, 20, DEEP, np.ones(1, np.uint8)).info) == 0
 
 
 def half_normal_by_status(status):
@@ -93,7 +94,7 @@ def half_normal_by_status(status):
         value_and_grad=lambda x: (-0.5 * x @ x, -x),
     )
     state = fixed_state(density, 0.3, Metric.diagonal(np.ones(1)))
-    return NativeTransitions(density)(state, START, 20_000, 10, GO)
+    return NativeTransitions(density)(state, START, 20_000, DEEP, GO)
 
 
 def test_a_bad_point_is_a_divergence():

@@ -6,7 +6,7 @@ import pytest
 
 from tensorlib.sampling import SamplingWarning
 
-DONE = r"{} +done +\S+ +300/300 +\d+ +0\.\d+ +\d+\.\d"
+DONE = r"{} +done +\S+ +300/300 +\d+ +\d\.\d+ +\d+\.\d"
 
 
 def plain(text):

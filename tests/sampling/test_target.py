@@ -114,11 +114,11 @@ def test_non_centring_is_advised_only_in_the_models_coordinates(quick, stretch):
     m = tl.Model()
     m.param("theta", dist.Normal(0, m.param("tau", dist.LogNormal(0, 2))), shape=5)
 
-    def advice():
+    def advice(reparameterize):
         with pytest.warns(SamplingWarning) as caught:
-            quick(m, target_accept=0.3)
+            quick(m, target_accept=0.3, reparameterize=reparameterize)
         return next(text for each in caught if "diverged" in (text := str(each.message)))
 
-    assert "non-centred" in advice()
+    assert "non-centred" in advice(False)
     stretch(4.0)
-    assert "non-centred" not in advice()
+    assert "non-centred" not in advice(True)

@@ -23,13 +23,19 @@ __all__ = ["WindowAdaptation", "adaptive_nuts"]
 
 # On the low side, which errs towards the diagonal metric.
 _NANOSECONDS_PER_ELEMENT = 0.2
+# About the square root of the longest history, which makes the two kinds of copying cost alike.
+_MOST_RECENT = 24
 
 
 class AdaptationState(NamedTuple):
-    """The state of NUTS, and the (positions, gradients) of the warm-up draws still in use."""
+    """The state of NUTS, and the (positions, gradients) of the warm-up draws still in use.
+
+    The latest of those wait in `recent`, so that adding a draw does not copy the whole `history`.
+    """
 
     inner: NutsState
     history: np.ndarray
+    recent: np.ndarray
 
     @property
     def position(self) -> np.ndarray:
@@ -64,7 +70,8 @@ class WindowAdaptation(Kernel):
         """The state at the start of warm-up."""
         inner = self._inner.init(position)
         step = self._warmup.step_search(inner.step.log_step, iteration=0)
-        return AdaptationState(inner._replace(step=step), np.empty((2, 0, position.size)))
+        no_draws = np.empty((2, 0, position.size))
+        return AdaptationState(inner._replace(step=step), no_draws, no_draws)
 
     def moved(self, state: AdaptationState, position: np.ndarray) -> AdaptationState:
         """`state` at another position, with all that it has learned."""
@@ -88,14 +95,30 @@ class WindowAdaptation(Kernel):
     ) -> Transitions:
         warmup, first = self._warmup, cursor.iteration
         count = min(count, warmup.next_stop(first) - first)
-        made = self._inner.steps(state.inner, cursor, count, stop, warmup.max_depth(first))
-        inner, history, end = made.state, state.history, first + len(made.info)
+        made = self._inner.steps(state.inner, cursor, count, stop, warmup.limits(first))
+        state, end = state._replace(inner=made.state), first + len(made.info)
         if first < self.settings.tune:
-            history = np.concatenate([history, (made.positions, made.gradients)], axis=1)
-            history = warmup.window(history, end)
+            state = self._remember(state, made, first)
             if end == warmup.next_stop(first):
-                inner = warmup.adapt(inner, history, end)
-        return made._replace(state=AdaptationState(inner, history))
+                state = state._replace(inner=warmup.adapt(state.inner, state.history, end))
+        return made._replace(state=state)
+
+    def _remember(self, state: AdaptationState, made: Transitions, first: int) -> AdaptationState:
+        """`state` with those draws of `made` that the next stop will find in `history`."""
+        (rows, spacing), stop = self._warmup.history(first), self._warmup.next_stop(first)
+        if not rows:
+            no_draws = np.empty((2, 0, state.position.size))
+            return state._replace(history=no_draws, recent=no_draws)
+        assert made.gradients is not None
+        kept = slice((stop - first - 1) % spacing, None, spacing)
+        recent = np.concatenate(
+            [state.recent, (made.positions[kept], made.gradients[kept])], axis=1
+        )
+        if recent.shape[1] < _MOST_RECENT and first + len(made.info) < stop:
+            return state._replace(recent=recent)
+        surplus = max(0, state.history.shape[1] + recent.shape[1] - rows)
+        history = np.concatenate([state.history[:, surplus:], recent[:, -rows:]], axis=1)
+        return state._replace(history=history, recent=recent[:, :0].copy())
 
     def _looks_stuck(self, state: AdaptationState) -> bool:
         return looks_stuck(self.target.density, state.history, state.logp)

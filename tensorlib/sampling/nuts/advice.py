@@ -73,7 +73,7 @@ def _divergent_tails(review: Review) -> dict[str, screens.Concentration]:
     for chain in review.chains:
         draws = np.flatnonzero(review.stats["diverging"][chain, : review.length])
         # A chain that sticks diverges many times in one place, which is one piece of evidence.
-        firsts = draws[np.diff(draws // _EPISODE_DRAWS, prepend=-1) > 0]
+        firsts = draws[np.diff(draws, prepend=-_EPISODE_DRAWS) >= _EPISODE_DRAWS]
         distinct = np.unique(review.stats["lp"][chain, : review.length][firsts], return_index=True)[
             1
         ]

@@ -12,7 +12,7 @@ from tensorlib.sampling.kernel import Cursor, Kernel, Transitions
 from tensorlib.sampling.nuts import advice
 from tensorlib.sampling.nuts.metric import initial_metric
 from tensorlib.sampling.nuts.native import NativeTransitions
-from tensorlib.sampling.nuts.state import INFO, NutsState
+from tensorlib.sampling.nuts.state import INFO, MAX_HALVINGS, NutsState, TreeLimits
 from tensorlib.sampling.nuts.stepsize import StepSize
 from tensorlib.sampling.review import Review
 from tensorlib.sampling.settings import Settings
@@ -36,7 +36,7 @@ class Nuts(Kernel):
 
     def __init__(self, target: Target, settings: Settings, max_rank: int = 0) -> None:
         super().__init__(target, settings)
-        self._transitions: Callable[[NutsState, Cursor, int, int, np.ndarray], Transitions]
+        self._transitions: Callable[[NutsState, Cursor, int, TreeLimits, np.ndarray], Transitions]
         if target.density.mode == "JAX":
             from tensorlib.sampling.nuts.with_jax import JaxTransitions
 
@@ -66,16 +66,16 @@ class Nuts(Kernel):
         cursor: Cursor,
         count: int,
         stop: np.ndarray,
-        max_depth: int | None = None,
+        limits: TreeLimits | None = None,
     ) -> Transitions:
-        """Make up to `count` transitions. A `max_depth` overrides that of the settings."""
-        depth = max_depth or self.settings.max_treedepth
-        return self._transitions(state, cursor, count, depth, stop)
+        """Make up to `count` transitions. `limits` override the usual ones."""
+        limits = limits or TreeLimits(self.settings.max_treedepth, MAX_HALVINGS)
+        return self._transitions(state, cursor, count, limits, stop)
 
     def readings(self, state: NutsState, info: np.ndarray) -> dict[str, float]:
         """The step size is its running average, since the step itself swings widely in warm-up."""
         step = math.exp(min(state.step.log_average, math.log(sys.float_info.max)))
-        return {"step size": step, "gradients a draw": float(info["n_steps"].mean())}
+        return {"step size": step, "steps a draw": float(info["n_steps"].mean())}
 
     def advice(self, review: Review) -> Iterator[str]:
         """Warnings of divergences, and of trees that reached the maximum depth."""

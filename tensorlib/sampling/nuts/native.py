@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorlib.sampling.kernel import Cursor, Transitions
 from tensorlib.sampling.nuts.call import CALL, EDGE_ROWS
-from tensorlib.sampling.nuts.state import INFO, NutsState
+from tensorlib.sampling.nuts.state import INFO, NutsState, TreeLimits
 from tensorlib.sampling.nuts.stepsize import StepSize
 
 if TYPE_CHECKING:
@@ -36,10 +36,10 @@ class NativeTransitions:
             self._run = load_sampler()
 
     def __call__(
-        self, state: NutsState, cursor: Cursor, count: int, max_depth: int, stop: np.ndarray
+        self, state: NutsState, cursor: Cursor, count: int, limits: TreeLimits, stop: np.ndarray
     ) -> Transitions:
         """Up to `count` transitions from `state`, fewer if `stop[0]` is set meanwhile."""
-        ndim, metric, slots = state.position.size, state.metric, 2 * max_depth + 3
+        ndim, metric, slots = state.position.size, state.metric, 2 * limits.max_depth + 3
         positions, gradients = np.empty((2, count + 1, ndim))
         logps, stats = np.empty(count + 1), np.zeros(count + 1, INFO)
         positions[0], gradients[0], logps[0] = state.position, state.gradient, state.logp
@@ -56,6 +56,7 @@ class NativeTransitions:
             "logps": logps,
             "stats": stats,
             "edges": np.empty((2, EDGE_ROWS, ndim)),
+            "spare": np.tile(state.position, (EDGE_ROWS, 1)),
             "leaves": np.empty((slots, 2, ndim)),
         }
         call = np.zeros((), CALL)
@@ -63,7 +64,7 @@ class NativeTransitions:
             call[name] = buffer.ctypes.data
         call["logp_address"] = call["logp"].ctypes.data
         call["ndim"], call["rank"], call["slots"] = ndim, metric.rank, slots
-        call["count"], call["max_depth"] = count, max_depth
+        call["count"], call["max_depth"], call["halvings"] = count, *limits
         call["key"], call["iteration"] = cursor.key, cursor.iteration
         try:
             density = self._idle.pop()
@@ -73,8 +74,8 @@ class NativeTransitions:
         done = self._run(call.ctypes.data)
         self._idle.append(density)
         if call["status"] < 0:
-            # The point is at one end of the trajectory. From Python, it raises the real error.
-            for position in buffers["edges"][:, 0]:
+            # The point is in one of these rows. From Python, it raises the real error.
+            for position in (*buffers["edges"][:, 0], buffers["spare"][0]):
                 self._density.value_and_grad(position)
             raise RuntimeError(
                 f"the density reported a fatal error (status {call['status']}) at iteration "
@@ -87,5 +88,6 @@ class NativeTransitions:
             gradients[done].copy(),
             StepSize(*step.tolist()),
             metric,
+            state.splits + int(call["split_transitions"]),
         )
         return Transitions(end, positions[made], logps[made], stats[made], gradients[made])

@@ -9,9 +9,15 @@ import numpy as np
 from tensorlib.sampling.nuts.metric import Metric
 from tensorlib.sampling.nuts.stepsize import StepSize
 
-__all__ = ["INFO", "MAX_ENERGY_ERROR", "NutsState"]
+__all__ = ["INFO", "MAX_ENERGY_ERROR", "MAX_HALVINGS", "SPLIT_TOLERANCE", "NutsState", "TreeLimits"]
 
 MAX_ENERGY_ERROR = 1000.0  # A larger one is a divergence, as in Stan and PyMC.
+# A single step that changes the energy by more than this is split. On a normal posterior a tuned
+# step almost never does, so the usual cost is nil, and an unstable one does within a step or two.
+SPLIT_TOLERANCE = 4.0
+# More halvings would reach deeper into a funnel, but chains crawl there, and the divergence that
+# tells the user so would be lost. They would also cost more at each bound, where none can help.
+MAX_HALVINGS = 3
 
 INFO = np.dtype(
     [
@@ -27,11 +33,22 @@ INFO = np.dtype(
 )
 
 
+class TreeLimits(NamedTuple):
+    """How often a trajectory may be doubled, and how often a step that fails may be halved."""
+
+    max_depth: int
+    halvings: int
+
+
 class NutsState(NamedTuple):
-    """A position with its log-density and gradient, and the parameters of the next transition."""
+    """A position with its log-density and gradient, and the parameters of the next transition.
+
+    `splits` counts the transitions that have split a step.
+    """
 
     position: np.ndarray
     logp: float
     gradient: np.ndarray
     step: StepSize
     metric: Metric
+    splits: int = 0

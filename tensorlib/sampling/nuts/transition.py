@@ -3,6 +3,11 @@
 Trajectories are sampled multinomially, favouring the newer half (Betancourt, 2017, appendix A),
 and built leaf by leaf without recursion. Nothing here allocates, raises or touches Python, so the
 machine code runs without Numba's runtime: `native_code.py` caches it and loads it on its own.
+
+A step whose energy error is too large is taken again in 2, 4, ... parts, as in WALNUTS (Bou-Rabee,
+Carpenter, Kleppe and Liu, arXiv:2506.18746). If a step back from its end would not be split in the
+same way, it is irreversible, and the half of the trajectory that holds it is dropped, as after a
+U-turn. Every step that is kept is then reversible and preserves volume, so the sampler stays exact.
 """
 
 import math
@@ -16,7 +21,7 @@ from numba import types
 from numba.core import cgutils
 
 from tensorlib.sampling.nuts.call import CALL, EDGE_ROWS
-from tensorlib.sampling.nuts.state import INFO, MAX_ENERGY_ERROR
+from tensorlib.sampling.nuts.state import INFO, MAX_ENERGY_ERROR, SPLIT_TOLERANCE
 from tensorlib.sampling.nuts.stepsize import dual_average
 
 __all__ = ["compile_to_llvm"]
@@ -37,7 +42,7 @@ _dual_average = _jit(dual_average)
 # The rows of a trajectory's edge. Velocity and acceleration are the momentum and the gradient
 # times the inverse metric; carrying both along takes one product with it a step instead of two.
 POSITION, MOMENTUM, GRADIENT, VELOCITY, ACCELERATION = range(EDGE_ROWS)
-GREW, TURNED, DIVERGED, ABANDONED = range(4)
+GREW, TURNED, DIVERGED, ABANDONED, IRREVERSIBLE = range(5)
 
 
 def _view_of(dtype: Any) -> Any:
@@ -162,7 +167,7 @@ def _add_multiple(vector: Any, factor: float, other: Any) -> None:
         vector[i] += factor * other[i]
 
 
-@_inline
+@_jit
 def _leapfrog(call: Any, edge: Any, step: float) -> Any:
     """Move `edge` one step and return its energy, which is NaN at a bad point."""
     x, p, g, v, a = edge[0], edge[1], edge[2], edge[3], edge[4]
@@ -178,6 +183,66 @@ def _leapfrog(call: Any, edge: Any, step: float) -> Any:
     _add_multiple(p, 0.5 * step, g)
     _add_multiple(v, 0.5 * step, a)
     return 0.5 * _dot(p, v) - call.logp
+
+
+@_jit
+def _copy_edge(source: Any, target: Any) -> None:
+    for row in range(EDGE_ROWS):
+        _copy(source[row], target[row])
+
+
+@_jit
+def _substeps(call: Any, edge: Any, energy: float, step: float, halvings: int) -> float:
+    """Move `edge` by `step` in 2**halvings leapfrog steps, from the given energy to the result.
+
+    The result is NaN, and the work ends, once the energies on the way span more than the tolerance.
+    """
+    parts = 1 << halvings
+    lowest = highest = energy
+    for _ in range(parts):
+        energy = _leapfrog(call, edge, step / parts)
+        if not highest - SPLIT_TOLERANCE <= energy <= lowest + SPLIT_TOLERANCE:
+            return math.nan
+        lowest, highest = min(lowest, energy), max(highest, energy)
+    return energy
+
+
+@_jit
+def _split_step(call: Any, edge: Any, before: Any, start_energy: float, step: float) -> Any:
+    """Take again, in smaller parts, a step from `before` whose energy error was too large.
+
+    Returns the new energy at `edge`, and whether a step back from there would be split alike.
+    """
+    spare = _floats(call.spare, (EDGE_ROWS, call.ndim))
+    _copy(before[POSITION], spare[POSITION])
+    _copy(before[MOMENTUM], spare[MOMENTUM])
+    _apply_inverse_metric(call, spare[MOMENTUM], spare[VELOCITY])
+    for i in range(call.ndim):
+        spare[GRADIENT, i] = spare[ACCELERATION, i] = 0.0
+    _leapfrog(call, spare, 0.0)  # This computes the gradient and the acceleration again.
+
+    halvings, energy = 0, math.nan
+    while math.isnan(energy) and halvings < call.halvings and call.status >= 0:
+        halvings += 1
+        _copy_edge(spare, edge)
+        energy = _substeps(call, edge, start_energy, step, halvings)
+    if call.status < 0:
+        return math.nan, True
+    if math.isnan(energy):  # No split helps, as at a jump in the density, so the whole step stands.
+        _copy_edge(spare, edge)
+        energy, halvings = _leapfrog(call, edge, step), call.halvings + 1
+        if not energy - call.initial_energy < MAX_ENERGY_ERROR:
+            return energy, True  # a divergence
+    else:
+        call.split_steps += 1
+
+    logp = call.logp
+    for fewer in range(halvings):
+        _copy_edge(edge, spare)
+        if not math.isnan(_substeps(call, spare, energy, -step, fewer)) or call.status < 0:
+            return energy, False
+    call.logp = logp
+    return energy, True
 
 
 @_jit
@@ -221,15 +286,25 @@ def _slot(leaf: int) -> int:
 def _grow(call: Any, edge: Any, leaves: Any, proposal: Any, step: float, size: int) -> int:
     """Extend the trajectory at `edge` by `size` leaves, and choose `proposal` among them."""
     call.log_weight = -math.inf
+    last = leaves[1]  # The seam, which is the point before the first leaf.
     for leaf in range(size):
-        energy = _leapfrog(call, edge, step)
+        start_energy, earlier_splits = call.edge_energy, call.split_steps
+        energy, is_reversible = _leapfrog(call, edge, step), True
+        has_failed = call.halvings > 0 and not abs(energy - start_energy) <= SPLIT_TOLERANCE
+        if has_failed and call.status >= 0:
+            energy, is_reversible = _split_step(call, edge, last, start_energy, step)
         if call.status < 0 or _is_set(call.stop):
             return ABANDONED
         call.n_steps += 1
+        call.edge_energy = energy
+        if not is_reversible:
+            return IRREVERSIBLE
         error = energy - call.initial_energy
         if not -math.inf < error < MAX_ENERGY_ERROR:
             return DIVERGED
-        call.acceptance += math.exp(-max(error, 0.0))
+        # A split step counts as rejected. Otherwise warm-up would lengthen steps until all are.
+        if call.split_steps == earlier_splits:
+            call.acceptance += math.exp(-max(error, 0.0))
         call.log_weight = _log_add(call.log_weight, -error)
         if math.log(_uniform(call)) < -error - call.log_weight:
             _copy(edge[POSITION], proposal[0])
@@ -262,12 +337,12 @@ def _transition(call: Any, position: Any, gradient: Any, stats: Any) -> bool:
     _draw_momentum(call, start[MOMENTUM])
     _apply_inverse_metric(call, start[MOMENTUM], start[VELOCITY])
     _apply_inverse_metric(call, start[GRADIENT], start[ACCELERATION])
-    for row in range(EDGE_ROWS):
-        _copy(start[row], edges[1, row])
+    _copy_edge(start, edges[1])
     call.initial_energy = 0.5 * _dot(start[MOMENTUM], start[VELOCITY]) - call.drawn_logp
     stats.energy = call.initial_energy
 
-    call.n_steps, call.acceptance = 0, 0.0
+    call.n_steps, call.split_steps, call.acceptance = 0, 0, 0.0
+    forward_energy = backward_energy = call.initial_energy
     depth, log_weight, outcome = 0, 0.0, GREW
     while outcome == GREW and depth < call.max_depth:
         if _uniform(call) < 0.5:
@@ -277,7 +352,12 @@ def _transition(call: Any, position: Any, gradient: Any, stats: Any) -> bool:
         edge, size = edges[side], 1 << depth
         _copy(edge[POSITION], seam[POSITION])
         _copy(edge[MOMENTUM], seam[MOMENTUM])
+        call.edge_energy = forward_energy if side == 1 else backward_energy
         outcome = _grow(call, edge, leaves, proposal, step, size)
+        if side == 1:
+            forward_energy = call.edge_energy
+        else:
+            backward_energy = call.edge_energy
         depth += 1
         if outcome != GREW:
             break
@@ -313,6 +393,8 @@ def _run(address: int) -> int:
         if not _transition(call, position, gradient, row):
             return done
         logps[done + 1] = call.drawn_logp
+        if call.split_steps > 0:
+            call.split_transitions += 1
         state = step[0], step[1], step[2], step[3], step[4], step[5], step[6]
         for field, value in enumerate(_dual_average(state, row.acceptance_rate)):
             step[field] = value

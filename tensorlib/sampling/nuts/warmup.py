@@ -5,10 +5,12 @@ Nothing here reads a clock, so a seed gives the same choices on a busy machine a
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from tensorlib.sampling.nuts.metric import Metric, diagonal_metric, low_rank_metric, truncate
-from tensorlib.sampling.nuts.state import NutsState
+from tensorlib.sampling.nuts.state import MAX_HALVINGS, NutsState, TreeLimits
 from tensorlib.sampling.nuts.stepsize import StepSize
 from tensorlib.sampling.settings import Settings
 
@@ -31,6 +33,17 @@ _AUTO_RANKS = (24, 256)
 # warm-up is left to adapt after a restart.
 _RESTART_SHARES, _EARLIEST_RESTART = (0.2, 0.6), 30
 _LONGEST_RIVAL = 150  # Enough to reach the bulk, and a small part of the usual warm-up.
+# The draws that an estimate uses have at most this many elements, which bounds a checkpoint. Larger
+# models keep evenly spaced draws, but never fewer than give each scale to within a few percent.
+_HISTORY_ELEMENTS, _FEWEST_ROWS = 2**21, 100
+# Where the curvature varies, the step that suits the bulk is unstable elsewhere. Once the first
+# share of transitions split a step, which the search's own swings do not cause, the target
+# acceptance rate rises until about the second share do.
+_RAISING_SHARE, _SPLIT_SHARE = 0.08, 0.03
+# A target below the default is the user's choice of long steps, and stays. Above the highest,
+# shorter steps cost more gradients and gave no more effective draws.
+_RAISED_TARGETS = (0.8, 0.95)
+_FEWEST_FOR_SHARE = 50  # In a shorter window, the share of splits is mostly noise.
 
 
 class Warmup:
@@ -46,7 +59,7 @@ class Warmup:
         # Nanoseconds for a leapfrog step under a diagonal metric, and for each further direction.
         self._step_cost = 150 + 3 * ndim + gradient_cost
         self._direction_cost = 4 + 0.3 * ndim
-        self._longest_window = int(np.clip(2**23 // ndim, 50, max(2000, 4 * ndim)))
+        self._most_rows = int(np.clip(_HISTORY_ELEMENTS // ndim, _FEWEST_ROWS, max(2000, 4 * ndim)))
         # The search itself costs about as much as using all the directions that it considers.
         affordable = int(np.clip(self._step_cost / self._direction_cost, *_AUTO_RANKS))
         ranks = {"diagonal": 0, "auto": affordable, "low_rank": _AUTO_RANKS[1], "dense": ndim}
@@ -68,26 +81,48 @@ class Warmup:
         """The next iteration at which `adapt` is due, or the end of the chain."""
         return next(stop for stop in self._stops if stop > iteration)
 
-    def max_depth(self, iteration: int) -> int:
-        """How deep a tree is worth growing from here to the next stop."""
-        stop, depth = self.next_stop(iteration), self._settings.max_treedepth
-        early = stop <= _EARLY_ITERATIONS and stop < self._settings.tune
-        return min(depth, _EARLY_DEPTH) if early else depth
+    def limits(self, iteration: int) -> TreeLimits:
+        """How much work a trajectory is worth from here to the next stop.
 
-    def window(self, history: np.ndarray, iteration: int) -> np.ndarray:
-        """The part of `history`, the draws that end at `iteration`, that estimates still use."""
-        if iteration >= self._settings.tune:
-            return history[:, :0].copy()
-        length = min(iteration - int(_FORGOTTEN_SHARE * iteration), self._longest_window)
-        return history[:, -length:]
+        Steps are split only once the step size has settled: until then, many are far too long.
+        """
+        stop, depth = self.next_stop(iteration), self._settings.max_treedepth
+        if stop <= _EARLY_ITERATIONS and stop < self._settings.tune:
+            depth = min(depth, _EARLY_DEPTH)
+        is_settled = self._last_stop(iteration) >= min(_ROUGH_ITERATIONS, self._settings.tune)
+        return TreeLimits(depth, MAX_HALVINGS if is_settled else 0)
+
+    def _last_stop(self, iteration: int) -> int:
+        return max((stop for stop in self._stops if stop <= iteration), default=0)
+
+    def history(self, iteration: int) -> tuple[int, int]:
+        """How many draws the estimate at the next stop uses, and how far apart they are."""
+        if (stop := self.next_stop(iteration)) >= self._settings.tune:
+            return 0, 1
+        span = stop - int(_FORGOTTEN_SHARE * stop)
+        spacing = math.ceil(span / self._most_rows)
+        return span // spacing, spacing
 
     def adapt(self, state: NutsState, history: np.ndarray, iteration: int) -> NutsState:
         """`state` at a stop, with a new metric and step. `history` is (positions, gradients)."""
         step = self.step_search(state.step.log_average, iteration)
         if iteration >= self._settings.tune:
-            return state._replace(step=step)
+            return state._replace(step=step._replace(target=state.step.target), splits=0)
+        step = step._replace(target=self._next_target(state, iteration))
         metric = self._estimate(history[0], history[1], state.metric)
-        return state._replace(step=step, metric=metric)
+        return state._replace(step=step, metric=metric, splits=0)
+
+    def _next_target(self, state: NutsState, iteration: int) -> float:
+        """The acceptance rate to seek, given how many transitions of the last window split."""
+        least, length = self._settings.target_accept, iteration - self._last_stop(iteration - 1)
+        if not _RAISED_TARGETS[0] <= least < _RAISED_TARGETS[1] or length < _FEWEST_FOR_SHARE:
+            return least
+        share = max(state.splits, 1) / length
+        if state.step.target == least and share < _RAISING_SHARE:
+            return least
+        # The share of splits grows about as the square of the rejection rate.
+        rejection = (1 - state.step.target) * math.sqrt(_SPLIT_SHARE / share)
+        return float(np.clip(1 - rejection, least, _RAISED_TARGETS[1]))
 
     def _estimate(self, positions: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
         metric = diagonal_metric(positions, gradients, previous)

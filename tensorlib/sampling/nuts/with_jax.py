@@ -9,13 +9,15 @@ import numpy as np
 
 from tensorlib.errors import BackendUnavailableError
 from tensorlib.sampling.kernel import Cursor, Transitions
-from tensorlib.sampling.nuts.state import INFO, MAX_ENERGY_ERROR, NutsState
+from tensorlib.sampling.nuts.state import INFO, MAX_ENERGY_ERROR, NutsState, TreeLimits
 from tensorlib.sampling.nuts.stepsize import StepSize, dual_average
 
 try:
     import jax
     import jax.numpy as jnp
     from blackjax.mcmc import hmc, metrics, nuts
+
+    from tensorlib.sampling.nuts.jax_splitting import Edge, splitting_integrator
 except ImportError as error:
     raise BackendUnavailableError(
         "sample: JAX mode needs BlackJAX; install it with `pip install blackjax`."
@@ -45,7 +47,7 @@ class JaxTransitions:
         self._run = jax.jit(functools.partial(_run, density.jax_logp, max_depth, self._rows))
 
     def __call__(
-        self, state: NutsState, cursor: Cursor, count: int, max_depth: int, stop: np.ndarray
+        self, state: NutsState, cursor: Cursor, count: int, limits: TreeLimits, stop: np.ndarray
     ) -> Transitions:
         """Up to `count` transitions from `state`."""
         count, metric = min(count, self._rows), state.metric
@@ -55,6 +57,7 @@ class JaxTransitions:
             np.array(divmod(cursor.key, 2**32), np.uint32),
             cursor.iteration,
             count,
+            np.int64(limits.halvings),
             hmc.HMCState(state.position, np.float64(state.logp), state.gradient),
             np.array(state.step),
             metric.scale,
@@ -75,39 +78,61 @@ class JaxTransitions:
             gradients[-1].copy(),
             StepSize(*step.tolist()),
             metric,
+            state.splits + int(rows["has_split"][:count].sum()),
         )
         return Transitions(end, positions, logps, stats, gradients)
 
 
 def _run(logp: Any, max_depth: int, length: int, *arguments: Any) -> Any:
-    key_data, first, count, start, first_step, scale, directions, variances = arguments
+    key_data, first, count, halvings, start, first_step, scale, directions, variances = arguments
     key = jax.random.wrap_key_data(key_data, impl="threefry2x32")
-    kernel = nuts.build_kernel(divergence_threshold=int(MAX_ENERGY_ERROR))
-    metric: Any = scale**2
+    inverse_mass: Any = scale**2
     if variances.size:
-        metric = metrics.gaussian_euclidean_low_rank(scale, directions.T, variances)
+        inverse_mass = metrics.gaussian_euclidean_low_rank(scale, directions.T, variances)
+    metric = metrics.default_metric(inverse_mass)
 
     def transition(done: Any, carry: Any) -> Any:
         point, step, rows = carry
-        size = jnp.exp(step[0])
         draw_key = jax.random.fold_in(key, first + done)
-        point, info = kernel(draw_key, point, logp, size, metric, max_depth)
-        row = {
-            "position": point.position,
-            "gradient": point.logdensity_grad,
-            "lp": point.logdensity,
-            "energy": info.energy,
-            "step_size": size,
-            "acceptance_rate": info.acceptance_rate,
-            "n_steps": info.num_integration_steps,
-            "tree_depth": info.num_trajectory_expansions,
-            "diverging": info.is_divergent,
-            "reached_max_treedepth": ~(info.is_divergent | info.is_turning),
-        }
+        point, row = _draw(logp, metric, max_depth, halvings, draw_key, point, jnp.exp(step[0]))
         rows = {name: rows[name].at[done].set(value) for name, value in row.items()}
-        return point, jnp.stack(dual_average(step, info.acceptance_rate)), rows
+        return point, jnp.stack(dual_average(step, row["acceptance_rate"])), rows
 
     rows = {name: jnp.zeros(length, INFO[name]) for name in INFO.names or ()}
-    rows["lp"] = jnp.zeros(length)
+    rows |= {"lp": jnp.zeros(length), "has_split": jnp.zeros(length, bool)}
     rows |= {name: jnp.zeros((length, scale.size)) for name in ("position", "gradient")}
     return jax.lax.fori_loop(0, count, transition, (start, first_step, rows))[1:]
+
+
+def _draw(
+    logp: Any, metric: Any, max_depth: int, halvings: Any, key: Any, point: Any, size: Any
+) -> tuple[Any, dict[str, Any]]:
+    """One transition from `point`, and its row of results."""
+    momentum_key, tree_key = jax.random.split(key)
+    momentum, no = metric.sample_momentum(momentum_key, point.position), jnp.array(False)
+    start = Edge(
+        point.position, momentum, point.logdensity, point.logdensity_grad, jnp.zeros(()), no, no
+    )
+    propose = nuts.iterative_nuts_proposal(
+        splitting_integrator(logp, metric.kinetic_energy, start, halvings),
+        metric.kinetic_energy,
+        metric.check_turning,
+        max_depth,
+        MAX_ENERGY_ERROR,
+    )
+    end, info = propose(tree_key, start, size)
+    left, right = info.trajectory_leftmost_state, info.trajectory_rightmost_state
+    row = {
+        "position": end.position,
+        "gradient": end.logdensity_grad,
+        "lp": end.logdensity,
+        "has_split": left.has_split | right.has_split,
+        "energy": info.energy,
+        "step_size": size,
+        "acceptance_rate": (left.acceptance + right.acceptance) / info.num_integration_steps,
+        "n_steps": info.num_integration_steps,
+        "tree_depth": info.num_trajectory_expansions,
+        "diverging": info.is_divergent & ~(left.is_irreversible | right.is_irreversible),
+        "reached_max_treedepth": ~(info.is_divergent | info.is_turning),
+    }
+    return hmc.HMCState(end.position, end.logdensity, end.logdensity_grad), row
