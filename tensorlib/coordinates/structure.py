@@ -267,10 +267,10 @@ def _scales(structure: Structure, node: Apply, is_prior: bool) -> Names:
         theirs, ours = structure.depends_on[scale], structure.depends_on[scaled]
         is_gaussian = scaled in structure.affine or scaled in structure.squares
         if is_gaussian and scaled in linear and theirs.isdisjoint(ours):
-            if is_prior:
-                return theirs
-            # In a likelihood, two blocks of like size may stay: their product is approximated.
-            return theirs - structure.hierarchical if 2 * size(theirs) <= size(ours) else _NOBODY
+            is_scale = 2 * size(theirs) <= size(ours) and theirs.isdisjoint(structure.hierarchical)
+            # A likelihood's product of two blocks, as of abilities and discriminations, has a
+            # curved ridge that whitening either block only bends further.
+            return theirs if is_prior or is_scale else theirs | ours
     return _NOBODY
 
 

@@ -14,6 +14,8 @@ from tensorlib.sampling.starts import decisive_gap
 __all__ = ["SamplingWarning", "advice"]
 
 _HIGH_RHAT = 1.05  # Among thousands of elements, the usual 1.01 is passed by chance.
+# In a run this long, such an R-hat of a parameter means about 200 effective draws or fewer.
+_SLOW_RHAT, _FEWEST_FOR_SLOW = 1.02, 1000
 _SEPARATE_MODES_RHAT = 1.5  # The chains lie further apart than each is wide.
 _FEWEST_FOR_RHAT = 20  # With fewer draws, R-hat is mostly noise.
 _FEWEST_FOR_FROZEN = 10  # A healthy chain may stay put for a few draws.
@@ -90,6 +92,7 @@ def _high_rhat(review: Review) -> Iterator[str]:
     worst = {name: _rhat(review, name, review.chains) for name in review.posterior}
     high = sorted((n for n in worst if worst[n] > _HIGH_RHAT), key=lambda n: -worst[n])
     if not high:
+        yield from _slow_mixing(review, worst)
         return
     if worst[high[0]] > _SEPARATE_MODES_RHAT and all(
         _rhat(review, high[0], [chain]) <= _HIGH_RHAT
@@ -110,6 +113,19 @@ def _high_rhat(review: Review) -> Iterator[str]:
         f"R-hat is above {_HIGH_RHAT} for {found}: the chains have not converged to one "
         f"distribution. {remedy}"
     )
+
+
+def _slow_mixing(review: Review, rhats: dict[str, float]) -> Iterator[str]:
+    """Chains that split their steps may cross a funnel slowly and never diverge."""
+    slow = [name for name in review.joint.parameters if rhats.get(name, 1) > _SLOW_RHAT]
+    if slow and review.length >= _FEWEST_FOR_SLOW:
+        found = listed(
+            f"{name!r} ({rhats[name]:.3g})" for name in sorted(slow, key=lambda n: -rhats[n])
+        )
+        yield (
+            f"R-hat is above {_SLOW_RHAT} for {found}, so the chains mix slowly and hold few "
+            "effective draws. Raise draws or target_accept, and check the ESS with arviz.summary."
+        )
 
 
 def _rhat(review: Review, name: str, chains: list[int]) -> float:

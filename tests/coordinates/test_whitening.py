@@ -154,6 +154,14 @@ def test_the_neck_of_a_hierarchy_of_laplace_effects_has_its_mass():
     assert abs((fit(m, 10_000)["posterior"]["s"] < 0.05).mean() - expected) < 0.02
 
 
+def test_blocks_that_multiply_each_other_stay_as_written():
+    m = tl.Model()
+    s = m.param("s", dist.HalfNormal(1), shape=2)
+    a, b = m.param("a", dist.Normal(0, s[0]), shape=4), m.param("b", dist.Normal(1, s[1]), shape=3)
+    m.observe("y", dist.Normal(a[blocks.GROUP] * b[blocks.OTHER], 1), Y)
+    assert set(plan(m, "FAST_COMPILE").coordinates.values()) == {"as written"}
+
+
 def test_log_normal_effects_are_whitened_on_the_log_scale():
     m = tl.Model()
     rates = m.param("rate", dist.LogNormal(3, m.param("s", dist.HalfNormal(1))), shape=N)

@@ -14,6 +14,7 @@ from tests.fuzz.families import CONTINUOUS, ONLY_OBSERVED, Family, Frozen, log_d
 from tests.fuzz.formulas import BY_DOMAIN, GRAPH, NUMPY, Language
 
 GROUPS = 3
+LARGEST = 1e4  # Of a typical value. Beyond it, a normalising constant is itself mostly rounding.
 CONCENTRATION = np.array([1.5, 0.8, 3.0])
 COVARIANCE = np.array([[1.0, 0.6, 0.0], [0.6, 2.0, -0.5], [0.0, -0.5, 1.0]])
 
@@ -112,6 +113,8 @@ class RandomModel:
             declared = Declaration(
                 family, arguments, self._frozen(family, arguments).ppf(quantiles)
             )
+        if not abs(declared.value).max() < LARGEST:
+            return self.parameter(support, grouped)
         name = f"p{len(self.parameters)}"
         self.parameters[name] = declared
         self._reusable.append(((support, grouped), lambda t: t.parameters[name]))
@@ -155,7 +158,9 @@ class RandomModel:
         with np.errstate(all="ignore"):
             frozen = self._frozen(family, arguments)
             values = np.asarray(frozen.ppf(self.numpy.uniform(0.05, 0.95, self.rows)), "float64")
-            is_usable = np.isfinite(log_density(frozen, values)).all() and abs(values).max() < 1e4
+            is_usable = (
+                np.isfinite(log_density(frozen, values)).all() and abs(values).max() < LARGEST
+            )
         if arguments and is_usable:
             self.observed[f"y{len(self.observed)}"] = Declaration(family, arguments, values)
 

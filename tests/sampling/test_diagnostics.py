@@ -1,5 +1,6 @@
 import re
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -8,6 +9,9 @@ import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib import distributions as dist
 from tensorlib.sampling import SamplingWarning
+from tensorlib.sampling.driver import sample_with
+from tensorlib.sampling.kernel import PythonKernel
+from tensorlib.sampling.settings import Settings
 
 
 @pytest.fixture
@@ -82,3 +86,29 @@ def test_settled_chains_that_disagree_are_not_told_to_run_longer(warnings_of):
     found = warnings_of(m, initvals=[{"x": -2.0}, {"x": 2.0}])
     assert "several modes" in found
     assert "Raise tune" not in found
+
+
+def test_slow_mixing_is_reported_where_nothing_diverges():
+    class Drifting(PythonKernel):
+        """Independent normal draws, with each chain's mean a little apart from the other's."""
+
+        info = np.dtype([])
+
+        def init(self, position):
+            return Drift(position, 0.0, np.sign(position) / 5)
+
+        def step(self, rng, state):
+            return state._replace(position=rng.normal(state.offset)), ()
+
+    class Drift(NamedTuple):
+        position: np.ndarray
+        logp: float
+        offset: np.ndarray
+
+    m = tl.Model()
+    m.param("x", dist.Normal())
+    starts = [{"x": -1.0}, {"x": 1.0}]
+    with pytest.warns(
+        SamplingWarning, match=r"above 1\.02 for 'x' \(1\.0[234]\), so the chains mix"
+    ):
+        sample_with(Drifting, m, Settings(4000, tune=0, chains=2), seed=1, initvals=starts)
