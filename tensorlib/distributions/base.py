@@ -205,8 +205,9 @@ class Distribution(Picklable, group="distribution"):
             return widened(x)
         outside = constraint.excludes(x)
         if outside is not None or isinstance(x, Constant):
-            missing = pt.isnan(x).any(axis=tuple(range(-constraint.event_ndim, 0)))
-            invalid = missing if outside is None else outside | missing
+            invalid = pt.isnan(x).any(axis=tuple(range(-constraint.event_ndim, 0)))
+            if outside is not None:
+                invalid = outside if constraint.excludes_nan else outside | invalid
             self.require(
                 ~invalid, f"{name} must be {constraint}, but is {{}}{constraint.remedy}", x
             )

@@ -17,6 +17,7 @@ from tensorlib.distributions.numerics import (
     rounding_unit,
     source_of_elements,
 )
+from tensorlib.distributions.symmetry import is_plainly_symmetric
 from tensorlib.graph.basic import Variable
 from tensorlib.graph.traversal import is_data
 from tensorlib.linalg import cholesky
@@ -47,6 +48,7 @@ class Constraint(Picklable, ABC, group="constraint"):
 
     event_ndim = 0
     integer = False
+    excludes_nan = False  # Whether `excludes` also finds every NaN.
     remedy = ""  # A sentence that ends the error for a parameter outside the set.
 
     @abstractmethod
@@ -216,6 +218,7 @@ def _is_far_from_zero(gap: Variable, diagonal: Variable) -> Variable:
 
 class _PositiveDefinite(Constraint):
     event_ndim = 2
+    excludes_nan = True
     remedy = "\nIf it is singular only by rounding, as a kernel's often is, add 1e-6 * eye(n)."
 
     def __str__(self) -> str:
@@ -223,7 +226,10 @@ class _PositiveDefinite(Constraint):
 
     def excludes(self, x: Variable) -> Variable:
         has_factor = (diagonal(cholesky(x)) > 0).all(axis=-1)
-        return ~has_factor | _is_far_from_zero(x - x.mT, diagonal(x))
+        if is_plainly_symmetric(x):  # Only its lower triangle then has to be computed.
+            return ~has_factor
+        has_nan = pt.isnan(x).any(axis=(-2, -1))
+        return ~has_factor | has_nan | _is_far_from_zero(x - x.mT, diagonal(x))
 
     def pull_inside(self, draws: Variable) -> Variable:
         # The diagonal grows by more than a Cholesky factorisation can lose to rounding.

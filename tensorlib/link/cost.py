@@ -18,6 +18,7 @@ from tensorlib.graph.shapes import Extent
 from tensorlib.ops.control import Cond
 from tensorlib.ops.elemwise import Elemwise
 from tensorlib.ops.indexing import Gather, Scatter
+from tensorlib.ops.linalg import TriangularSolve
 from tensorlib.ops.products import Convolve, MatMul
 from tensorlib.ops.scan import Scan
 from tensorlib.ops.shape import Dim
@@ -41,7 +42,14 @@ _CHEAP = frozenset(
 _LIBRARY_FUNCTION = 200  # Called for one element at a time.
 _GATHER, _SCATTER = 4, 8
 # In multiples of the cube of a matrix's side.
-_FACTORISATIONS = {"Cholesky": 0.3, "LU": 0.6, "QR": 2.0, "Eigh": 15.0, "SVD": 30.0}
+_FACTORISATIONS = {
+    "Cholesky": 0.1,
+    "CholeskyAdjoint": 0.2,
+    "LU": 0.6,
+    "QR": 2.0,
+    "Eigh": 15.0,
+    "SVD": 30.0,
+}
 _LIBRARY_CALL, _PYTHON_CALL = 3000, 10**5
 # An operation costs a whole SIMD register, however few of its lanes it uses.
 _LANES = 4
@@ -148,7 +156,7 @@ class _Estimator:
         op, kind, out = node.op, type(node.op).__name__, self.size(node.outputs[0])
         if not isinstance(op, Primitive):
             yield Product(_PYTHON_CALL)
-        elif isinstance(op, MatMul | Convolve) or kind == "TriangularSolve":
+        elif isinstance(op, MatMul | Convolve | TriangularSolve):
             sides = [self.shape(x)[-1] for x in node.inputs[: 2 if isinstance(op, Convolve) else 1]]
             inner = min(sides, key=lambda each: (len(each.lengths), each.number))
             yield from (Product(_LIBRARY_CALL), out.times(inner, Product(0.5)))

@@ -1,4 +1,4 @@
-"""Factorisations and triangular solves: inline for tiny matrices, else SciPy's LAPACK and BLAS.
+"""Factorisations and triangular solves: inline for small matrices, else SciPy's LAPACK and BLAS.
 
 Fortran is column-major, so it sees each of our matrices transposed. Most routines here therefore
 solve the transposed problem, which needs no copying.
@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from tensorlib.native import symbols
+from tensorlib.native.cholesky import Panel, Square, factorise, solve_adjoint
 from tensorlib.native.ir import INDEX, Builder, Pointer, Type, Value
 from tensorlib.native.memory import Array
 from tensorlib.native.region import RoutineSite, routine
-from tensorlib.ops.linalg import LU, QR, SVD, Cholesky, Eigh, TriangularSolve
+from tensorlib.ops.linalg import LU, QR, SVD, Cholesky, CholeskyAdjoint, Eigh, TriangularSolve
+from tensorlib.rewrite.matrices import TransposedSolve
 
 # Up to this many rows, a library spends longer on its preparations than on the arithmetic.
 _TINY = 16
@@ -22,6 +24,11 @@ _UNROLLED = 12
 # Up to this many rows, substituting in a panel of columns at once beats the library's `trsm`, as
 # the panel stays in the first-level cache. Its registers are enough to keep the processor busy.
 _PANEL_ROWS, _PANEL_REGISTERS = 192, 8
+# Up to this many rows, the Cholesky kernels beat the library. They read the whole factor for each
+# panel, which is quick only while that stays in the cache; and the library may use several cores.
+_KERNEL_ROWS = 768
+# A larger matrix's gradient is found in blocks this wide, with which BLAS is near its peak.
+_ADJOINT_BLOCK = 192
 
 
 def _if(b: Builder, flag: Value) -> Iterator[None]:
@@ -109,6 +116,16 @@ def _tiny_cholesky(b: Builder, factor: Pointer, a: Pointer, n: Value) -> None:
             factor[i * n + j], factor[j * n + i] = remainder(i, j) * (1 / root), 0
 
 
+def _copy_lower(b: Builder, target: Pointer, source: Pointer, n: Value) -> None:
+    """Copy the lower triangle, and fill the rest with zeros."""
+    with b.loop(n) as i:
+        b.copy(target + i * n, source + i * n, i + 1)
+        size = (n - 1 - i) * Type(target.dtype).itemsize
+        b.call(
+            symbols.libc("memset"), None, target + i * n + i + 1, b.const(0, Type("int32")), size
+        )
+
+
 @routine(Cholesky)
 def _cholesky(site: RoutineSite, x: Array) -> Array:
     b, n, out = site.b, x.shape[-1], site.new(x.dtype, x.shape)
@@ -117,14 +134,80 @@ def _cholesky(site: RoutineSite, x: Array) -> Array:
         for _ in _if(b, n <= _TINY):
             _tiny_cholesky(b, factor, a, n)
         for _ in _if(b, n > _TINY):
-            for i, j in _elements(b, n, n):
-                factor[i * n + j] = b.select(j <= i, a[i * n + j], 0)
-            ok.set(_lapack(site, "potrf", "U", n, factor, n).eq(0))
+            _copy_lower(b, factor, a, n)
+            for _ in _if(b, n <= _KERNEL_ROWS):
+                factorise(Square(factor, n, n), Panel(site, x.dtype, n))
+            for _ in _if(b, n > _KERNEL_ROWS):
+                ok.set(_lapack(site, "potrf", "U", n, factor, n).eq(0))
         for i in _range(n, 0, n):
             root = factor[i * n + i]
             ok.set(ok.value & (root > 0) & (root < np.inf))
         with b.when(~ok.value), b.loop(n * n) as at:
             factor[at] = np.nan
+    return out
+
+
+def _tiny_adjoint(b: Builder, s: Square, factor: Square, cotangent: Square) -> None:
+    """Solve `tril(s @ factor) = tril(cotangent)` for a symmetric `s`, from its last column back."""
+    n, total = s.n, b.local(s.corner.dtype)
+    for step in _range(n, 0, n):
+        j = n - 1 - step
+        inverse = 1 / factor[j, j]
+        for back in _range(n, 0, step + 1):
+            i = n - 1 - back
+            total.set(cotangent[i, j])
+            for later in _range(n, 0, step):  # The newest element comes last, to overlap its wait.
+                k = n - 1 - later
+                total.set(b.fma(-s[i, k], factor[k, j], total.value))
+            s[i, j] = s[j, i] = total.value * inverse
+    for i in _range(n, 0, n):
+        for j in _range(n, i + 1, n):
+            s[i, j] = 0
+
+
+def _blocked_adjoint(site: RoutineSite, s: Square, factor: Square) -> None:
+    """`solve_adjoint` for blocks on the diagonal, with BLAS for the rest of a large matrix."""
+    b, n, dtype = site.b, s.n, s.corner.dtype
+    block = b.select(n <= _KERNEL_ROWS, n, _ADJOINT_BLOCK)
+    panel = Panel(site, dtype, block)
+
+    def blas(name: str, *arguments: Any) -> None:
+        _fortran(site, symbols.blas(_prefixed(name, s.corner)), *arguments)
+
+    with b.loop((n - 1) // block + 1) as done:
+        below = done * block
+        size = b.min(block, n - below)
+        start, stop = n - below - size, n - below
+        own, pivots = (Square(x.at(start, start), size, n) for x in (s, factor))
+        for _ in _if(b, n > _KERNEL_ROWS):
+            one, minus = b.by_reference(1, dtype), b.by_reference(-1, dtype)
+            with b.when(below > 0):
+                side, weights = (s.at(stop, start), n), (factor.at(stop, start), n)
+                blas(
+                    "symm", "R", "U", size, below, minus, s.at(stop, stop), n, *weights, one, *side
+                )
+                blas("trsm", "L", "U", "N", "N", size, below, one, pivots.corner, n, *side)
+                blas(
+                    "gemm", "N", "T", size, size, below, minus, *weights, *side, one, own.corner, n
+                )
+                with b.loop(size) as i, b.loop(size, i + 1) as j:
+                    own[i, j] = 0
+        solve_adjoint(own, pivots, panel)
+
+
+@routine(CholeskyAdjoint)
+def _cholesky_adjoint(site: RoutineSite, left: Array, right: Array) -> Array:
+    b, n = site.b, left.shape[-1]
+    out = site.new(left.dtype, [*site.batch_shape((left, 2), (right, 2)), n, n])
+    with site.space.batches((out, 2), (left, 2), (right, 2)) as pointers:
+        s, factor, cotangent = (Square(pointer, n, n) for pointer in pointers)
+        for _ in _if(b, n <= _TINY):
+            _tiny_adjoint(b, s, factor, cotangent)
+        for _ in _if(b, n > _TINY):
+            _copy_lower(b, s.corner, cotangent.corner, n)
+            _blocked_adjoint(site, s, factor)
+        for i in _range(n, 0, n):
+            s[i, i] = s[i, i] * 0.5
     return out
 
 
@@ -148,13 +231,16 @@ def _substitute(
     def row(step: Any) -> Any:
         return step if site.op.lower else n - 1 - step
 
+    def element(i: Any, j: Any) -> Value:
+        return a[j * n + i] if isinstance(site.op, TransposedSolve) else a[i * n + j]
+
     with b.loop(width, step=lanes) as start:
         column = b.min(start, width - lanes)  # Overlapping is cheaper than masking.
         for step in _range(n, 0, n):
             i = row(step)
             total.set((rhs + column + i * width).load(lanes))
             for earlier in _range(n, 0, step):
-                total.set(b.fma(-a[i * n + row(earlier)], solved[earlier], total.value))
+                total.set(b.fma(-element(i, row(earlier)), solved[earlier], total.value))
             value = total.value if site.op.unit else total.value * (1 / a[i * n + i])
             solved[step] = value
             (x + column + i * width).store(value)
@@ -172,11 +258,14 @@ def _panel(site: RoutineSite, rows: int | None, columns: int | None) -> int:
     return registers * space.lanes
 
 
+@routine(TransposedSolve)
 @routine(TriangularSolve)
 def _triangular_solve(site: RoutineSite, left: Array, right: Array) -> Array:
     b, lanes, n, width = site.b, site.space.lanes, left.shape[-1], right.shape[-1]
     out = site.new(left.dtype, [*site.batch_shape((left, 2), (right, 2)), *right.shape[-2:]])
-    side, unit = "U" if site.op.lower else "L", "U" if site.op.unit else "N"
+    transposed = isinstance(site.op, TransposedSolve)
+    side, unit = "U" if site.op.lower != transposed else "L", "U" if site.op.unit else "N"
+    for_vector, for_matrix = "NT" if transposed else "TN"
     panel = _panel(site, n.constant, width.constant)
     with site.space.batches((out, 2), (left, 2), (right, 2)) as (x, a, rhs):
         for _ in _if(b, n <= _TINY):
@@ -190,10 +279,11 @@ def _triangular_solve(site: RoutineSite, left: Array, right: Array) -> Array:
                 continue
             b.copy(x, rhs, n * width)
             for _ in _if(b, width.eq(1)):
-                _fortran(site, symbols.blas(_prefixed("trsv", a)), side, "T", unit, n, a, n, x, 1)
+                trsv = symbols.blas(_prefixed("trsv", a))
+                _fortran(site, trsv, side, for_vector, unit, n, a, n, x, 1)
             for _ in _if(b, width > 1):
                 trsm, one = symbols.blas(_prefixed("trsm", a)), b.by_reference(1, a.dtype)
-                _fortran(site, trsm, "R", side, "N", unit, width, n, one, a, n, x, width)
+                _fortran(site, trsm, "R", side, for_matrix, unit, width, n, one, a, n, x, width)
     return out
 
 

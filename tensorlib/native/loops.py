@@ -159,6 +159,8 @@ class LoopWriter:
     def _turns(self, loop: Loop) -> Iterator[Value]:
         """Open a loop, and yield its counter once for each copy of the body to be written."""
         extent = self._extent(loop.axis.extent)
+        if loop.axis.stops_at:
+            extent = self.b.min(self._counters[loop.axis.stops_at] + 1, extent)
         if loop.axis.kind == "simd":
             width = self._width(loop)
             compact = self._compact or (width == self.space.lanes and _cost(loop) > _TAIL_BUDGET)
@@ -323,6 +325,8 @@ class LoopWriter:
             pointer, width, count = self._address(target), self._lanes.width, self._lanes.count
             value = self.b.coerce(value, Type(buffer.dtype, width))
             pointer.store(combined(lambda: pointer.load(width, count), value), count)
+            if len(buffer.writers) == 1:  # A load would have to wait long for a masked store.
+                self._loaded[pointer.address, width, count] = value
         else:
             lanes = list(enumerate(self._each_lane(simd)))
             if statement.updates:

@@ -39,8 +39,9 @@ class Module:
         self, request: CompileRequest, constants: Sequence[Constant], target: Target
     ) -> None:
         self._target, self._numbers = target, {merge_key(x): at for at, x in enumerate(constants)}
-        self._lowered = lower(optimize(request, lowering_rules(request.inexact)), prepares=True)
-        program, frame = self._lowered.program, Frame(timers={} if request.profile else None)
+        program = optimize(request, lowering_rules(request.inexact))
+        self._lowered = lower(program, prepares=True, inexact=request.inexact)
+        frame = Frame(timers={} if request.profile else None)
         self.procedures: list[Procedure] = []
         self.interface = Interface(
             frame,

@@ -20,6 +20,7 @@ from tensorlib.rewrite.lowering import (
     convolution_windows,
     interleave_group_sum,
 )
+from tensorlib.rewrite.matrices import solve_without_transposing
 from tensorlib.rewrite.rules import RuleSet, rule
 
 # Beyond this, a kernel is long enough that multiplying its padding would be felt.
@@ -81,5 +82,10 @@ def lowering_rules(density: bool) -> RuleSet:
         return _short_convolution(out, exact=not density)
 
     return RuleSet(
-        check_gather, interleave_group_sum, check_scatter, narrow_product, short_convolution
+        check_gather,
+        interleave_group_sum,
+        check_scatter,
+        narrow_product,
+        short_convolution,
+        solve_without_transposing,
     )

@@ -36,7 +36,8 @@ def _signature(statement: Statement, depth: int) -> Any:
     """The length and kind of a statement's loop at `depth`. Only loops alike in both can fuse."""
     if depth >= len(statement.axes):
         return None
-    return statement.axes[depth].extent, statement.axes[depth].kind
+    axis = statement.axes[depth]
+    return axis.extent, axis.kind, axis.stops_at and statement.axes.index(axis.stops_at)
 
 
 def _can_share(writer: Statement, reader: Statement, depth: int) -> bool:

@@ -49,6 +49,8 @@ class Axis:
 
     extent: int | Buffer
     kind: Literal["outer", "simd", "inner"] = "outer"
+    # For a triangular loop, the outer one whose counter is its own last value.
+    stops_at: Axis | None = None
 
 
 class Index(NamedTuple):

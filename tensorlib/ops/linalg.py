@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from tensorlib.errors import ShapeError
-from tensorlib.graph.basic import Variable
+from tensorlib.graph.basic import Apply, Variable
 from tensorlib.graph.op import Cotangents, Primitive
 from tensorlib.graph.shapes import Extent, Shape, StaticShapes
 from tensorlib.ops.scalar import eq, switch
-from tensorlib.ops.shape import iota, length
+from tensorlib.ops.shape import DimShuffle, iota, length
 
 
 def offsets(a: Variable) -> tuple[Variable, Variable]:
@@ -68,6 +68,7 @@ class Cholesky(Primitive):
     """The lower factor, from the lower triangle. All NaN unless that is positive definite."""
 
     core = 2
+    masks = True
 
     def extents(self, shapes: StaticShapes, a: Variable) -> Shape:
         batch, n = _squares(shapes, a)
@@ -81,11 +82,38 @@ class Cholesky(Primitive):
         return result
 
     def vjp(self, cotangent: Variable, out: Variable, a: Variable) -> Cotangents:
-        """Murray (2016), arXiv:1602.07527, folded onto the triangle that was read."""
-        solve = TriangularSolve(lower=False)
-        inner = _half_lower(out.mT @ triangle(cotangent, lower=True))
-        whole = solve(out.mT, solve(out.mT, inner).mT)
-        return [_half_lower(whole + whole.mT)]
+        return [CholeskyAdjoint()(out, cotangent)]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CholeskyAdjoint(Primitive):
+    """The cotangent of a matrix, from its Cholesky factor `L` and the cotangent `G` of that.
+
+    It is the symmetric `S` with `tril(S @ L) = tril(G)`, folded onto the lower triangle: zero above
+    the diagonal and halved on it. Substitution finds `S` in twice the work of the factorisation, so
+    the gradient of a Gaussian's log-density costs no more than inverting its covariance. Only the
+    lower triangles are read, and leading axes broadcast.
+    """
+
+    core = 2
+
+    def extents(self, shapes: StaticShapes, factor: Variable, cotangent: Variable) -> Shape:
+        n = shapes.same(_squares(shapes, factor)[1], _squares(shapes, cotangent)[1])
+        return (*shapes.broadcast(factor, cotangent, core=2), n, n)
+
+    def evaluate(self, factor: np.ndarray, cotangent: np.ndarray) -> np.ndarray:
+        """The closed form of Murray (2016), arXiv:1602.07527."""
+        upper, solve = np.tril(factor).mT, TriangularSolve(lower=False).evaluate
+        inner = np.tril(upper @ np.tril(cotangent))
+        whole = solve(upper, solve(upper, inner + np.tril(inner, -1).mT).mT)
+        return np.tril(whole) * (1 - np.eye(factor.shape[-1], dtype=factor.dtype) / 2)
+
+    def vjp(self, cotangent: Variable, out: Variable, factor: Variable, _: Variable) -> Cotangents:
+        """The map from `G` is the transpose of the factorisation's forward derivative."""
+        solve, change = TriangularSolve(lower=True), _half_lower(cotangent)
+        whitened = solve(factor, solve(factor, change + change.mT).mT)
+        tangent = triangle(factor, lower=True) @ _half_lower(whitened)
+        return [triangle(-((out + out.mT) @ tangent), lower=True), tangent]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,6 +148,15 @@ class TriangularSolve(Primitive):
     def vjp(self, cotangent: Variable, out: Variable, a: Variable, b: Variable) -> Cotangents:
         back = TriangularSolve(not self.lower, self.unit)(a.mT, cotangent)
         return [triangle(-(back @ out.mT), self.lower, strict=self.unit), back]
+
+    def batch(self, node: Apply, operands: list[Variable], rank: int) -> Any:
+        """Many vectors for one matrix become the columns of one system."""
+        (out,) = super().batch(node, operands, rank)
+        a, b = out.args
+        if b.ndim < 3 or b.type.shape[-1] != 1 or (a.ndim > 2 and a.type.shape[-3] != 1):
+            return [out]
+        exchange = DimShuffle(3, (-1, -2, -3))
+        return [exchange(self(a, exchange(b)))]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -19,6 +19,7 @@ from tensorlib.pickling import moved_names
 from tensorlib.rewrite.algebra import SIMPLIFY
 from tensorlib.rewrite.branches import isolate_branches
 from tensorlib.rewrite.loops import trim_loops
+from tensorlib.rewrite.matrices import MATRICES, hoist_factors
 from tensorlib.rewrite.request import CompileRequest
 from tensorlib.rewrite.rounding import exact_nodes
 from tensorlib.rewrite.rules import RuleSet
@@ -54,11 +55,14 @@ def optimize(request: CompileRequest, lowering: RuleSet | None = None) -> Progra
     before, after = (BEFORE_GRADIENT, AFTER_GRADIENT) if request.inexact else (RuleSet(), RuleSet())
     varying = list(request.varying)
     outputs = Stabilizer(STABILIZE + before)(request.graph.outputs)
+    if request.inexact:
+        outputs = hoist_factors(outputs, varying)
     if request.gradient:
         outputs += _gradients(outputs[0], varying)
     if request.flat:
         varying, outputs = _flattened(varying, outputs, request.gradient)
-    return _finish(varying, request.data, outputs, SIMPLIFY + after + (lowering or RuleSet()))
+    rules = SIMPLIFY + MATRICES + after + (lowering or RuleSet())
+    return _finish(varying, request.data, outputs, rules)
 
 
 def unflatten(flat: Variable, parts: Sequence[Variable]) -> list[Variable]:

@@ -17,7 +17,7 @@ from tensorlib.graph.traversal import toposort
 from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import Cast, Elemwise
 from tensorlib.ops.indexing import Flip, Gather, Scatter, Slice, SliceUpdate
-from tensorlib.ops.linalg import TriangularSolve
+from tensorlib.ops.linalg import Cholesky, CholeskyAdjoint, TriangularSolve
 from tensorlib.ops.products import Convolve, MatMul
 from tensorlib.ops.reduce import Cumulative, Reduce
 from tensorlib.ops.shape import Broadcast, Concat, Dim, DimShuffle, Reshape, Retype
@@ -33,7 +33,7 @@ class Need(IntEnum):
 
 
 _VIEWS = Broadcast | DimShuffle | Reshape | Retype | Slice | Flip | Gather | Check
-_LINEAR = Cumulative | MatMul | Convolve | Scatter | SliceUpdate | TriangularSolve
+_LINEAR = Cumulative | MatMul | Convolve | Scatter | SliceUpdate | TriangularSolve | CholeskyAdjoint
 
 # These pass a small relative error on as one, and keep zeros.
 _KEEP_SIGN = frozenset(
@@ -55,7 +55,7 @@ def exact_nodes(outputs: Sequence[Variable], exact_outputs: bool = False) -> set
 
 def _analyse(outputs: Sequence[Variable], wanted: Need) -> tuple[set[Apply], dict[Variable, Need]]:
     nodes = toposort(outputs)
-    nonnegative = _nonnegative_values(nodes)
+    nonnegative = nonnegative_values(nodes)
     needs, exact = dict.fromkeys(outputs, wanted), set()
     for node in reversed(nodes):
         floats = [x for x in node.outputs if x.dtype in dtypes.FLOATS]
@@ -74,6 +74,10 @@ def _analyse(outputs: Sequence[Variable], wanted: Need) -> tuple[set[Apply], dic
 def _needs_every_bit(node: Apply, need: Need, nonnegative: set[Variable]) -> bool:
     """Whether the node itself must round as written, given the `need` of its result."""
     op = node.op
+    if isinstance(op, Cholesky):
+        # Its own rounding amounts to an error in the last bits of the matrix, and is another in
+        # each mode, so nothing can rest on those bits.
+        return False
     if graphs := inner_graphs(op).values():
         # A loop's results are its next inputs, so what it needs of any input it needs throughout.
         inner = ((graph, _analyse(graph.outputs, Need.ROUGH)[1]) for graph in graphs)
@@ -92,6 +96,8 @@ def _need_of_operands(node: Apply, need: Need, nonnegative: set[Variable]) -> Ne
     op = node.op
     if isinstance(op, Elemwise):
         return _need_of_function(op, node.inputs, need, nonnegative)
+    if isinstance(op, Cholesky):
+        return Need.ROUGH
     if isinstance(op, Cast):
         return need if op.dtype in dtypes.FLOATS else Need.EXACT
     if isinstance(op, _VIEWS | _LINEAR | Concat | Reduce | Dim) or inner_graphs(op):
@@ -121,7 +127,7 @@ def _need_of_function(
     return Need.EXACT
 
 
-def _nonnegative_values(nodes: list[Apply]) -> set[Variable]:
+def nonnegative_values(nodes: list[Apply]) -> set[Variable]:
     """The values that cannot be negative, so that a sum of them cannot cancel."""
     found: set[Variable] = set()
     for node in nodes:

@@ -59,10 +59,15 @@ def correlated(sigma):
     return dist.MvNormal(np.zeros(GROUPS), chol=sigma * np.linalg.cholesky(COVARIANCE))
 
 
+def scaled_covariance(sigma):
+    return dist.MvNormal(np.zeros(GROUPS), cov=sigma**2 * COVARIANCE)
+
+
 VECTORS = [
     Vector(Family("real", "positive", random_walk, Walk), [0.3, -0.4, 0.5]),
     Vector(Family("real", "positive", dist.ZeroSumNormal, ZeroSum), [0.3, -0.8, 0.5]),
     Vector(Family("real", "positive", correlated, Correlated), [0.3, -0.4, 0.9]),
+    Vector(Family("real", "positive", scaled_covariance, Correlated), [0.3, -0.4, 0.9]),
     Vector(Family("unit", "", lambda: dist.Dirichlet(CONCENTRATION), Simplex), [0.2, 0.3, 0.5]),
     Vector(Family("real", "real positive", dist.Normal, partial(Frozen, stats.norm)), [-1, 0.2, 1],
            transforms.ordered),

@@ -196,6 +196,28 @@ def linear_algebra(p):
     )()
 
 
+def covariance(p):
+    """A factorised kernel, which later steps may use whole, or a multiple of a constant matrix."""
+    x = p.moderate(p.pick(1, floats=True))
+    n, linalg = p.values[x].shape[-1], tl.linalg
+    expect(x.ndim < 3 and np.isfinite(p.values[x]).all())
+    scale = pt.exp(pt.sin(x).sum() / (1 + p.values[x].size))
+    if p.chance(0.3):
+        matrix = scale * (np.eye(n) + 0.5)
+    else:
+        noise = pt.diag(2 + pt.cos(x)) if x.ndim == 1 else np.eye(n)
+        matrix = scale * pt.exp(-((x[..., None] - x[..., None, :]) ** 2)) + noise
+    factor = linalg.cholesky(matrix)
+    return p.random.choice(
+        [
+            lambda: pt.matvec(factor, x),
+            lambda: linalg.solve_triangular(factor, x, lower=True, trans=p.chance(0.5), b_ndim=1),
+            lambda: pt.log(pt.diagonal(factor, 0, -2, -1)) + matrix[..., 0, :],
+            lambda: factor + matrix,
+        ]
+    )()
+
+
 def branch(p):
     x = p.pick()
     alike = [y for y in p.values if (y.ndim, y.dtype) == (x.ndim, x.dtype)]
@@ -365,4 +387,4 @@ EXACT += [short_product, running_sum, ordering, update, update, product, convolu
 EXACT += [counting, contraction, subgraph]
 STEPS = REARRANGING + EXACT + [transcendental] * 2 + [singular, quotient, rounded_reduction]
 STEPS += [special, special_pair, statistic, smoothing, linear_algebra, linear_algebra]
-STEPS += [loop, recurrence, slope]
+STEPS += [covariance, loop, recurrence, slope]

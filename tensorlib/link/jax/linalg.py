@@ -7,7 +7,11 @@ from jax import Array
 from jax.lax import linalg
 
 from tensorlib.link.jax.registry import LoweringSite, lowers
-from tensorlib.ops.linalg import LU, QR, SVD, Cholesky, Eigh, TriangularSolve
+from tensorlib.ops.linalg import LU, QR, SVD, Cholesky, CholeskyAdjoint, Eigh, TriangularSolve
+
+# The gradient of a Cholesky factor is found block by block, which takes a fifth of the arithmetic
+# of its closed form. Each block adds to XLA's time to compile, and smaller ones gain nothing.
+_MIN_BLOCK_ROWS, _MAX_HALVINGS = 100, 3
 
 
 @lowers(Cholesky)
@@ -15,6 +19,30 @@ def _cholesky(op: Cholesky, site: LoweringSite, a: Array) -> Array:
     # JAX's own derivative, which users of `jit_fn` get, assumes a symmetric input.
     factor = linalg.cholesky(jnp.tril(a) + jnp.tril(a, -1).mT, symmetrize_input=False)
     return jnp.where(jnp.isfinite(factor).all((-2, -1), keepdims=True), factor, jnp.nan)
+
+
+def _symmetric_adjoint(factor: Array, cotangent: Array, halvings: int) -> Array:
+    """The symmetric `s` with `tril(s @ factor) = tril(cotangent)`."""
+
+    def over(a: Array, b: Array) -> Array:
+        return linalg.triangular_solve(b, a, left_side=False, lower=True)
+
+    half = factor.shape[-1] // 2
+    if half < _MIN_BLOCK_ROWS or not halvings:
+        inner = jnp.tril(jnp.tril(factor).mT @ jnp.tril(cotangent))
+        return over(over(inner + jnp.tril(inner, -1).mT, factor).mT, factor)
+    pivots, weights = factor[..., :half, :half], factor[..., half:, :half]
+    last = _symmetric_adjoint(factor[..., half:, half:], cotangent[..., half:, half:], halvings - 1)
+    side = over(cotangent[..., half:, :half] - last @ weights, pivots)
+    rest = cotangent[..., :half, :half] - side.mT @ weights
+    return jnp.block([[_symmetric_adjoint(pivots, rest, halvings - 1), side.mT], [side, last]])
+
+
+@lowers(CholeskyAdjoint)
+def _cholesky_adjoint(op: CholeskyAdjoint, site: LoweringSite, *operands: Array) -> Array:
+    factor, cotangent = (jnp.broadcast_to(x, site.shape) for x in operands)
+    whole = _symmetric_adjoint(factor, cotangent, _MAX_HALVINGS)
+    return jnp.where(jnp.eye(site.shape[-1], dtype=bool), whole / 2, jnp.tril(whole))
 
 
 @lowers(TriangularSolve)
