@@ -40,7 +40,9 @@ class CExecutable(NativeExecutable):
                 f"C mode needs a C compiler, and config.cxx = {config.cxx!r} is not one: install "
                 "gcc or clang, or use the default mode, NUMBA, which needs none."
             )
-        tuning = ("-mavx2", "-mfma") if self.target.has_avx2 else ()
+        tuning = ["-mavx2", "-mfma"] if self.target.has_avx2 else []
+        if self.target.has_avx512:
+            tuning += ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
         # The user's options come last, so that they win; the "gcc" of "ccache gcc" is not one.
         wrapped = list(itertools.takewhile(lambda word: not word.startswith("-"), words))
         return [path, *wrapped, *_FLAGS, *tuning, *words[len(wrapped) :]]

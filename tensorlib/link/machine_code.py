@@ -24,7 +24,10 @@ def _processor(target: Target) -> tuple[str, str]:
     llvm.initialize_native_asmprinter()
     if not target.features:
         return "", ""
-    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    features = llvm.get_host_cpu_features().flatten()
+    if target.has_avx2 and not target.has_avx512:
+        features += ",-avx512f"  # It is there under `TENSORLIB_CPU=avx2`, and LLVM would use it.
+    return llvm.get_host_cpu_name(), features
 
 
 def toolchain(target: Target) -> str:

@@ -124,6 +124,8 @@ class _CPrinter:
                 ]
             case "copy":
                 return [f"__builtin_memcpy({', '.join(names)})"]
+            case "prefetch":
+                return [f"__builtin_prefetch({names[0]})"]
             case "call":
                 return [self._call(value)]
         return [" ".join([value.op, *names])]
@@ -183,6 +185,8 @@ class _CPrinter:
                 which, at = divmod(value.detail, self._lanes)
                 lane = f"{self._name(args[0], which)}[{at}]"
                 return f"-{lane}" if type.dtype == "bool" else lane  # A true lane is -1.
+            case "part":
+                return self._name(args[0], value.detail * len(self._parts(type)) + part)
             case "sum" | "any":
                 sign = " + " if op == "sum" else " | "
                 whole = sign.join(self._name(args[0], each) for each in self._parts(args[0].type))

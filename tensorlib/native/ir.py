@@ -124,6 +124,14 @@ class Value:
             return self.builder.const(self.detail, Type(self.type.dtype))
         return self.builder.pure("lane", Type(self.type.dtype), self, detail=position)
 
+    def part(self, position: int, lanes: int) -> Value:
+        """Extract one of the runs of `lanes` lanes. A scalar stands for any lanes, and stays."""
+        if self.type.lanes <= lanes:
+            return self
+        if self.op in ("const", "splat"):
+            return self.lane(0)
+        return self.builder.pure("part", Type(self.type.dtype, lanes), self, detail=position)
+
 
 @dataclass(frozen=True)
 class Pointer:
@@ -156,6 +164,10 @@ class Pointer:
         """Store consecutive elements. With `count`, only that many lanes are written."""
         b, masked = self.address.builder, () if count is None else (count,)
         b.effect("store", None, self.address, b.coerce(value, Type(self.dtype)), *masked)
+
+    def prefetch(self) -> None:
+        """Ask for the cache line at this address. It is only a hint, so any address will do."""
+        self.address.builder.effect("prefetch", None, self.address)
 
 
 @dataclass(frozen=True)
@@ -300,6 +312,12 @@ class Builder:
         """The larger one, or `right` if either is NaN."""
         return self.select(self.binary("lt", right, left), left, right)
 
+    def round_up(self, count: Value, multiple: int) -> Value:
+        """The first multiple of a power of two that is no less than `count`."""
+        if count.constant is not None:
+            return self.const((count.constant + multiple - 1) & -multiple)
+        return (count + (multiple - 1)) & -multiple
+
     def fma(self, x: Any, y: Any, z: Any) -> Value:
         """`x * y + z`, rounded once where the processor can."""
         a, b, c = self._unify(x, y, z)
@@ -423,7 +441,9 @@ class Builder:
                 yield whole, count - whole
 
 
-_ALWAYS_KEPT = frozenset({"store", "set", "call", "copy", "for", "if", "break", "return"})
+_ALWAYS_KEPT = frozenset(
+    {"store", "set", "call", "copy", "prefetch", "for", "if", "break", "return"}
+)
 
 
 def prune(block: Block, used: set[Value]) -> None:

@@ -1,18 +1,17 @@
-"""Loop order and memory layout: the pass between translating a program and fusing its loops.
+"""Memory layout: the pass between translating a program and fusing its loops.
 
-For each assignment in turn, it picks the axis to vectorise and orders the loops around it. The
-first assignment to a buffer lays the buffer out so that this axis is contiguous. Where a reader
-needs another layout, the pass adds a copy: a transposed one of data, which is made only once, or a
-row-major one for a routine or an output.
+Each assignment in turn has its loops ordered, by `loop_order.py`. The first assignment to a buffer
+lays the buffer out so that the SIMD axis is contiguous. Where a reader needs another layout, the
+pass adds a copy: a transposed one of data, which is made only once, or a row-major one for a
+routine or an output.
 """
 
-import math
 from collections.abc import Sequence
 
 from tensorlib.graph.basic import Apply
 from tensorlib.native.elementwise import neutral
+from tensorlib.native.loop_order import LoopOrder
 from tensorlib.native.statements import (
-    MAX_INNER,
     SMALL,
     Access,
     Assign,
@@ -25,9 +24,9 @@ from tensorlib.native.statements import (
     loops_over,
 )
 
-# A shorter axis would leave lanes of an AVX2 register idle, so it is looped over instead.
-_MIN_SIMD = 4
-_OUTERMOST_FIRST = ("outer", "simd", "inner")
+# Data with at least this many values for each row are stored in panels. As separate columns they
+# would be more streams than the processor prefetches.
+_MIN_PANEL_COLUMNS = 8
 
 
 def choose_layouts(
@@ -38,7 +37,9 @@ def choose_layouts(
     Returns the statements with the copies and initialisations that this takes, and the row-major
     buffers that hold the outputs.
     """
-    layouts = _LayoutPass()
+    operands = (x for s in statements if isinstance(s, Routine) for x in s.inputs)
+    assignments = [s for s in statements if isinstance(s, Assign)]
+    layouts = _LayoutPass(LoopOrder(assignments, row_major={*operands, *outputs}))
     for statement in statements:
         if isinstance(statement, Assign):
             layouts.add_assignment(statement)
@@ -53,17 +54,17 @@ def choose_layouts(
 class _LayoutPass:
     """The statements that have been dealt with, and the copies made for them."""
 
-    def __init__(self) -> None:
+    def __init__(self, order: LoopOrder) -> None:
+        self._order = order
         self.statements: list[Statement] = []
         self._row_major_copies: dict[Buffer, Buffer] = {}
-        self._transposes: dict[tuple[Buffer, int], Buffer] = {}
+        self._transposes: dict[tuple[Buffer, int, bool], Buffer] = {}
 
     def add_assignment(self, statement: Assign) -> None:
         """Order the loops of `statement`, and append it after whatever it turns out to need."""
         target, reads = statement.target, statement.reads()
         if not statement.in_order:
-            operands = [access for access, is_index in reads if not is_index]
-            statement.axes = _order_loops(statement.axes, [target, *operands])
+            self._order.sort(statement)
         simd = statement.simd_axis
         if target.buffer.layout is None:
             along = [at for at, index in enumerate(target.index) if simd and index.involves(simd)]
@@ -97,12 +98,16 @@ class _LayoutPass:
         """Redirect a strided read of data to a transposed copy, from which it is a SIMD load."""
         buffer = access.buffer
         along = [at for at, index in enumerate(access.index) if index.steps_with(simd)]
-        if not buffer.is_prepared or len(along) != 1 or buffer.fastest_dimension == along[0]:
+        if not buffer.is_prepared or buffer.in_panels or len(along) != 1:
             return
         if not all(isinstance(n, int) or n.is_prepared for n in buffer.shape):
             return
-        if (key := (buffer, along[0])) not in self._transposes:
+        in_panels = _suits_panels(access, simd, along[0])
+        if buffer.fastest_dimension == along[0] and not in_panels:
+            return
+        if (key := (buffer, along[0], in_panels)) not in self._transposes:
             copy = Buffer(buffer.dtype, buffer.shape, True, _with_fastest(buffer, along))
+            copy.in_panels = in_panels
             self._transposes[key] = copy
             self._fill(copy, buffer, node)
         access.buffer = self._transposes[key]
@@ -131,26 +136,16 @@ def _with_fastest(buffer: Buffer, dimensions: Sequence[int]) -> tuple[int, ...]:
     return (*(at for at in range(len(buffer.shape)) if at not in dimensions), *dimensions)
 
 
-def _order_loops(axes: list[Axis], touched: Sequence[Access]) -> list[Axis]:
-    """Set each loop's kind and sort them: long ones outside, then the SIMD one, then short ones.
-
-    With the short ones inside, a model's whole treatment of a few rows (every lag, channel or
-    component, forwards and backwards) can happen in one pass over the long axis.
-    """
-
-    def size(axis: Axis) -> float:
-        return axis.extent if isinstance(axis.extent, int) else math.inf
-
-    def merit(axis: Axis) -> tuple[bool, int, int]:
-        """Prefer a long axis, then one along which more accesses are contiguous, then the last."""
-        contiguous = [access for access in touched if access.is_contiguous_along(axis)]
-        return size(axis) > SMALL, len(contiguous), axes.index(axis)
-
-    simd = max((axis for axis in axes if size(axis) >= _MIN_SIMD), key=merit, default=None)
-    span = 1.0
-    for axis in reversed(axes):
-        if axis is simd:
-            axis.kind = "simd"
-        elif 0 < size(axis) <= SMALL and span * size(axis) <= MAX_INNER:
-            axis.kind, span = "inner", span * size(axis)
-    return sorted(axes, key=lambda axis: _OUTERMOST_FIRST.index(axis.kind))
+def _suits_panels(access: Access, simd: Axis, dimension: int) -> bool:
+    """Whether a long SIMD loop reads many whole columns of data, in step, along `dimension`."""
+    is_long = not isinstance(simd.extent, int) or simd.extent > SMALL
+    if not is_long or access.dimension_of(simd) != dimension:
+        return False
+    columns = 1
+    for at, (index, n) in enumerate(zip(access.index, access.buffer.shape, strict=True)):
+        if at != dimension and n != 1:
+            inner = (x for x, _ in index.terms if isinstance(x, Axis) and x.kind == "inner")
+            if not isinstance(n, int) or not any(axis.extent == n for axis in inner):
+                return False
+            columns *= n
+    return columns >= _MIN_PANEL_COLUMNS

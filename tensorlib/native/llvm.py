@@ -69,7 +69,8 @@ class _LLVMPrinter:
         linkage = "" if procedure.is_exported else "internal "
         parameters = ", ".join(map(_typed, procedure.parameters))
         signature = f"{_spell(procedure.result)} @{procedure.name}({parameters})"
-        self.lines.append(f"define {linkage}{signature} nounwind {{")
+        # Without a frame pointer, LLVM cannot align the stack for the registers that it spills.
+        self.lines.append(f'define {linkage}{signature} nounwind "frame-pointer"="all" {{')
         self._start("entry")
         self.lines += (self._alloca(value) for value in procedure.body.body if value.op == "local")
         self._block(procedure.body)
@@ -77,7 +78,8 @@ class _LLVMPrinter:
 
     def _alloca(self, value: Value) -> str:
         element, count = value.detail
-        alignment = 32 if element.lanes * count * element.itemsize >= 32 else 8
+        size = element.lanes * count * element.itemsize
+        alignment = next((n for n in (64, 32) if size >= n), 8)
         stored = _in_memory(element) if element.lanes == 1 else element
         return f"  {_name(value)} = alloca [{count} x {_spell(stored)}], align {alignment}"
 
@@ -123,6 +125,10 @@ class _LLVMPrinter:
                 return self._splat(type, _typed(args[0]))
             case "lane":
                 return f"extractelement {_typed(args[0])}, i32 {value.detail}"
+            case "part":
+                lanes = range(value.detail * type.lanes, (value.detail + 1) * type.lanes)
+                chosen = f"<{type.lanes} x i32> <{', '.join(f'i32 {at}' for at in lanes)}>"
+                return f"shufflevector {_typed(args[0])}, {_spell(args[0].type)} poison, {chosen}"
             case "pack":
                 vector = "poison"
                 for at, arg in enumerate(args):
@@ -143,6 +149,9 @@ class _LLVMPrinter:
                 return self._store(args[1], _name(args[0]), args[2:])
             case "get" | "set":
                 return self._local_access(value)
+            case "prefetch":  # For reading, into every level of the data cache.
+                options = [("i32", number) for number in ("0", "3", "1")]
+                return self._intrinsic("prefetch.p0", None, *pairs, *options)
             case "copy":
                 return self._intrinsic("memcpy.p0.p0.i64", None, *pairs, ("i1", "false"))
             case "call" | "apply":
@@ -202,7 +211,7 @@ class _LLVMPrinter:
         if element.lanes == 1:
             return self._store(new[0], address, ()) if new else self._load(element, address, ())
         access = f"store {_typed(new[0])}" if new else f"load {stored}"
-        alignment = 1 if element.dtype == "bool" else min(32, element.lanes * element.itemsize)
+        alignment = 1 if element.dtype == "bool" else min(64, element.lanes * element.itemsize)
         return f"{access}, ptr {address}, align {alignment}"
 
     def _control(self, value: Value) -> None:

@@ -11,7 +11,8 @@ from typing import Any
 
 from tensorlib.native import elementwise
 from tensorlib.native.ir import INDEX, Local, Pointer, Type, Value
-from tensorlib.native.memory import Array, Workspace
+from tensorlib.native.loop_costs import code_size, is_mostly_indexing, unrolls
+from tensorlib.native.memory import Array, Workspace, product
 from tensorlib.native.schedule import Loop, contracted_dimensions
 from tensorlib.native.statements import (
     MAX_INNER,
@@ -27,12 +28,6 @@ from tensorlib.native.statements import (
 )
 from tensorlib.ops import scalar
 
-# The most instructions, roughly, that an unrolled loop may have. Unrolling keeps temporaries in
-# registers, but each copy of the body takes time to compile.
-_UNROLL_BUDGET = 128
-# Loops of two or three, as over a mixture's components, get more: few copies are made, and even a
-# body with several transcendental functions (30 instructions each) then stays in registers.
-_VERY_SHORT, _VERY_SHORT_BUDGET = 3, 400
 # A short SIMD loop gets a separate masked tail only if its body has at most this many instructions.
 # Masking every iteration adds little to a longer body, and a second copy doubles its compile time.
 _TAIL_BUDGET = 16
@@ -42,6 +37,12 @@ _MAX_REGISTER_TOTALS = 8
 # A SIMD loop over at least this many registers' worth runs two at a time, to hide latencies.
 # In a shorter one, the lanes that the wider tail wastes would outweigh that.
 _LONG_LOOP = 8
+# A loop that gathers or scatters holds an index for each lane, and more would not fit in registers.
+_MAX_INDEXED_LANES = 8
+# Panels are prefetched about this many bytes ahead, which covers the latency of main memory. For
+# wider panels that measured slower, and so it does for data that stay in the second-level cache.
+_PREFETCH_BYTES, _MIN_PREFETCHED_BYTES = 12 * 1024, 4 * 2**20
+_CACHE_LINE = 64
 
 
 @dataclass
@@ -73,26 +74,6 @@ def _is_product(expression: Expression) -> bool:
     return isinstance(expression, Compute) and expression.op == scalar.mul
 
 
-def _cost(item: Loop | Statement | Expression) -> int:
-    """Roughly how many instructions are written for `item`."""
-    if isinstance(item, Loop):
-        return sum(map(_cost, item.body)) * (item.axis.extent if _unrolls(item) else 1)
-    if isinstance(item, Assign):
-        return _cost(item.value)
-    if isinstance(item, Compute):
-        return elementwise.cost(item.op) + sum(map(_cost, item.operands))
-    return 1
-
-
-@functools.lru_cache(256)
-def _unrolls(loop: Loop) -> bool:
-    """Whether a loop is unrolled completely: it is short, and the copies fit the budget."""
-    if loop.axis.kind != "inner":
-        return False
-    budget = _VERY_SHORT_BUDGET if loop.axis.extent <= _VERY_SHORT else _UNROLL_BUDGET
-    return loop.axis.extent * sum(map(_cost, loop.body)) <= budget
-
-
 class LoopWriter:
     """Writes assignments, and the loops around them, as IR.
 
@@ -111,7 +92,7 @@ class LoopWriter:
 
     def make_room(self, buffer: Buffer, lasting: bool) -> Array | None:
         """Allocate a buffer that is about to be written; `None` if registers or a tile hold it."""
-        max_tile = min(MAX_INNER, max(self.space.tile_room, 1))
+        max_tile = min(MAX_INNER, max(self.space.tile_room // 2, 1))
         gone = {} if lasting else contracted_dimensions(buffer, max_tile)
         rest = {at: n for at, n in enumerate(buffer.shape) if at not in gone}
         if gone and all(n == 1 for n in rest.values()) and len(buffer.writers) == 1:
@@ -119,24 +100,33 @@ class LoopWriter:
             return None
         if simd := next((loop for loop in gone.values() if loop.axis.kind == "simd"), None):
             strides, size = _strides(rest)
-            self.space.tile_room -= size
+            self.space.tile_room -= size * self._width(simd) // self.space.lanes
             self._tiles[buffer] = _Tile(
                 self.b.local(Type(buffer.dtype, self._width(simd)), size), strides
             )
             return None
         shape = [self._extent(rest.get(at, 1)) for at in range(len(buffer.shape))]
+        panel = self.space.panel if buffer.in_panels else 0
+        if panel and (rows := buffer.fastest_dimension) is not None:
+            shape[rows] = self.b.round_up(shape[rows], panel)
         array = self.space.allocate(buffer.dtype, shape, lasting)
-        array.layout, array.contracted = buffer.layout, gone
+        array.layout, array.contracted, array.panel = buffer.layout, gone, panel
         return array
 
     def _extent(self, extent: int | Buffer) -> Value:
         return self.b.const(extent) if isinstance(extent, int) else self._array(extent).item
 
+    def _is_long(self, loop: Loop) -> bool:
+        """Whether a SIMD loop is worth a wider body and a separate tail."""
+        extent = loop.axis.extent
+        is_short = isinstance(extent, int) and extent < _LONG_LOOP * self.space.lanes
+        return not (is_short or self._compact)
+
     def _width(self, loop: Loop) -> int:
         """The lanes of a SIMD loop: one register's, or two registers' for a long loop."""
-        extent, lanes = loop.axis.extent, self.space.lanes
-        is_long = not isinstance(extent, int) or extent >= _LONG_LOOP * lanes
-        return 2 * lanes if is_long and not self._compact else lanes
+        lanes = self.space.lanes
+        is_crowded = 2 * lanes > _MAX_INDEXED_LANES and is_mostly_indexing(loop)
+        return 2 * lanes if self._is_long(loop) and not is_crowded else lanes
 
     def write(self, item: Loop | Statement) -> None:
         """Write an assignment, or a loop with all that it holds."""
@@ -163,12 +153,12 @@ class LoopWriter:
             extent = self.b.min(self._counters[loop.axis.stops_at] + 1, extent)
         if loop.axis.kind == "simd":
             width = self._width(loop)
-            compact = self._compact or (width == self.space.lanes and _cost(loop) > _TAIL_BUDGET)
+            compact = self._compact or (not self._is_long(loop) and code_size(loop) > _TAIL_BUDGET)
             for counter, count in self.b.in_lanes(extent, width, compact):
                 self._lanes = _Lanes(loop, width, count)
                 yield counter
             self._lanes = None
-        elif _unrolls(loop) and not self._compact:
+        elif unrolls(loop) and not self._compact:
             yield from map(self.b.const, range(extent.constant))
         else:
             with self.b.loop(extent) as counter:
@@ -196,9 +186,9 @@ class LoopWriter:
             expression.op, [self.value_of(x, simd) for x in expression.operands]
         )
 
-    def _multiply_add(self, product: Any, addend: Value, simd: Axis | None) -> Value:
-        """`product + addend` as a fused multiply-add."""
-        left, right = (self.value_of(factor, simd) for factor in product.operands)
+    def _multiply_add(self, term: Any, addend: Value, simd: Axis | None) -> Value:
+        """`term + addend` as a fused multiply-add, where `term` is a product."""
+        left, right = (self.value_of(factor, simd) for factor in term.operands)
         return self.b.fma(left, right, addend)
 
     def _index(self, index: Index, simd: Axis | None) -> Value:
@@ -234,9 +224,11 @@ class LoopWriter:
     def _address(self, access: Access, lane: tuple[Axis, Value] | None = None) -> Pointer:
         """The address of an element in memory, for the first lane or the given one."""
         array = self._array(access.buffer)
-        return functools.reduce(
-            Pointer.__add__, self._terms(access, array.strides, lane), array.pointer
-        )
+        start = array.pointer
+        if array.panel and (rows := access.buffer.fastest_dimension) is not None:
+            # The strides count each earlier row once, so skip those rows of the other columns.
+            start += (self._index(access.index[rows], None) & -array.panel) * (array.columns - 1)
+        return functools.reduce(Pointer.__add__, self._terms(access, array.strides, lane), start)
 
     def _cell(self, access: Access) -> tuple[Local, Value]:
         """The tile that holds an element, and its position there."""
@@ -292,16 +284,36 @@ class LoopWriter:
         if not (simd and self._lanes and access.involves(simd)):
             return self._read_lane(access, None)
         if self._is_contiguous(access, simd):
+            self._prefetch(access)
             return self._load(self._address(access), self._lanes.width, self._lanes.count)
         return self.b.pack([self._read_lane(access, lane) for lane in self._each_lane(simd)])
 
-    def _masked(self, value: Value, fill: Any) -> Value:
-        """`value`, with `fill` in the lanes beyond the end of the loop."""
+    def _prefetch(self, access: Access) -> None:
+        """Ask for the part of a later panel that `access` will read, if this loop is its first."""
+        assert self._lanes
+        buffer, array = access.buffer, self._array(access.buffer)
+        if not array.panel or self._lanes.count is not None:
+            return
+        first = next(reader for reader in buffer.readers if self._lanes.loop in reader.loops)
+        assert isinstance(first, Assign)
+        itemsize, size = Type(buffer.dtype).itemsize, product(array.shape).constant
+        panel = array.columns.constant * array.panel
+        if (
+            (access, False) in first.reads()
+            and panel * itemsize <= _PREFETCH_BYTES
+            and (size is None or size * itemsize >= _MIN_PREFETCHED_BYTES)
+        ):
+            ahead = self._address(access) + _PREFETCH_BYTES // (panel * itemsize) * panel
+            for lane in range(0, self._lanes.width, _CACHE_LINE // itemsize):
+                (ahead + lane).prefetch()
+
+    def _masked(self, value: Value, fill: Any, lanes: range | None = None) -> Value:
+        """`value`, with `fill` beyond the end of the loop. It may span only some of the `lanes`."""
         if not self._lanes or self._lanes.count is None:
             return value
-        return self.b.select(
-            self.b.lane_numbers(self._lanes.width) < self._lanes.count, value, fill
-        )
+        lanes = lanes or range(self._lanes.width)
+        is_used = self.b.lane_numbers(len(lanes)) < self._lanes.count - lanes.start
+        return self.b.select(is_used, value, fill)
 
     def _store(self, statement: Assign, value: Value) -> None:
         """Write `value` to a statement's target, combined with the old one if it updates."""
@@ -343,14 +355,21 @@ class LoopWriter:
             self._store(statement, self.value_of(statement.value, simd))
             return
         cells, at = self._total_cell(statement)
-        total = cells[at]
-        if combiner == "add" and _is_product(statement.value):
-            grown = self._multiply_add(statement.value, total, simd)
-        else:
-            grown = elementwise.compute(combiner, [total, self.value_of(statement.value, simd)])
-        cells[at] = (
-            grown if simd is None or statement.target.involves(simd) else self._masked(grown, total)
-        )
+        total, width, value = cells[at], cells.type.lanes, statement.value
+        is_fused = isinstance(value, Compute) and combiner == "add" and _is_product(value)
+        operands = [self.value_of(x, simd) for x in (value.operands if is_fused else [value])]  # type: ignore[union-attr]
+        # An accumulator that is narrower than the loop takes one part of the lanes after another.
+        for part in range(self._lanes.width // width if self._lanes else 1):
+            some = [x.part(part, width) for x in operands]
+            grown = (
+                self.b.fma(some[0], some[1], total)
+                if is_fused
+                else elementwise.compute(combiner, [total, *some])
+            )
+            if simd and not statement.target.involves(simd):
+                grown = self._masked(grown, total, range(part * width, (part + 1) * width))
+            total = grown
+        cells[at] = total
 
     def _total_cell(self, statement: Assign) -> tuple[Local, Value]:
         """A reduction's accumulator, and the position in it for the current iteration."""
@@ -366,7 +385,7 @@ class LoopWriter:
             if statement.axes[loop.depth] in self._tiles[statement].strides
         ]
         size = math.prod(loop.axis.extent for loop in loops)
-        unroll = all(map(_unrolls, loops)) and size <= _MAX_REGISTER_TOTALS
+        unroll = all(map(unrolls, loops)) and size <= _MAX_REGISTER_TOTALS
 
         def visit(rest: Sequence[Loop]) -> Iterator[None]:
             if not rest:
@@ -389,11 +408,27 @@ class LoopWriter:
         strides, size = _strides(
             {axis: axis.extent for axis in inside if statement.target.involves(axis)}
         )
-        width = next((self._width(loop) for loop in statement.loops if loop.axis.kind == "simd"), 1)
+        width = self._total_width(statement, size)
         self._tiles[statement] = _Tile(self.b.local(Type(dtype, width), size), strides)
         for _ in self._kept_points(statement):
             cells, at = self._total_cell(statement)
             cells[at] = elementwise.neutral(statement.combiner, dtype)
+
+    def _total_width(self, statement: Assign, size: int) -> int:
+        """The lanes of each of the `size` values in a reduction's accumulator.
+
+        One register is enough for a sum across lanes if other work fills the time between its
+        additions. That halves the registers, or the loads and stores, that such sums take.
+        """
+        loop = next((loop for loop in statement.loops if loop.axis.kind == "simd"), None)
+        if loop is None:
+            return 1
+        simd, *inner = statement.axes[loop.depth :]
+        is_spaced = (
+            all(map(statement.target.involves, inner)) and size * code_size(loop) > _TAIL_BUDGET
+        )
+        is_narrow = is_spaced and not statement.target.involves(simd)
+        return self.space.lanes if is_narrow else self._width(loop)
 
     def _finish_total(self, statement: Assign) -> None:
         """Store a reduction's accumulator to its target, combining the lanes if need be."""

@@ -23,10 +23,10 @@ from tensorlib.native.symbols import Symbol, libc
 # An array up to this size goes on the stack, which spares it the call that reserves arena memory.
 # For a larger one, that call is small beside the work of filling it.
 _MAX_STACK_ARRAY_BYTES = 2048
-# What one procedure may put on the stack: bytes of arrays, and SIMD values of up to 64 bytes. The
-# 320 KiB in all fit in the 512 KiB that macOS gives a thread.
+# What one procedure may put on the stack, in arrays and in tiles of SIMD values. The 320 KiB in all
+# fit in the 512 KiB that macOS gives a thread.
 _MAX_STACK_BYTES = 64 * 1024
-_MAX_STACK_VECTORS = 4096
+_MAX_TILE_BYTES = 256 * 1024
 
 
 @dataclass(eq=False)
@@ -42,6 +42,8 @@ class Array:
     layout: Sequence[int] | None = None
     # Axes of which only the current element is kept.
     contracted: Collection[int] = ()
+    # The rows in each panel, if it is stored in panels. Its `strides` are then those within one.
+    panel: int = 0
 
     @property
     def dtype(self) -> str:
@@ -60,13 +62,20 @@ class Array:
         return self.place.builder.by_reference(self.place, self.dtype)
 
     @property
+    def columns(self) -> Any:
+        """The number of elements in each row of an array that is stored in panels."""
+        assert self.layout
+        return product([self.shape[axis] for axis in self.layout[:-1]])
+
+    @property
     def strides(self) -> list[Any]:
         """The stride of each axis, in elements; 0 for a contracted axis."""
         strides: list[Any] = [0] * len(self.shape)
         stride: Any = 1
-        for axis in reversed(self.layout or range(len(self.shape))):
+        for at, axis in enumerate(reversed(self.layout or range(len(self.shape)))):
             if axis not in self.contracted:
-                strides[axis], stride = stride, stride * self.shape[axis]
+                extent = self.panel if self.panel and at == 0 else self.shape[axis]
+                strides[axis], stride = stride, stride * extent
         return strides
 
 
@@ -80,10 +89,12 @@ class Workspace:
 
     def __init__(self, builder: Builder, frame: Frame, address: Value, lanes: int) -> None:
         self.b, self.frame, self.lanes = builder, frame, lanes
+        # The rows in a panel: the lanes of the widest SIMD loop.
+        self.panel = 2 * lanes
         self._address = address
         self._free: list[int] = []
         self._stack_bytes = 0
-        self.tile_room = _MAX_STACK_VECTORS
+        self.tile_room = _MAX_TILE_BYTES // (8 * lanes)  # In registers.
         builder.address_of = functools.cache(self._address_of)
 
     def word(self, position: int, dtype: str = "int64") -> Pointer:

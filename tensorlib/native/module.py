@@ -5,6 +5,7 @@
 """
 
 import math
+import mmap
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -30,6 +31,9 @@ from tensorlib.rewrite.request import CompileRequest
 _STATEMENTS_PER_FUNCTION = 400
 # A cache line, so that no aligned SIMD load straddles two.
 _ALIGNMENT = 64
+# From this size on, memory asks for huge pages where the system has them, as NumPy's does. Touching
+# it for the first time is then several times quicker.
+_MIN_HUGE_BYTES = 2.0**22
 
 
 class Module:
@@ -88,6 +92,12 @@ class Module:
             rounded = (b.min(size, 2.0**62).to("int64") + _ALIGNMENT) & -_ALIGNMENT
             fresh = b.call(libc("aligned_alloc"), POINTER, b.const(_ALIGNMENT), rounded)
             memory.store(fresh)
+            if hasattr(mmap, "MADV_HUGEPAGE"):
+                with b.when((size >= _MIN_HUGE_BYTES) & fresh.bits_as("int64").ne(0)):
+                    skipped = -fresh.bits_as("int64") & (mmap.PAGESIZE - 1)
+                    advice = b.const(mmap.MADV_HUGEPAGE, Type("int32"))
+                    start = Pointer(fresh, "uint8") + skipped
+                    b.call(libc("madvise"), None, start, rounded - skipped, advice)
             capacity.store(b.select(fresh.bits_as("int64").eq(0), 0.0, rounded.to("float64")))
         self._finish(space, memory.load())
 
@@ -108,7 +118,7 @@ class Module:
         def inherit(buffer: Buffer) -> Array:
             place, static = self._described[buffer]
             array = space.described(place, buffer.dtype, static)
-            array.layout = buffer.layout
+            array.layout, array.panel = buffer.layout, space.panel if buffer.in_panels else 0
             return array if static else Array([], array.item)
 
         region = Region(space, self._lowered, self._constant_at, compact)

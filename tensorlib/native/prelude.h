@@ -15,7 +15,7 @@ typedef float float32_t;
 typedef double float64_t;
 
 #define INLINE static inline __attribute__((always_inline, unused))
-#define EACH_LANE _Pragma("GCC unroll 4") for (int i = 0; i < LANES; i++)
+#define EACH_LANE _Pragma("GCC unroll 8") for (int i = 0; i < LANES; i++)
 
 #define VECTOR(T)                                                                         \
     typedef T##_t T##_v __attribute__((vector_size(LANES * sizeof(T##_t))));              \
@@ -52,6 +52,24 @@ INLINE float64_v fma_float64(float64_v x, float64_v y, float64_v z) {
 INLINE float64_v select_float64(bool_v flag, float64_v x, float64_v y) {
     return (float64_v)((flag & (bool_v)x) | (~flag & (bool_v)y));
 }
+
+#if LANES == 8 && defined __AVX512F__
+/* The last arguments say: all lanes, and the current rounding mode. */
+#define FIRST(n) ((n) >= 8 ? 255 : (n) > 0 ? (1 << (n)) - 1 : 0)
+#define fma_float64(x, y, z) __builtin_ia32_vfmaddpd512_mask(x, y, z, 255, 4)
+#define ROUND(x, mode) __builtin_ia32_rndscalepd_mask(x, mode, x, 255, 4)
+#define floor_float64(x) ROUND(x, 9)
+#define ceil_float64(x) ROUND(x, 10)
+#define trunc_float64(x) ROUND(x, 11)
+#define rint_float64(x) ROUND(x, 8)
+#ifndef __clang__
+#define sqrt_float64(x) __builtin_ia32_sqrtpd512_mask(x, x, 255, 4)
+#endif
+#ifndef __SANITIZE_ADDRESS__
+#define load_some_float64(p, n) __builtin_ia32_loadupd512_mask((const double *)(p), (float64_v){0}, FIRST(n))
+#define store_some_float64(p, x, n) __builtin_ia32_storeupd512_mask((double *)(p), x, FIRST(n))
+#endif
+#endif
 
 #if LANES == 4 && defined __AVX2__
 #define FIRST(n) ((bool_v){0, 1, 2, 3} < (int64_t)(n))

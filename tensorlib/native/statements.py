@@ -13,8 +13,8 @@ from typing import Any, Literal, NamedTuple
 # A static axis up to this long is looped over inside the SIMD loop, or unrolled there. That covers
 # the usual numbers of lags, channels and predictors, and leaves rows of data to the SIMD loop.
 SMALL = 32
-# The most elements that such axes may span together. Each is a SIMD value of up to 64 bytes on the
-# stack, so that a temporary takes at most 32 KiB, the size of a first-level cache.
+# The most elements that the axes inside a SIMD loop may span together. Each is a SIMD value of one
+# or two registers on the stack, so that a temporary is about as large as a first-level cache.
 MAX_INNER = 512
 
 
@@ -30,6 +30,9 @@ class Buffer:
     layout: tuple[int, ...] | None = None
     # Whether it must exist whole and in row-major order, as for an output or a routine.
     is_pinned: bool = False
+    # Whether its fastest dimension is cut into runs of a SIMD loop's width, and stored run by run:
+    # each *panel* holds those rows of every column.
+    in_panels: bool = False
     writers: list[Statement] = field(default_factory=list)
     readers: list[Statement] = field(default_factory=list)
 

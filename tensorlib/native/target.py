@@ -22,21 +22,30 @@ class Target(NamedTuple):
         return {"AVX2", "FMA3"} <= self.features
 
     @property
+    def has_avx512(self) -> bool:
+        return {"AVX512F", "AVX512DQ", "AVX512BW", "AVX512VL"} <= self.features
+
+    @property
     def has_fma(self) -> bool:
         return self.has_avx2 or self.machine in ("arm64", "aarch64")
 
     @property
     def lanes(self) -> int:
         """The number of doubles in one SIMD register."""
-        return 4 if self.has_avx2 else 2
+        return 8 if self.has_avx512 else 4 if self.has_avx2 else 2
 
 
 def current_target() -> Target:
-    """This processor or, with `TENSORLIB_CPU=generic` in the environment, its family's baseline."""
-    return _target(os.environ.get("TENSORLIB_CPU") == "generic")
+    """This processor, or less of it if the environment has `TENSORLIB_CPU`.
+
+    "generic" is the baseline of the processor's family, and "avx2" does without AVX-512.
+    """
+    return _target(os.environ.get("TENSORLIB_CPU"))
 
 
 @cache
-def _target(generic: bool) -> Target:
-    present = frozenset(name for name, has in __cpu_features__.items() if has and not generic)
-    return Target(platform.machine(), present)
+def _target(limit: str | None) -> Target:
+    present = {name for name, has in __cpu_features__.items() if has and limit != "generic"}
+    if limit == "avx2":
+        present = {name for name in present if not name.startswith("AVX512")}
+    return Target(platform.machine(), frozenset(present))

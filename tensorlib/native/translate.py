@@ -63,6 +63,9 @@ class Translation:
         operands = (x for node in program.nodes for x in node.inputs)
         self._uses = Counter([*operands, *program.outputs, *extents])
         self._nested = self._find_nested()
+        self._inner_reductions = self._find_inner_reductions()
+        # The loops that those have added to the reduction being built.
+        self._inner_axes: list[Axis] = []
 
         self.inputs = [self._given(x) for x in program.inputs]
         for node in program.nodes:
@@ -89,6 +92,20 @@ class Translation:
                     nested.add(x)
                     depth[node.out] = max(depth[node.out], depth[x] + 1)
         return nested
+
+    def _find_inner_reductions(self) -> set[Variable]:
+        """Find the reductions whose only use is another of the same kind, which can do both."""
+        found = set()
+        for node in self.program.nodes:
+            if isinstance(node.op, Reduce):
+                x = node.inputs[0]
+                while isinstance(x.op, DimShuffle) and self._uses[x] == 1:
+                    x = x.args[0]
+                is_alike = isinstance(x.op, Reduce) and x.op.combiner == node.op.combiner
+                is_same_phase = (x.owner in self._prepared) == (node in self._prepared)
+                if is_alike and is_same_phase and self._uses[x] == 1:
+                    found.add(x)
+        return found
 
     def _size(self, x: Variable) -> list[Any]:
         """The lengths of `x` other than 1. If a user has more, inlining would repeat the work."""
@@ -177,7 +194,18 @@ class Translation:
             return Number(x.data.item(), x.dtype)
         if x in self._nested:
             return self._computed(x, at)
+        if x in self._inner_reductions:
+            return self._reduced_element(x, at)
         return Access(self._buffer(x), tuple(at))
+
+    def _reduced_element(self, x: Variable, at: Point) -> Expression:
+        """A term of the reduction `x` at a point. Its loops are added to `_inner_axes`."""
+        shape, reduced = self._shape(x.args[0]), x.op.axes
+        axes, along = loops_over([n for a, n in enumerate(shape, -len(shape)) if a in reduced])
+        self._inner_axes += axes
+        kept, summed = iter(at), iter(along)
+        point = [next(summed if axis in reduced else kept) for axis in range(-len(shape), 0)]
+        return self._element(x.args[0], point)
 
     def _computed(self, x: Variable, at: Point) -> Compute:
         """The expression that computes the element of an elementwise result from its operands."""
@@ -218,7 +246,7 @@ class Translation:
             self._checks[node.out] = self._routine(node, [self._whole(node.inputs[1])], [])
         elif isinstance(op, Dim):
             self._routine(node, [self._buffers[node.inputs[0]]], node.outputs)
-        elif isinstance(op, _VIEWS) or out in self._nested:
+        elif isinstance(op, _VIEWS) or out in self._nested or out in self._inner_reductions:
             pass
         elif out is None or not isinstance(
             op, Elemwise | Cast | Reduce | Concat | SliceUpdate | Put
@@ -232,6 +260,7 @@ class Translation:
                 axes, point = loops_over(self._shape(node.inputs[0]))
                 kept = tuple(i for axis, i in enumerate(point, -len(point)) if axis not in op.axes)
                 element = self._element(node.inputs[0], point)
+                axes, self._inner_axes = axes + self._inner_axes, []
                 self._assign(axes, Access(buffer, kept), element, combiner=op.combiner)
             elif isinstance(op, Concat):
                 self._concatenate(buffer, node.inputs, op.axis)

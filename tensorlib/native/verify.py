@@ -152,6 +152,9 @@ class _ProcedureVerifier:
                 return types == [Type(result.dtype)] * result.lanes
             case "lane", [vector]:
                 return result == Type(vector.dtype) and 0 <= value.detail < vector.lanes
+            case "part", [vector]:
+                is_inside = 0 <= value.detail < vector.lanes // result.lanes
+                return result.dtype == vector.dtype and is_inside
             case "sum", [vector]:
                 return result == Type(vector.dtype) and result.is_float
             case "any", [vector]:
@@ -165,6 +168,8 @@ class _ProcedureVerifier:
             case "get" | "set", [_, index, *stored]:
                 local, element = value.args[0], stored[0] if stored else result
                 return local.op == "local" and index == INDEX and element == local.detail[0]
+            case "prefetch", _:
+                return types == [POINTER]
             case "copy", _:
                 return types == [POINTER, POINTER, INDEX]
             case "apply", [address, *operands]:

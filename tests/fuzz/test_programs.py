@@ -76,9 +76,10 @@ def test_a_backward_slice_of_a_small_array_is_updated_whole(mode):
     assert tl.function([], part.inc(part[::-1])[:, 0], mode)().tolist() == expected.tolist()
 
 
-def test_a_generic_processor(monkeypatch):
-    monkeypatch.setenv("TENSORLIB_CPU", "generic")
-    for seed in range(30):
+@pytest.mark.parametrize(("cpu", "programs"), [("generic", 30), ("avx2", 10)])
+def test_a_lesser_processor(monkeypatch, cpu, programs):
+    monkeypatch.setenv("TENSORLIB_CPU", cpu)
+    for seed in range(programs):
         run_program(seed, ["NUMBA", "C"])
 
 

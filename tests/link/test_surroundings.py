@@ -100,8 +100,8 @@ def test_a_graphs_entry_that_does_not_load_is_replaced(folder, mode):
     x = pt.dvector("x")
     tl.function([x], x.sum(), mode)
     (entry,) = folder.iterdir()
-    interface, code = pickle.loads(cache.load(entry.stem))
-    cache.store(entry.stem, spoilt := pickle.dumps((interface, b"lost" + code)))
+    *rest, code = pickle.loads(cache.load(entry.stem))
+    cache.store(entry.stem, spoilt := pickle.dumps((*rest, b"lost" + code)))
     assert tl.function([x], x.sum(), mode)([1.0, 2.0]) == 3
     assert cache.load(entry.stem) != spoilt
 

@@ -43,6 +43,20 @@ def media_mix(m):
     m.observe("y", dist.Normal(mean, m.param("sigma", dist.HalfNormal())), Y)
 
 
+def wide(m):
+    basis = rng.normal(size=(ROWS, 200))
+    rate = pt.exp(pt.dot(basis, m.param("b", dist.Normal(), shape=200)))
+    m.observe("y", dist.Poisson(rate), GROUP % 3)
+
+
+def geo_media_mix(m):
+    """Weeks and geos are both long, and the arrays have them in the order that adstock does not."""
+    spend, sales = rng.gamma(1.0, size=(ROWS, 40, 4)), rng.normal(size=(ROWS, 40))
+    carried = geometric_adstock(spend, m.param("keep", dist.Beta(1, 3), shape=4), l_max=8)
+    mean = (m.param("beta", dist.HalfNormal(), shape=(40, 4)) * pt.tanh(carried)).sum(axis=-1)
+    m.observe("y", dist.Normal(mean, m.param("sigma", dist.HalfNormal(), shape=40)), sales)
+
+
 def centred(m):
     """Each row needs a mean over all of them, which no single pass can supply."""
     effect = pt.exp(m.param("b", dist.Normal()) * X[:, 0])
@@ -81,7 +95,9 @@ def passes_and_buffers(declare):
     return len(passes), len(buffers)
 
 
-@pytest.mark.parametrize("declare", [linear, logistic, hierarchical, mixture, media_mix])
+@pytest.mark.parametrize(
+    "declare", [linear, logistic, hierarchical, mixture, media_mix, wide, geo_media_mix]
+)
 def test_a_gradient_takes_one_pass_over_the_rows_and_stores_none(declare):
     assert passes_and_buffers(declare) == (1, 0)
 

@@ -27,7 +27,7 @@ def test_every_remainder_of_a_simd_loop(mode):
     ]
     function = tl.function([x, at, table], outputs, mode=mode)
     rng = np.random.default_rng(0)
-    for n in [40, *range(1, 20)]:
+    for n in [70, *range(1, 36)]:
         values, index, start = (
             rng.normal(size=(n, n)) - 3,
             rng.integers(0, 3, n),
@@ -37,6 +37,46 @@ def test_every_remainder_of_a_simd_loop(mode):
         expected = [np.exp(values[:, 0]), values.sum(0), values.max(0), start[index], totals, True]
         for got, want in zip(function(values, index, start), expected, strict=True):
             assert_close(got, want)
+
+
+@native
+@pytest.mark.parametrize(("columns", "dtype"), [(9, "float64"), (70, "float64"), (12, "int8")])
+def test_both_products_with_a_matrix_of_data_at_any_number_of_rows(mode, columns, dtype):
+    rng = np.random.default_rng(0)
+    design = tl.shared(np.zeros((0, columns), dtype), shape=(None, columns))
+    beta, value = pt.tensor("beta", shape=(columns,)), rng.normal(size=columns) / columns
+    fitted = pt.tanh(design @ beta)
+    outputs = [fitted, fitted @ design, (design[::-1] * beta).sum(1)]
+    function = tl.function([beta], outputs, mode)
+    for rows in 0, 1, 7, 16, 17, 41, 100:
+        design.set_value(matrix := rng.uniform(-3, 3, (rows, columns)).astype(dtype))
+        expected = np.tanh(matrix @ value)
+        wanted = [expected, expected @ matrix, matrix[::-1] @ value]
+        for got, want in zip(function(value), wanted, strict=True):
+            assert_close(got, want, atol=1e-13)
+
+
+@native
+def test_a_reduction_of_a_reduction(mode):
+    x = pt.tensor("x", shape=(None, 3, None, 1))
+    kept = x.sum(2, keepdims=True)
+    outputs = [
+        pt.exp(x).sum(2).T.sum(-1),
+        x.max(0, keepdims=True).max((1, 3)).max(0),
+        (x + 1).sum(0).max(1),
+        kept.sum(0),
+        kept,
+    ]
+    value = np.random.default_rng(0).normal(size=(5, 3, 19, 1))
+    expected = [
+        np.exp(value).sum((0, 2)).T,
+        value.max((0, 1, 3)),
+        (value + 1).sum(0).max(1),
+        value.sum(2, keepdims=True).sum(0),
+        value.sum(2, keepdims=True),
+    ]
+    for got, want in zip(tl.function([x], outputs, mode)(value), expected, strict=True):
+        assert_close(got, want)
 
 
 @native

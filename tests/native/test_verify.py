@@ -4,7 +4,7 @@ import pytest
 
 import tensorlib as tl
 import tensorlib.tensor as pt
-from tensorlib.native import layout, module, passes
+from tensorlib.native import layout, loop_order, module, passes
 from tensorlib.native.ir import DOUBLE, INDEX, POINTER, Builder, Pointer, Type
 from tensorlib.native.verify import VerificationError, verify_procedures
 
@@ -55,7 +55,7 @@ def reversed_statements(statements, outputs):
     [
         (passes, "choose_layouts", reversed_statements, "nothing has written"),
         (layout._LayoutPass, "row_major", lambda self, buffer, node: buffer, "row-major"),
-        (layout, "_OUTERMOST_FIRST", ("inner", "simd", "outer"), "loops of the kinds"),
+        (loop_order, "_OUTERMOST_FIRST", ("inner", "simd", "outer"), "loops of the kinds"),
         (module, "prune", lambda block, used: block.body.pop(), "does not end with a return"),
     ],
 )
