@@ -41,6 +41,7 @@ fuzz: .venv/has-dev
 	$(BIN)/python -m tests.fuzz.run programs 18000 2000
 	$(BIN)/python -m tests.fuzz.run models 0 4500 NUMBA
 	$(BIN)/python -m tests.fuzz.run models 4500 500
+	$(BIN)/python -m tests.fuzz.run sums 0 2000 NUMBA
 
 limits: .venv/has-dev
 	$(BIN)/python -m pytest -m long --ignore tests/bridge $(ARGS)

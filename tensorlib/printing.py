@@ -41,8 +41,8 @@ def dprint(
     `file="str"` the text is returned. PyTensor's other `options` have no effect.
     """
     listing = _Listing(print_type, print_shape)
-    if request := getattr(graph_like, "_request", None):
-        lines = listing.of_program(optimize(request))
+    if executable := getattr(graph_like, "_executable", None):
+        lines = listing.of_program(optimize(executable.request))
     else:
         items = graph_like if isinstance(graph_like, list | tuple) else [graph_like]
         outputs = [

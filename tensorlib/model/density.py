@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tensorlib import dtypes
+from tensorlib.collapse.request import Collapsed
 from tensorlib.compile.function import explain
 from tensorlib.compile.mode import get_mode
 from tensorlib.errors import ParameterError, ShapeError
@@ -82,11 +83,12 @@ class Density(Picklable, group="model"):
         self._link()
 
     def _link(self) -> None:
-        self._executable = get_mode(self.mode).link(self._request)
+        self._collapsed = Collapsed(self._request, self._data())
+        self._executable = get_mode(self.mode).link(self._collapsed.request)
         self._record = Recorder(self._joint, self.mode)
 
     def __getstate__(self) -> dict[str, Any]:
-        linked = ("_executable", "_record")
+        linked = ("_collapsed", "_executable", "_record")
         return {name: value for name, value in vars(self).items() if name not in linked}
 
     def __setstate__(self, state: Any) -> None:
@@ -100,11 +102,23 @@ class Density(Picklable, group="model"):
         self._joint.sync()
         return [x.snapshot() for x in self._shared]
 
+    def _arguments(self) -> list[np.ndarray]:
+        """What the compiled code takes after the point: the data, and summaries of them."""
+        data = self._data()
+        try:
+            return self._collapsed.arguments(data)
+        except Failure as failure:
+            explain(
+                failure,
+                self._request.graph,
+                [*self._joint.split(np.zeros(self.ndim)).values(), *data],
+            )
+
     def value_and_grad(self, x: Any) -> tuple[float, np.ndarray]:
         """The log-density and its gradient; -inf and zeros where a parameter is invalid."""
         point, data = as_points(x, self.ndim), self._data()
         try:
-            logp, gradient = self._executable([point, *data])
+            logp, gradient = self._executable([point, *self._collapsed.arguments(data)])
         except Failure as failure:
             if issubclass(failure.error, ShapeError):
                 check_observations_fit(self._joint, point)
@@ -120,14 +134,14 @@ class Density(Picklable, group="model"):
         It returns 0, a positive status at a bad point, or a negative one for a fatal error. Each
         thread takes its own, which keeps the data of the moment when it was taken.
         """
-        return self._executable.c_callable(self._data())
+        return self._executable.c_callable(self._arguments())
 
     @property
     def jax_logp(self) -> Callable[[Any], Any]:
         """In JAX mode, the log-density at the present data, for `jit`, `grad` and `vmap`."""
         if self.mode != "JAX":
             raise ValueError(f"jax_logp needs a density compiled in JAX mode, not {self.mode}.")
-        return self._executable.logp(self._data())  # type: ignore[attr-defined]
+        return self._executable.logp(self._arguments())  # type: ignore[attr-defined]
 
     @property
     def source(self) -> str:
@@ -140,7 +154,7 @@ class Density(Picklable, group="model"):
 
         It is estimated from the compiled program, and is the same on every machine.
         """
-        return evaluate_cost(self._executable.cost, [np.empty(self.ndim), *self._data()])
+        return evaluate_cost(self._executable.cost, [np.empty(self.ndim), *self._arguments()])
 
     def constrain(
         self, x: Any, names: Iterable[str] | None = None, *, seeds: Any = None
@@ -170,12 +184,12 @@ class Density(Picklable, group="model"):
     def explain(self, x: Any) -> str:
         """Each term's value at `x`, and the cause of any value or gradient that is not finite."""
         point = as_points(x, self.ndim)
-        report, arguments = diagnose(self._joint, point), [point, *self._data()]
+        report, arguments = diagnose(self._joint, point), [point, *self._arguments()]
         try:
             is_finite = all(np.isfinite(x).all() for x in self._executable(arguments))
         except Failure:
             is_finite = False
-        return str(reconcile(report, optimize(self._request), arguments, is_finite))
+        return str(reconcile(report, optimize(self._executable.request), arguments, is_finite))
 
     @property
     def dims(self) -> dict[str, Dims]:
@@ -213,6 +227,11 @@ def density_of(joint: Joint, mode: Any, jacobian: bool = True) -> Density:
     density = Density.__new__(Density)
     density._compile(joint.so_far(), mode, jacobian)
     return density
+
+
+def collapse_notes(density: Density) -> list[str]:
+    """Sentences that say how the density's sums over rows have been shortened."""
+    return density._collapsed.notes
 
 
 def _joint_of(logp: Variable, variables: Sequence[Variable]) -> Joint:

@@ -1,7 +1,7 @@
 """Choosing the coordinates in which a model is sampled, and `plan`, which says what was chosen."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from tensorlib import dtypes
 from tensorlib.coordinates.structure import Structure, find_structure
 from tensorlib.errors import NullTypeGradError
 from tensorlib.model import Density
-from tensorlib.model.density import density_of
+from tensorlib.model.density import collapse_notes, density_of
 from tensorlib.model.joint import Joint, evaluate, generators
 from tensorlib.model.model import as_joint
 from tensorlib.sampling.diagnostics import SamplingWarning, listed
@@ -28,7 +28,7 @@ class Plan:
 
     Attributes:
         coordinates: For each parameter: "as written", "whitened" or "summed out".
-        reason: Why, in a sentence or two.
+        reason: Why, in a sentence or two, and what is done with the rows of the data.
     """
 
     coordinates: dict[str, str]
@@ -45,11 +45,12 @@ class Plan:
 
 
 def plan(model: Any = None, mode: Any = "NUMBA", *, reparameterize: bool = True) -> Plan:
-    """What `sample` would whiten and sum out in a model, and which step would move each parameter.
+    """What `sample` would whiten, sum out and merge, and which step would move each parameter.
 
     It compiles the model, so a `sample` that follows finds the code in the cache.
     """
-    return _choose(model, mode, reparameterize)[1]
+    target, chosen = _choose(model, mode, reparameterize)
+    return replace(chosen, reason="\n".join([chosen.reason, *collapse_notes(target.density)]))
 
 
 def choose_target(model: Any, mode: Any, reparameterize: bool) -> Target:

@@ -7,9 +7,11 @@ tails those lose digits that the compiler keeps, so a comparison allows for thei
 import warnings
 from functools import partial
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 
+from tensorlib.collapse import lookups, rows
 from tensorlib.errors import ParameterError
 from tensorlib.model.joint import evaluate, evaluate_all
 from tensorlib.model.model import as_joint
@@ -102,8 +104,23 @@ def check_model(spec, modes):
         elif spec.seed % 10 in (2, 3):
             twin = spec.build(not names_parts).compile(mode)
             check_same_stability(*((density, twin) if names_parts else (twin, density)), extreme)
+        elif spec.seed % 10 in (4, 5, 6):
+            check_collapsed(spec, reference, model, mode, [*near, tied, *far], normal)
         elif spec.seed % 10 >= 7:
             check_coordinates(reference, model, mode, near[0], normal)
+
+
+def check_collapsed(spec, reference, model, mode, points, normal):
+    """Algebra on the data, applied however few rows it saves, changes no value and no slope."""
+    share = 0 if spec.seed % 10 == 6 else np.inf  # Rows that are not merged go into blocks.
+    with (
+        mock.patch.multiple(rows, FEWEST_ROWS=2, LARGEST_SHARE=share),
+        mock.patch.multiple(lookups, FEWEST_ROWS=2, ROWS_PER_ENTRY=1, MOST_PADDING=9),
+    ):
+        density = model.compile(mode)
+    for point in points:
+        check_value(reference, density, point)
+    check_slope(reference, density, points[0], normal(size=density.ndim))
 
 
 def check_coordinates(reference, model, mode, point, normal):

@@ -1,4 +1,4 @@
-"""A long run: `python -m tests.fuzz.run {programs,models} FIRST_SEED COUNT [MODE ...]`."""
+"""A long run: `python -m tests.fuzz.run {programs,models,sums} FIRST_SEED COUNT [MODE ...]`."""
 
 import gc
 import sys
@@ -9,6 +9,7 @@ from tests.fuzz.checks import check_batching, check_gradient, check_values
 from tests.fuzz.model_checks import check_model
 from tests.fuzz.models import RandomModel
 from tests.fuzz.programs import Program
+from tests.fuzz.row_sums import check_row_sum
 from tests.support import MODES
 
 CHECKS = [check_values, check_gradient, check_values, check_batching, check_values]
@@ -24,7 +25,7 @@ def run_model(seed, modes):
 
 
 def main(kind, first, count, *modes):
-    run_seed = {"programs": run_program, "models": run_model}[kind]
+    run_seed = {"programs": run_program, "models": run_model, "sums": check_row_sum}[kind]
     outcomes = Counter()
     gc.freeze()  # Graphs are cycles, and each collection of them would also walk all of SciPy.
     for seed in range(int(first), int(first) + int(count)):

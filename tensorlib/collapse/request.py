@@ -1,0 +1,129 @@
+"""`Collapsed`: a density's request with its sums shortened, and the data that this needs."""
+
+import dataclasses
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlib.collapse import rows
+from tensorlib.collapse.rows import Data
+from tensorlib.collapse.summaries import Summary
+from tensorlib.collapse.sums import Shortener, is_costly
+from tensorlib.errors import ParameterError, ShapeError
+from tensorlib.graph.basic import Apply, Constant, Variable
+from tensorlib.graph.op import Primitive
+from tensorlib.graph.replace import transform
+from tensorlib.graph.subgraph import Graph, merge_key
+from tensorlib.graph.traversal import ancestors, toposort
+from tensorlib.link.base import Failure
+from tensorlib.ops import scalar as s
+from tensorlib.ops.control import Check
+from tensorlib.ops.reduce import reduce
+from tensorlib.ops.shape import Dim
+from tensorlib.rewrite.request import CompileRequest
+from tensorlib.rewrite.stabilize import Stabilizer
+
+# What a graph raises for data that do not fit it.
+_BAD_DATA = (AssertionError, IndexError, ValueError)
+
+
+class Collapsed:
+    """Chooses the rewrites that pay for the present `data`. The result is right for any data.
+
+    Attributes:
+        request: What to compile. Its last inputs are summaries, which `arguments` supplies.
+        notes: Sentences that say what was done.
+    """
+
+    def __init__(self, request: CompileRequest, data: Sequence[np.ndarray]) -> None:
+        self.request, self.notes = request, list[str]()
+        self._summaries = Graph(request.data, [])
+        self._latest: tuple[Sequence[np.ndarray], list[np.ndarray]] = (data, [])
+        if not _may_gain(request.graph, data):
+            return
+        shorten = Shortener(known := Data(dict(zip(request.data, data, strict=True))))
+        stable = _merged(Stabilizer()(request.graph.outputs)[0], known)
+        try:
+            with np.errstate(all="ignore"):
+                logp = shorten(stable)
+            if logp is stable:
+                return
+            graph, summaries = _with_summaries_as_inputs(request.graph.inputs, logp, known)
+            values = [np.asarray(known[x], order="C") for x in summaries]
+        except _BAD_DATA as error:
+            if not hasattr(error, "node"):
+                raise
+            return  # The plain code reports the fault when it is called, in the user's terms.
+        self.request = dataclasses.replace(
+            request, graph=graph, n_data=request.n_data + len(summaries)
+        )
+        self.notes = list(dict.fromkeys(shorten.notes))
+        self._summaries, self._latest = Graph(request.data, summaries), (data, values)
+
+    def arguments(self, data: list[np.ndarray]) -> list[np.ndarray]:
+        """`data` and their summaries, which are computed again only if the data have changed."""
+        if not self._summaries.outputs:
+            return data
+        before, values = self._latest
+        if not all(map(operator.is_, data, before)):
+            try:
+                values = [np.asarray(x, order="C") for x in self._summaries.evaluate(data)]
+            except _BAD_DATA as error:
+                kind = ParameterError if isinstance(error, ParameterError) else ShapeError
+                raise Failure(kind) from error
+            self._latest = data, values
+        return [*data, *values]
+
+
+def _may_gain(graph: Graph, data: Sequence[np.ndarray]) -> bool:
+    """A quick test, which spares small models the analysis: many rows, or a costly branch."""
+    variables = list(ancestors(graph.outputs))
+    arrays = [*data, *(x.data for x in variables if isinstance(x, Constant))]
+    if any(max(x.shape, default=0) >= rows.FEWEST_ROWS for x in arrays):
+        return True
+    known = Data(dict(zip(graph.inputs[len(graph.inputs) - len(data) :], data, strict=True)))
+    return any(is_costly(x.op) and x.ndim and x not in known for x in variables) and any(
+        x.op == s.switch and x not in known and all(y.ndim for y in x.args) and x.args[0] in known
+        for x in variables
+    )
+
+
+def _merged(logp: Variable, data: Data) -> Variable:
+    """The graph with equal nodes as one, and with one flag for each check."""
+    nodes: dict[Any, Any] = {}
+
+    def build(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
+        if not isinstance(node.op, Primitive):
+            return None
+        inputs = [
+            nodes.setdefault(merge_key(x), x) if isinstance(x, Constant) else x for x in inputs
+        ]
+        if isinstance(node.op, Check):
+            inputs = [inputs[0], reduce("and_", inputs[1])]
+        if (key := (node.op, *inputs)) not in nodes:
+            is_same = inputs == node.inputs
+            nodes[key] = node.outputs if is_same else node.op.rebuild_node(node, inputs)
+        pairs = zip(node.outputs, nodes[key], strict=True)
+        data.values.update((new, data.values[old]) for old, new in pairs if old in data.values)
+        return nodes[key]
+
+    return transform([logp], {}, build)[0]
+
+
+def _with_summaries_as_inputs(
+    inputs: Sequence[Variable], logp: Variable, data: Data
+) -> tuple[Graph, list[Variable]]:
+    """The graph of `logp` with a new input for each value made of summaries, and those values."""
+    logp = _merged(logp, data)
+    summarised, used = set[Variable](), [logp]
+    for node in toposort([logp]):
+        is_made = isinstance(node.op, Summary) or not summarised.isdisjoint(node.inputs)
+        # A length stays in the graph, where the compiler can tell that it equals others.
+        if is_made and node.outputs[0] in data and not isinstance(node.op, Dim):
+            summarised.update(node.outputs)
+        else:
+            used += node.inputs
+    proxies = {x: x.type(x.name) for x in dict.fromkeys(used) if x in summarised}
+    return Graph([*inputs, *proxies.values()], transform([logp], dict(proxies))), list(proxies)
