@@ -1,7 +1,7 @@
 """tensorlib beside PyMC, PyTensor and nutpie on the same models, in one run.
 
     grad      the time of a log-density with its gradient, and of compiling it
-    sample    the time from model text to 4 x 1000 draws
+    sample    the time from model text to 4 x 1000 draws; with --mode JAX the peer is NumPyro
     overhead  the time to import, and to call a small function from Python
     scale     time and memory at ten times the rows (tensorlib alone, on simulated data)
 
@@ -101,7 +101,7 @@ def main() -> int:
     )
     parser.add_argument("names", nargs="*", metavar="MODEL", help=", ".join(MODELS))
     parser.add_argument(
-        "--peer", help="a Python with PyMC and nutpie (default: this one, if it has them)"
+        "--peer", help="a Python with PyMC, nutpie and NumPyro (default: this one, if it has them)"
     )
     parser.add_argument("--mode", default="NUMBA", choices=["NUMBA", "C", "JAX"])
     parser.add_argument("--data", type=Path, help="a folder of real data, instead of simulated")

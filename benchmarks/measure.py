@@ -1,8 +1,8 @@
 """One measurement in one fresh process, printed as a line of JSON.
 
 usage: python -m benchmarks.measure {grad|sample|overhead} MODE {ours|peer} MODEL
-The peer is the same model in PyMC, compiled by PyTensor and sampled by nutpie. Times start after
-the imports, with building the model.
+The peer is the same model in PyMC, compiled by PyTensor and sampled by nutpie or, in JAX mode, by
+NumPyro. Times start after the imports, with building the model.
 """
 
 import json
@@ -106,7 +106,16 @@ class Measurement:
     def sample(self) -> Row:
         settings = {"draws": 1000, "tune": 1000, "chains": 4, "cores": 2, "seed": 1}
         settings["target_accept"] = self.models.TARGET_ACCEPT.get(self.name, 0.8)
-        if self.nutpie:
+        if self.nutpie and self.mode == "JAX":
+            settings["random_seed"] = settings.pop("seed")
+            trace = import_module("pymc").sample(
+                **settings,
+                model=self.model.pymc,
+                nuts_sampler="numpyro",
+                progressbar=False,
+                compute_convergence_checks=False,
+            )
+        elif self.nutpie:
             compiled = self.nutpie.compile_pymc_model(self.model.pymc)
             trace = self.nutpie.sample(compiled, **settings, progress_bar=False)
         else:

@@ -1,7 +1,8 @@
 """The disk cache of compiled code. `python -m tensorlib.cache [clear]` shows or empties it.
 
 Entries are written by atomic rename and carry a checksum, so any number of processes may share the
-folder without locks, and a damaged entry reads as a missing one.
+folder without locks, and a damaged entry reads as a missing one. JAX writes its own entries to a
+subfolder, and they count towards the same limit.
 """
 
 import contextlib
@@ -23,6 +24,9 @@ __all__ = ["clear", "directory"]
 # Room for thousands of models, whose entries take tens of kilobytes each.
 MAX_BYTES = 512 * 2**20
 _CHECKSUM_BYTES = 32
+_JAX_FOLDER = "jax"
+# JAX ends the names of its entries so.
+_JAX_ENTRIES = f"{_JAX_FOLDER}/*-cache"
 
 
 def directory() -> Path | None:
@@ -42,6 +46,17 @@ def directory() -> Path | None:
         )
         return None
     return path
+
+
+def jax_directory() -> Path | None:
+    """The subfolder for JAX's compilation cache; `None` if there is no safe one."""
+    if not (folder := directory()):
+        return None
+    try:
+        (path := folder / _JAX_FOLDER).mkdir(mode=0o700, exist_ok=True)
+        return path if _is_private(path.stat()) and os.access(path, os.W_OK) else None
+    except OSError:
+        return None
 
 
 def _default_directory() -> str:
@@ -103,19 +118,19 @@ def store(key: str, payload: bytes) -> None:
             Path(partial).unlink(missing_ok=True)
         # Listing the folder costs more than a small compilation, so only some writes do it.
         if key.startswith("0") or len(payload) > MAX_BYTES // 256:
-            _evict(folder)
+            evict(folder)
 
 
 def _entries(folder: Path) -> list[tuple[os.stat_result, Path]]:
     """The files in the cache with their status, including what a killed writer left."""
     entries = []
-    for path in folder.glob("*.entry"):
+    for path in [*folder.glob("*.entry"), *folder.glob(_JAX_ENTRIES)]:
         with contextlib.suppress(FileNotFoundError):
             entries.append((path.stat(), path))
     return entries
 
 
-def _evict(folder: Path) -> None:
+def evict(folder: Path) -> None:
     """Delete the entries that were used longest ago, until the rest fit in `MAX_BYTES`."""
     entries = _entries(folder)
     excess = sum(status.st_size for status, _ in entries) - MAX_BYTES
@@ -129,7 +144,7 @@ def _evict(folder: Path) -> None:
 def clear() -> None:
     """Delete all that tensorlib has cached, and nothing else that the folder may hold."""
     if folder := directory():
-        for path in folder.glob("*.entry"):
+        for _, path in _entries(folder):
             path.unlink(missing_ok=True)
 
 

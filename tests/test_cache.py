@@ -294,3 +294,52 @@ def test_users_code_is_never_cached(folder):
         times = tl.wrap_py(pt.dvector, pt.dvector)(lambda v, factor=factor: factor * v)
         assert tl.function([x], times(x))([1.0]) == factor
     assert not list(cache.directory().iterdir())
+
+
+def jax_hits(monkeypatch):
+    """Runs a function in JAX mode, and counts how much of its code came from a disk."""
+    import jax.monitoring
+
+    monkeypatch.setattr("tensorlib.link.jax.caching._MIN_SECONDS", 0)
+    events, x = [], pt.vector("x")
+    jax.monitoring.register_event_listener(listener := lambda event, **_: events.append(event))
+    try:
+        assert tl.function([x], (x * x).sum(), mode="JAX")([1.0, 2.0]) == 5
+    finally:
+        jax.monitoring.unregister_event_listener(listener)
+    return events.count("/jax/compilation_cache/cache_hits")
+
+
+def test_jax_mode_is_cached_and_the_users_own_jax_code_is_not(folder, monkeypatch):
+    jax = pytest.importorskip("jax")
+    settings = dict(jax.config.values)
+    assert [jax_hits(monkeypatch) for _ in range(2)] == [0, 1]
+    assert jax.config.values == settings
+    entries = list((folder / "jax").iterdir())
+    assert jax.jit(lambda x: x + 41)(1) == 42
+    assert list((folder / "jax").iterdir()) == entries
+    cache.clear()
+    assert not list((folder / "jax").iterdir())
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_the_users_jax_cache_settings_come_first(folder, tmp_path, monkeypatch, is_enabled):
+    jax = pytest.importorskip("jax")
+    from jax.experimental.compilation_cache.compilation_cache import reset_cache
+
+    theirs = {
+        "jax_enable_compilation_cache": is_enabled,
+        "jax_compilation_cache_dir": str(tmp_path / "theirs") if is_enabled else None,
+        "jax_persistent_cache_min_compile_time_secs": 0,
+    }
+    before = {name: jax.config.values[name] for name in theirs}
+    try:
+        for name, value in theirs.items():
+            jax.config.update(name, value)
+        assert [jax_hits(monkeypatch) for _ in range(2)] == [0, is_enabled]
+    finally:
+        for name, value in before.items():
+            jax.config.update(name, value)
+        reset_cache()
+    assert not (folder / "jax").exists()
+    assert bool(list(tmp_path.glob("theirs/*"))) == is_enabled

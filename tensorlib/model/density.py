@@ -143,6 +143,10 @@ class Density(Picklable, group="model"):
             raise ValueError(f"jax_logp needs a density compiled in JAX mode, not {self.mode}.")
         return self._executable.logp(self._arguments())  # type: ignore[attr-defined]
 
+    def _jax_value_and_grad(self) -> tuple[Callable[..., Any], list[Any]]:
+        """In JAX mode, a traceable `f(x, *arrays)`, and the arrays for the present data."""
+        return self._executable.density(self._arguments())  # type: ignore[attr-defined]
+
     @property
     def source(self) -> str:
         """The generated code."""

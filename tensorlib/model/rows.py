@@ -13,6 +13,10 @@ from tensorlib.graph.types import RandomGeneratorType, TensorType
 from tensorlib.ops.scan import loop
 from tensorlib.scan.basic import default_updates
 
+# JAX compiles again for each number of rows, so it always gets this many: enough to hide the cost
+# of a call, and few enough that a single row is still quick.
+_CHUNK = 64
+
 
 class ForEachRow:
     """Computes `outputs` for each row of arrays that stack values of `inputs`.
@@ -57,14 +61,19 @@ class ForEachRow:
         self, leading: tuple[int, ...], *arrays: np.ndarray, seeds: Any = None
     ) -> dict[Any, np.ndarray]:
         """The results for `arrays`, which like them and `seeds` lead with the shape `leading`."""
-        count = padded = int(np.prod(leading))
+        count = int(np.prod(leading))
         stacks = [x.reshape(count, *x.shape[len(leading) :]) for x in arrays]
         for which in range(self._restarted):
             generators = (np.random.default_rng([seed, which]) for seed in np.ravel(seeds))
             states = [RandomGeneratorType().filter(generator) for generator in generators]
             stacks.append(np.array(states, "uint64").reshape(count, 6))
         if self._compiles_each_length and count:
-            padded = 4 ** max(3, ((count - 1).bit_length() + 1) // 2)
-            stacks = [x[np.arange(padded) % count] for x in stacks]
-        results = zip(self._keys, self._function(padded, *stacks), strict=True)
-        return {key: x[:count].reshape(leading + x.shape[1:]) for key, x in results}
+            chunks = [
+                self._function(_CHUNK, *(x[np.arange(at, at + _CHUNK) % count] for x in stacks))
+                for at in range(0, count, _CHUNK)
+            ]
+            columns = [np.concatenate(parts)[:count] for parts in zip(*chunks, strict=True)]
+        else:
+            columns = self._function(count, *stacks)
+        results = zip(self._keys, columns, strict=True)
+        return {key: x.reshape(leading + x.shape[1:]) for key, x in results}

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from tensorlib import dtypes
 from tensorlib.graph.basic import Variable, as_variable
 from tensorlib.graph.op import Primitive
@@ -69,6 +71,9 @@ class Windows(Primitive):
 
     def extents(self, shapes: StaticShapes, x: Variable, count: Variable, lags: Variable) -> Shape:
         return (*shapes.of(x)[:-1], shapes.value(count), shapes.value(lags))
+
+    def evaluate(self, x: np.ndarray, count: np.ndarray, lags: np.ndarray) -> np.ndarray:
+        return x[..., np.arange(count)[:, None] + np.arange(lags)[::-1]]
 
 
 def convolution_windows(x: Variable, start: Variable, count: Variable, lags: Variable) -> Variable:

@@ -58,7 +58,7 @@ def sample(
         cores: How many chains run at once; by default, one for each processor it may use.
         seed: An integer, one for each chain, or a `Generator`. It gives the same draws whatever
             `cores`, `store` and `executor` are.
-        mode: How the model is compiled. "JAX" samples with BlackJAX.
+        mode: How the model is compiled. With "JAX", XLA compiles the sampler too.
         target_accept: The mean acceptance rate sought. Higher means smaller steps. From 0.8 up,
             warm-up raises it, to at most 0.95, where the curvature varies.
         metric: "diagonal", "low_rank", "dense", or "auto" for the rank that pays for itself.

@@ -70,7 +70,7 @@ _ADVICE = {
     "init": "Choose the start with `initvals=` and `jitter=`, and the mass matrix with `metric=`.",
     "method": "For another optimiser, give `Density.value_and_grad` to `scipy.optimize.minimize`.",
     "mp_ctx": "Chains run as threads; for processes, pass `executor=`.",
-    "nuts_sampler": 'This is tensorlib\'s own NUTS; mode="JAX" samples with BlackJAX.',
+    "nuts_sampler": 'This is tensorlib\'s own NUTS; mode="JAX" runs it in JAX.',
     "predictions": "Predictions are in the group `posterior_predictive`.",
     "return_inferencedata": "The result is always a trace for ArviZ; leave it out.",
     "step": "The sampler is always NUTS: pass `target_accept=` and `max_treedepth=` directly.",

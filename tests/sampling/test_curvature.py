@@ -42,8 +42,9 @@ def funnel(width):
 
 @pytest.mark.parametrize("backend", ["NUMBA", "JAX"])
 def test_split_steps_leave_a_funnel_invariant(backend):
-    positions, info, splits = fixed_run(funnel(1.0), backend, 0.8, 200_000)
-    assert splits > 20_000
+    # One stay in the neck can give hundreds of divergences, so their rate needs a long run.
+    positions, info, splits = fixed_run(funnel(1.0), backend, 0.8, 600_000)
+    assert splits > 60_000
     assert info["diverging"].mean() < 0.005
     v, x = positions.T
     for standard in (v, x * np.exp(-v)):

@@ -1,28 +1,39 @@
 """The JAX executable: code to call with NumPy arrays, or to trace inside a user's JAX function."""
 
+import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tensorlib import dtypes
 from tensorlib.errors import ParameterError
-from tensorlib.graph.basic import Constant
-from tensorlib.graph.subgraph import is_literal
+from tensorlib.graph.basic import Apply, Constant, Variable
+from tensorlib.graph.subgraph import inner_graphs, is_literal
 from tensorlib.link.base import Executable, Failure
 from tensorlib.link.cost import Cost, cost_of
 from tensorlib.link.jax.products import DENSITY_RULES
 from tensorlib.link.jax.runner import Runner, Sources, is_fixed, reads
 from tensorlib.link.jax.sizes import Sizes
-from tensorlib.link.jax.trace import OK, Trace, Untraceable, Values, is_traced, numpy_semantics
+from tensorlib.link.jax.trace import (
+    OK,
+    Trace,
+    Untraceable,
+    Values,
+    is_traced,
+    numpy_semantics,
+    on_host,
+)
+from tensorlib.ops.random import RandomOp
 from tensorlib.ops.shape import Broadcast
 from tensorlib.rewrite.lowering import interleave_group_sum
 from tensorlib.rewrite.program import optimize
 from tensorlib.rewrite.request import CompileRequest
 from tensorlib.rewrite.rules import RuleSet
-from tensorlib.rewrite.simplifier import Require
+from tensorlib.rewrite.simplifier import Require, calls_user_code
 
 
 class JaxExecutable(Executable):
@@ -44,7 +55,12 @@ class JaxExecutable(Executable):
         read = {*reads(sizes, self._nodes), *program.outputs}
         kept = {x for node in set(once).difference(free) for x in node.outputs if x in read}
         self._sources: Sources = {}
-        self._prepare = Runner(sizes, once if len(free) < len(once) else [], kept, self._sources)
+        self._prepare: Callable[[Values], None]
+        if request.inexact and all(map(_is_quick_in_numpy, once)):
+            self._prepare = functools.partial(_fold, once, kept - sizes.deciding)
+        else:
+            steps = once if len(free) < len(once) else []
+            self._prepare = Runner(sizes, steps, kept, self._sources)
         self._run = Runner(sizes, self._nodes, program.outputs, self._sources)
         self._latest: tuple[Sequence[np.ndarray], Values] | None = None
 
@@ -115,30 +131,54 @@ class JaxExecutable(Executable):
 
         return jit_fn
 
-    def logp(self, data: Sequence[np.ndarray]) -> Callable[[Any], Any]:
-        """A density as a function of the flat point, for `jax.jit`, `jax.grad` and `jax.vmap`.
+    def density(self, data: Sequence[np.ndarray]) -> tuple[Callable[..., Any], list[Any]]:
+        """A traceable `value_and_grad(x, *arrays)` of a density, and the arrays for these data.
 
-        Its derivative is tensorlib's own gradient. It is minus infinity where a check fails.
+        Those are the float data. As arguments they stay out of the compiled code, which then
+        serves other values too. Indices stay in it, so that they are checked only once. The value
+        is minus infinity where a check fails.
         """
-        point = self._program.inputs[0]
+        point, known, failure = self._program.inputs[0], Values(), None
+        try:
+            with jax.enable_x64(True), jax.core.eval_context():
+                known = self._prepared(data)
+        except Failure as error:
+            failure = error
+        # A user's op runs only once if its inputs are known while tracing.
+        is_built_in = not any(calls_user_code(node.op) for node in self._nodes)
+        passed = [
+            x
+            for x in self._program.shapes
+            if is_built_in and x in known and x.ndim and x.dtype in dtypes.FLOATS
+        ]
 
-        @jax.jit
-        def value_and_grad(x: Any) -> tuple[Any, Any]:
+        def value_and_grad(x: Any, *arrays: Any) -> tuple[Any, Any]:
             if x.shape != point.type.shape:
                 raise TypeError(f"The density takes shape {point.type.shape}, not {x.shape}.")
-            trace = Trace(self._sizes, [], exact=False)
+            values, trace = Values(known), Trace(self._sizes, [], exact=False)
+            values.update(zip(passed, arrays, strict=True))
             with numpy_semantics():
                 try:
-                    with jax.core.eval_context():
-                        values = self._prepared(data)
+                    if failure:
+                        raise failure
                     values[point] = x.astype(point.dtype)
                     trace.run(self._nodes, values)
-                except Failure as failure:
-                    if failure.error is not ParameterError:
-                        raise _error(failure, [x, *data]) from None
+                except Failure as error:
+                    if error.error is not ParameterError:
+                        raise _error(error, [x, *data]) from None
                     return jnp.full((), -np.inf, x.dtype), jnp.zeros_like(x)
                 value, gradient = (jnp.asarray(values[y], x.dtype) for y in self._program.outputs)
                 return _unless(trace.status, value, -np.inf), gradient
+
+        return value_and_grad, [known[x] for x in passed]
+
+    def logp(self, data: Sequence[np.ndarray]) -> Callable[[Any], Any]:
+        """A density as a function of the flat point, for `jax.jit`, `jax.grad` and `jax.vmap`.
+
+        Its derivative is tensorlib's own gradient.
+        """
+        function, arrays = self.density(data)
+        value_and_grad = jax.jit(lambda x: function(x, *arrays))
 
         @jax.custom_jvp
         def logp(x: Any) -> Any:
@@ -150,6 +190,21 @@ class JaxExecutable(Executable):
             return value, (gradient * tangents[0]).sum()
 
         return lambda x: logp(jnp.asarray(x, jnp.result_type(x, float)))
+
+
+def _is_quick_in_numpy(node: Apply) -> bool:
+    """Whether NumPy computes a node in one call, and as JAX would. Its draws are others."""
+    op = node.op
+    return hasattr(op, "evaluate") and not (inner_graphs(op) or isinstance(op, RandomOp))
+
+
+def _fold(nodes: Sequence[Apply], kept: Collection[Variable], values: Values) -> None:
+    """Do a density's work on data in NumPy, which is done before XLA would have compiled it."""
+    for node in nodes:
+        values.update(
+            zip(node.outputs, on_host(node, [values[x] for x in node.inputs]), strict=True)
+        )
+    values.update({x: jax.device_put(values[x]) for x in kept})
 
 
 def _unless(status: Any, value: Any, failed: float = np.nan) -> Any:

@@ -14,6 +14,7 @@ from tensorlib.graph.basic import Apply, Variable
 from tensorlib.graph.op import Primitive
 from tensorlib.graph.subgraph import is_literal
 from tensorlib.link.base import Failure
+from tensorlib.link.jax.caching import compile_cached
 from tensorlib.link.jax.sizes import Sizes
 from tensorlib.link.jax.trace import Trace, Untraceable, Values, numpy_semantics, on_host
 from tensorlib.ops.control import Cond
@@ -61,8 +62,17 @@ class _Jitted:
             with numpy_semantics():
                 return self._function(trace, values, *more), trace.status
 
-        self._sources.pop(self, None)
-        return jax.jit(part, compiler_options=_AS_WRITTEN)
+        compiled = None
+
+        def call(*arguments: Any) -> Any:
+            nonlocal compiled
+            if compiled is None:
+                traced = jax.jit(part).trace(*arguments)
+                compiled = compile_cached(traced.lower(), _AS_WRITTEN)
+                self._sources[self] = traced.jaxpr
+            return compiled(*arguments)
+
+        return call
 
     def __call__(self, values: Values, *more: Any) -> Any:
         arrays = [values[x] for x in self._traced]
@@ -79,8 +89,6 @@ class _Jitted:
             raise MemoryError(
                 f"An array computed from arguments of shapes {shapes} does not fit in memory."
             ) from error
-        if self not in self._sources:
-            self._sources[self] = part.trace(arrays, *more).jaxpr  # type: ignore[attr-defined]
         if code:
             raise Failure(self._errors[code - 1])
         return results

@@ -73,7 +73,7 @@ def numpy_semantics() -> Iterator[None]:
 
 
 def on_host(node: Apply, inputs: Sequence[Any]) -> list[np.ndarray]:
-    """Evaluate in NumPy a node that only computes lengths."""
+    """Evaluate a node in NumPy, as is done for those that only compute lengths."""
     if isinstance(node.op, Dim):
         return [np.asarray(inputs[0].shape[node.op.axis], "int64")]
     try:
