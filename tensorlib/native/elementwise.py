@@ -86,15 +86,9 @@ _EXACT: dict[str, Callable[..., Value]] = {
 # the C library's function or the one of the same name in `scipy.special`.
 _SIMD = frozenset(
     {"exp", "expm1", "log", "log1p", "tanh", "sigmoid", "softplus", "logaddexp", "log1mexp", "pow"}
-    | {"gammaln", "digamma", "erf"}
+    | {"exp2", "log2", "log10", "sin", "cos", "tan", "sinh", "cosh", "gammaln", "digamma", "erf"}
+    | {"arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arccosh", "arctanh"}
 )
-_LIBM = {
-    **{
-        name: name
-        for name in ("exp2", "log2", "log10", "hypot", "sin", "cos", "tan", "sinh", "cosh")
-    },
-    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
-}
 
 
 def compute(op: Elemwise | Cast | str, operands: Sequence[Value]) -> Value:
@@ -109,7 +103,7 @@ def compute(op: Elemwise | Cast | str, operands: Sequence[Value]) -> Value:
     doubles = [x.to("float64") for x in operands]
     if name in _SIMD:
         return getattr(vecmath, name)(*doubles).to(first.type.dtype)
-    symbol = symbols.libc(_LIBM[name]) if name in _LIBM else symbols.special(name)
+    symbol = symbols.libc(name) if name == "hypot" else symbols.special(name)
     return first.builder.apply(symbol, *doubles).to(first.type.dtype)
 
 

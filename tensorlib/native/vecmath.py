@@ -18,6 +18,11 @@ from tensorlib.native.symbols import libc
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 _SQRT_HALF_BITS, _ONE_BITS = 0x3FE6A09E667F3BCD, 0x3FF0000000000000
 _SIGN_BIT = 1 << 63
+# Adding this leaves the nearest integer, with twice the exponent's bias, in the lowest bits.
+_EXPONENT_SHIFT = 1.5 * 2**52 + 2046
+# Pi / 2 in parts of 33 bits, whose products with an integer below `_MAX_ANGLE` are exact.
+_HALF_PI = 1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32
+_MAX_ANGLE = 2.0**20
 
 MathFunction = Callable[..., Value]
 
@@ -50,27 +55,56 @@ def _with_sign_of(magnitude: Value, x: Value) -> Value:
     return (magnitude.bits_as("uint64") | (x.bits_as("uint64") & _SIGN_BIT)).bits_as("float64")
 
 
+def _odd_polynomial(x: Value, square: Value, terms: Sequence[float]) -> Value:
+    """`x`, plus its cube times a polynomial in its `square`."""
+    return x.builder.fma(x * square, _polynomial(square, terms), x)
+
+
+def _times_sign_of(value: Value, x: Value) -> Value:
+    return (value.bits_as("uint64") ^ (x.bits_as("uint64") & _SIGN_BIT)).bits_as("float64")
+
+
+def _unless(is_rare: Value, usual: Value, rare: Callable[[], Value]) -> Value:
+    """`usual`, with `rare()` where `is_rare` holds: computed only if it does in some lane."""
+    b = usual.builder
+    result = b.local(usual.type, initial=usual)
+    with b.when(b.across("any", is_rare)):
+        result.set(b.select(is_rare, rare(), usual))
+    return result.value
+
+
+def _scaled_exp(r: Value, shifted: Value) -> tuple[Value, Value, Value]:
+    """`exp(r) * 2**k` as `(1 + rest) * a * b`, for a small `r` and `k + _EXPONENT_SHIFT`."""
+    both = shifted.bits_as("uint64")
+    half = both >> 1
+    first, second = ((bits << 52).bits_as("float64") for bits in (half, both - half))
+    return r.builder.fma(r * r, _polynomial(r, coefficients.EXP), r), first, second
+
+
 def _exp_parts(x: Value, low: Value | None = None) -> tuple[Value, Value, Value]:
     """Split `exp(x + low)` as `(1 + rest) * a * b`. Two powers of two let it be subnormal."""
     b = x.builder
     may_be_positive = not (x.op == "neg" and x.args[0].op == "abs")
-    x = b.max(-746.0, b.min(710.0, x) if may_be_positive else x)
-    # Adding this leaves the nearest integer, with twice the exponent's bias, in the lowest bits.
-    shift = 1.5 * 2**52 + 2046
-    shifted = b.fma(x, 1 / math.log(2), shift)
-    k = shifted - shift
+    x = b.max(-746.0, b.min(711.0, x) if may_be_positive else x)
+    shifted = b.fma(x, 1 / math.log(2), _EXPONENT_SHIFT)
+    k = shifted - _EXPONENT_SHIFT
     r = b.fma(k, -_LN2_LOW, b.fma(k, -_LN2_HIGH, x))
-    r = r if low is None else r + low
-    both = shifted.bits_as("uint64")
-    half = both >> 1
-    first, second = ((bits << 52).bits_as("float64") for bits in (half, both - half))
-    return b.fma(r * r, _polynomial(r, coefficients.EXP), r), first, second
+    return _scaled_exp(r if low is None else r + low, shifted)
 
 
 @_scalars_by("exp")
 def exp(x: Value, low: Value | None = None) -> Value:
     rest, first, second = _exp_parts(x, low)
     return x.builder.fma(rest, first, first) * second
+
+
+@_scalars_by("exp2")
+def exp2(x: Value) -> Value:
+    b = x.builder
+    x = b.max(-1076.0, b.min(1025.0, x))
+    shifted = x + _EXPONENT_SHIFT
+    rest, first, second = _scaled_exp((x - (shifted - _EXPONENT_SHIFT)) * math.log(2), shifted)
+    return b.fma(rest, first, first) * second
 
 
 @_scalars_by("expm1")
@@ -86,6 +120,25 @@ def tanh(x: Value) -> Value:
     return _with_sign_of(abs(shrunk) / (shrunk + 2), x)
 
 
+def _half_exp(x: Value) -> Value:
+    """`exp(x) / 2`, which is finite a little longer than `exp(x)`."""
+    rest, first, second = _exp_parts(x)
+    return x.builder.fma(rest, first, first) * (second * 0.5)
+
+
+@_scalars_by("sinh")
+def sinh(x: Value) -> Value:
+    size = abs(x)
+    half, near = _half_exp(size), _odd_polynomial(size, size * size, coefficients.SINH)
+    return _with_sign_of(x.builder.select(size < 1, near, half - 0.25 / half), x)
+
+
+@_scalars_by("cosh")
+def cosh(x: Value) -> Value:
+    half = _half_exp(abs(x))
+    return half + 0.25 / half
+
+
 def _log_parts(x: Value) -> tuple[Value, Value]:
     """Split a positive `x` as `(1 + f) * 2**k`, with `1 + f` between the roots of 1/2 and of 2."""
     b, tiny = x.builder, x < 2.0**-1022
@@ -95,15 +148,19 @@ def _log_parts(x: Value) -> tuple[Value, Value]:
     return f, biased - b.select(tiny, 2.0**52 + 1023 + 54, 2.0**52 + 1023)
 
 
-def _log_kernel(f: Value, k: Value) -> Value:
-    """`log((1 + f) * 2**k)`, for the parts that `_log_parts` gives.
+def _log_series(f: Value) -> tuple[Value, Value]:
+    """Two numbers whose product is `log(1 + f) - f`, for the `f` that `_log_parts` gives.
 
     `log(1 + f)` is `2 atanh(s)` for `s = f / (2 + f)`, and `2 s` is `f - s f`.
     """
-    b, s = f.builder, f / (2 + f)
+    s = f / (2 + f)
     z = s * s
-    correction = b.fma(z, _polynomial(z, coefficients.LOG), -f)
-    return b.fma(k, math.log(2), b.fma(s, correction, f))
+    return s, f.builder.fma(z, _polynomial(z, coefficients.LOG), -f)
+
+
+def _log_kernel(f: Value, k: Value) -> Value:
+    """`log((1 + f) * 2**k)`, for the parts that `_log_parts` gives."""
+    return f.builder.fma(k, math.log(2), f.builder.fma(*_log_series(f), f))
 
 
 def _log_edges(x: Value, inside: Value) -> Value:
@@ -116,6 +173,24 @@ def _log_edges(x: Value, inside: Value) -> Value:
 @_scalars_by("log")
 def log(x: Value) -> Value:
     return _log_edges(x, _log_kernel(*_log_parts(x)))
+
+
+@_scalars_by("log2")
+def log2(x: Value) -> Value:
+    b, (f, k) = x.builder, _log_parts(x)
+    return _log_edges(x, b.fma(b.fma(*_log_series(f), f), 1 / math.log(2), k))
+
+
+@_scalars_by("log10")
+def log10(x: Value) -> Value:
+    """The logarithm to base 10, with enough spare bits to be exact at the powers of ten."""
+    b, (f, k) = x.builder, _log_parts(x)
+    per_nat, per_bit, per_bit_low = 0.4342944819032518, 0.30102999566361177, 3.694239077158931e-13
+    product, product_low = _exact_product(f, b.coerce(per_nat, f.type))
+    total, total_low = _exact_sum(k * per_bit, product)  # That product is exact, with 40 bits.
+    s, correction = _log_series(f)
+    rest = b.fma(s * correction, per_nat, b.fma(k, per_bit_low, product_low + total_low))
+    return _log_edges(x, total + rest)
 
 
 @_scalars_by("log1p")
@@ -148,6 +223,115 @@ def logaddexp(x: Value, y: Value) -> Value:
 
 def log1mexp(x: Value) -> Value:
     return x.builder.select(x < -math.log(2), log1p(-exp(x)), log(-expm1(x)))
+
+
+def _inverse_hyperbolic(x: Value, excess: Value) -> Value:
+    """`log(1 + excess)`; or `log(2 x)` where that is as good, since `excess` may overflow."""
+    b, large = x.builder, x > 2.0**28
+    return log1p(b.select(large, x - 1, excess)) + b.select(large, math.log(2), 0.0)
+
+
+@_scalars_by("asinh")
+def arcsinh(x: Value) -> Value:
+    size, square = abs(x), x * x
+    excess = size + square / (1 + x.builder.unary("sqrt", 1 + square))
+    return _with_sign_of(_inverse_hyperbolic(size, excess), x)
+
+
+@_scalars_by("acosh")
+def arccosh(x: Value) -> Value:
+    b, t = x.builder, x - 1
+    return b.select(x < 1, math.nan, _inverse_hyperbolic(x, t + b.unary("sqrt", t * (x + 1))))
+
+
+@_scalars_by("atanh")
+def arctanh(x: Value) -> Value:
+    size = abs(x)
+    return _with_sign_of(0.5 * log1p((size + size) / (1 - size)), x)
+
+
+def _quarter_turns(size: Value) -> tuple[Value, Value, Value]:
+    """For `size = k pi / 2 + r`, an integer that ends in the bits of `k`, `sin(r)` and `cos(r)`."""
+    b, shift = size.builder, 1.5 * 2**52
+    shifted = b.fma(size, 2 / math.pi, shift)
+    r = functools.reduce(lambda rest, part: b.fma(shifted - shift, -part, rest), _HALF_PI, size)
+    z = r * r
+    cosine = b.fma(z, _polynomial(z, coefficients.COS), 1.0)
+    return shifted.bits_as("uint64"), _odd_polynomial(r, z, coefficients.SIN), cosine
+
+
+def _turned_sine(turns: Value, sine: Value, cosine: Value) -> Value:
+    """The sine of an angle plus some quarter turns."""
+    chosen = sine.builder.select((turns & 1).eq(0), sine, cosine)
+    return _times_sign_of(chosen, (turns << 62).bits_as("float64"))
+
+
+def _unless_large(name: str, x: Value, usual: Value) -> Value:
+    """`usual`, or the C library's function `name` for an angle that needs more bits of pi."""
+    return _unless(abs(x) > _MAX_ANGLE, usual, lambda: x.builder.apply(libc(name), x))
+
+
+@_scalars_by("sin")
+def sin(x: Value) -> Value:
+    return _unless_large("sin", x, _times_sign_of(_turned_sine(*_quarter_turns(abs(x))), x))
+
+
+@_scalars_by("cos")
+def cos(x: Value) -> Value:
+    turns, sine, cosine = _quarter_turns(abs(x))
+    return _unless_large("cos", x, _turned_sine(turns + 1, sine, cosine))
+
+
+@_scalars_by("tan")
+def tan(x: Value) -> Value:
+    b, (turns, sine, cosine) = x.builder, _quarter_turns(abs(x))
+    even = (turns & 1).eq(0)
+    ratio = b.select(even, sine, -cosine) / b.select(even, cosine, sine)
+    return _unless_large("tan", x, _times_sign_of(ratio, x))
+
+
+def _first_quadrant(is_steep: Value, slope: Value) -> Value:
+    """The angle of a `slope` from 0 to 1, measured from the other axis where it `is_steep`."""
+    angle = _odd_polynomial(slope, slope * slope, coefficients.ARCTAN)
+    return slope.builder.select(is_steep, math.pi / 2 - angle, angle)
+
+
+@_scalars_by("atan")
+def arctan(x: Value) -> Value:
+    size = abs(x)
+    return _with_sign_of(_first_quadrant(size > 1, x.builder.min(1 / size, size)), x)
+
+
+@_scalars_by("atan2")
+def arctan2(y: Value, x: Value) -> Value:
+    b, rise, run = x.builder, abs(y), abs(x)
+    is_steep = rise > run
+    slope = b.select(is_steep, run, rise) / b.select(is_steep, rise, run)
+    # Two zeros, or two infinities, have no quotient.
+    slope = b.select(rise.eq(run), b.select(run.eq(0), 0.0, 1.0), slope)
+    angle = _first_quadrant(is_steep, slope)
+    return _times_sign_of(b.select(x.bits_as("int64") < 0, math.pi - angle, angle), y)
+
+
+def _reduced_arcsin(size: Value) -> Value:
+    """`arcsin(size)` up to 1/2, and beyond that `arccos(size) / 2`."""
+    b, is_near = size.builder, size <= 0.5
+    square = b.select(is_near, size * size, b.fma(size, -0.5, 0.5))
+    root = b.select(is_near, size, b.unary("sqrt", square))
+    return _odd_polynomial(root, square, coefficients.ARCSIN)
+
+
+@_scalars_by("asin")
+def arcsin(x: Value) -> Value:
+    b, angle = x.builder, _reduced_arcsin(abs(x))
+    return _with_sign_of(b.select(abs(x) <= 0.5, angle, b.fma(angle, -2.0, math.pi / 2)), x)
+
+
+@_scalars_by("acos")
+def arccos(x: Value) -> Value:
+    b, angle = x.builder, _with_sign_of(_reduced_arcsin(abs(x)), x)
+    far = b.fma(angle, 2.0, b.select(x < 0, math.pi, 0.0))
+    return b.select(abs(x) <= 0.5, math.pi / 2 - angle, far)
 
 
 def _exact_product(x: Value, y: Value) -> tuple[Value, Value]:
@@ -202,15 +386,6 @@ def pow(x: Value, y: Value) -> Value:
     return b.select(y.eq(0) | x.eq(1) | (size.eq(1) & abs(y).eq(math.inf)), 1.0, result)
 
 
-def _unless_negative(x: Value, usual: Value, rare: Callable[[], Value]) -> Value:
-    """`usual`, with `rare()` where `x` is negative: computed only if some lane is."""
-    b = x.builder
-    result = b.local(usual.type, initial=usual)
-    with b.when(b.across("any", x < 0)):
-        result.set(b.select(x < 0, rare(), usual))
-    return result.value
-
-
 @_scalars_by("lgamma")
 def gammaln(x: Value) -> Value:
     """The log-gamma function, by Stirling's series from 7.5 on.
@@ -231,9 +406,7 @@ def gammaln(x: Value) -> Value:
         inverse, _polynomial(inverse * inverse, coefficients.STIRLING), 0.4189385332046727
     )
     usual = b.select(large, b.fma(x - 0.5, logarithm - 1, series), small)
-    return _unless_negative(
-        x, usual, lambda: b.select(x > -math.inf, b.apply(libc("lgamma"), x), x)
-    )
+    return _unless(x < 0, usual, lambda: b.select(x > -math.inf, b.apply(libc("lgamma"), x), x))
 
 
 def _digamma_of_positive(x: Value) -> Value:
@@ -262,7 +435,7 @@ def digamma(x: Value) -> Value:
         cotangent = b.select(steep, math.pi / tangent, math.pi * tangent)
         return b.select(t.eq(0), math.nan, positive - cotangent)
 
-    return _unless_negative(x, positive, reflected)
+    return _unless(x < 0, positive, reflected)
 
 
 @_scalars_by("erf")

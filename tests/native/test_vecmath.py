@@ -34,6 +34,11 @@ def log1mexp(x):
 
 WIDE = signed(between(0, 1), between(0, 40), between(0, 709.7), magnitudes(high=0))
 POSITIVE = np.concatenate([magnitudes(high=305), between(0, 3), between(0.9, 1.1), between(3, 12)])
+UNIT = signed(between(0, 1), between(0.45, 0.55), 1 - magnitudes(-16, 0), magnitudes(high=0))
+# The doubles nearest to multiples of pi / 2 lose the most digits to the reduction.
+RIGHT_ANGLES = np.append(np.rint(magnitudes(0, 6)), [29, 204551, 409102]) * (np.pi / 2)
+ANGLES = signed(between(0, 7), magnitudes(-9, 7), magnitudes(), RIGHT_ANGLES)
+ANY_SIZE = signed(between(0, 3), magnitudes(-3, 10), magnitudes())
 
 # The exact function, SciPy's (for the edges), the points, and where the error is taken as absolute.
 UNARY = {
@@ -45,6 +50,20 @@ UNARY = {
     "log1mexp": (log1mexp, lambda x: np.log(1 - np.exp(x)), -abs(WIDE), None),
     "log": (mpmath.log, np.log, POSITIVE, None),
     "log1p": (mpmath.log1p, np.log1p, np.append(POSITIVE, -magnitudes(high=0)), None),
+    "exp2": (lambda x: 2**x, np.exp2, np.append(WIDE, between(-1075, 1024)), None),
+    "log2": (lambda x: mpmath.log(x, 2), np.log2, POSITIVE, None),
+    "log10": (mpmath.log10, np.log10, POSITIVE, None),
+    "sinh": (mpmath.sinh, np.sinh, np.append(WIDE, between(709, 710.47)), None),
+    "cosh": (mpmath.cosh, np.cosh, np.append(WIDE, between(709, 710.47)), None),
+    "sin": (mpmath.sin, np.sin, ANGLES, None),
+    "cos": (mpmath.cos, np.cos, ANGLES, None),
+    "tan": (mpmath.tan, np.tan, ANGLES, None),
+    "arcsin": (mpmath.asin, np.arcsin, UNIT, None),
+    "arccos": (mpmath.acos, np.arccos, UNIT, None),
+    "arctan": (mpmath.atan, np.arctan, ANY_SIZE, None),
+    "arcsinh": (mpmath.asinh, np.arcsinh, ANY_SIZE, None),
+    "arccosh": (mpmath.acosh, np.arccosh, 1 + abs(ANY_SIZE), None),
+    "arctanh": (mpmath.atanh, np.arctanh, UNIT[abs(UNIT) < 1], None),
     "erf": (mpmath.erf, special.erf, signed(between(0, 1.5), between(1, 7), magnitudes()), None),
     "gammaln": (
         lambda x: mpmath.loggamma(x).real,
@@ -121,3 +140,25 @@ def test_power_at_the_edges(run):
     np.testing.assert_allclose(got, expected, rtol=1e-15)
     known = ~np.isnan(expected)
     np.testing.assert_array_equal(np.signbit(got[known]), np.signbit(expected[known]))
+
+
+def test_angle_of_a_point(run):
+    values = np.append(EDGES, [TINY, -TINY, 1e308, -1e308])
+    y, x = (grid.ravel() for grid in np.meshgrid(values, values))
+    got, expected = run("arctan2", y, x), np.arctan2(y, x)
+    np.testing.assert_allclose(got, expected, rtol=1e-15)
+    known = ~np.isnan(expected)
+    np.testing.assert_array_equal(np.signbit(got[known]), np.signbit(expected[known]))
+
+    y, x = (RNG.permutation(signed(between(0, 3), magnitudes(-9, 9))) for _ in range(2))
+    with mpmath.workprec(120):
+        exact = [*map(mpmath.atan2, y, x)]
+    assert ulps(run("arctan2", y, x), exact, 0).max() <= 4
+
+
+def test_whole_powers_are_exact(run):
+    bits, digits = np.arange(-1074.0, 1024), np.arange(-307.0, 309)
+    powers = np.ldexp(1.0, bits.astype(int))
+    np.testing.assert_array_equal(run("exp2", bits), powers)
+    np.testing.assert_array_equal(run("log2", powers), bits)
+    np.testing.assert_array_equal(run("log10", [float(f"1e{n:.0f}") for n in digits]), digits)
