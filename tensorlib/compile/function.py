@@ -14,6 +14,7 @@ from typing import Any, ClassVar, NoReturn, cast
 import numpy as np
 
 from tensorlib.compile.io import In, Out
+from tensorlib.compile.layouts import LayoutVariants, is_read_in_place
 from tensorlib.compile.mode import Mode, get_mode
 from tensorlib.compile.profiling import Profile
 from tensorlib.errors import MissingInputError, UnusedInputError
@@ -101,7 +102,13 @@ class Function(Picklable, group="function"):
             (i, x.type) for i, x in enumerate(results) if type(x.type) is not TensorType
         ]
         self._executable: Executable = self.mode.link(self._request)
-        self._acceptors = [_acceptor(spec) for spec in self._inputs]
+        # A profile is of one program, so there every argument is made row-major.
+        inputs = [] if self._request.profile else self._inputs
+        matrices = [at for at, spec in enumerate(inputs) if spec.variable.ndim > 1]
+        self._run: Callable[[Sequence[np.ndarray]], list[np.ndarray]] = (
+            LayoutVariants(self._executable, self.mode, matrices) if matrices else self._executable
+        )
+        self._acceptors = [_acceptor(spec, bool(matrices)) for spec in self._inputs]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != len(self._inputs):
@@ -110,7 +117,7 @@ class Function(Picklable, group="function"):
         for variable in self._shared:
             arguments.append(variable.snapshot())
         try:
-            results = self._executable(arguments)
+            results = self._run(arguments)
         except Failure as failure:
             explain(failure, self._request.graph, arguments)
         if len(results) > self._n_results:
@@ -197,7 +204,7 @@ class Function(Picklable, group="function"):
         return duplicate
 
     def __getstate__(self) -> dict[str, Any]:
-        linked = ("_executable", "_acceptors", "_n_results", "_exported", "jit_fn")
+        linked = ("_executable", "_run", "_acceptors", "_n_results", "_exported", "jit_fn")
         return {name: value for name, value in vars(self).items() if name not in linked}
 
     def __setstate__(self, state: Any) -> None:
@@ -205,7 +212,7 @@ class Function(Picklable, group="function"):
         self._link()
 
 
-def _acceptor(spec: In) -> Callable[[Any], np.ndarray]:
+def _acceptor(spec: In, column_major: bool) -> Callable[[Any], np.ndarray]:
     """A function that checks and converts arguments for one input, quick for those that fit."""
     kind = spec.variable.type
     dtype = np.dtype(kind.dtype) if type(kind) is TensorType else None
@@ -220,6 +227,8 @@ def _acceptor(spec: In) -> Callable[[Any], np.ndarray]:
         if type(value) is np.ndarray:
             fits = value.ndim == ndim if is_open else value.shape == shape
             if fits and value.dtype is dtype and value.flags.carray:
+                return value
+            if column_major and is_read_in_place(value, kind):
                 return value
         elif type(value) in plain:
             return np.asarray(value)
