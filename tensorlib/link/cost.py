@@ -31,8 +31,10 @@ _WEIGHTS = {
     **dict.fromkeys(("true_div", "sqrt"), 5),
     **dict.fromkeys(("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf"), 14),
     **dict.fromkeys(("softplus", "logaddexp", "log1mexp", "pow", "gammaln", "digamma"), 30),
+    **dict.fromkeys(("exp2", "log2", "log10", "sin", "cos", "tan", "sinh", "cosh"), 18),
+    **{f"arc{name}": 25 for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     **dict.fromkeys(("neg", "rounded"), 0),
-    **{"Cumulative": 12, "Argsort": 300, "SearchSorted": 100},
+    **{"Cumulative": 12, "Sort": 60, "Argsort": 120, "SearchSorted": 100},
     **{"Eliminate": 12, "EliminateAdjoint": 16},
 }
 _CHEAP = frozenset(
@@ -159,6 +161,9 @@ class _Estimator:
         elif isinstance(op, MatMul | Convolve | TriangularSolve):
             sides = [self.shape(x)[-1] for x in node.inputs[: 2 if isinstance(op, Convolve) else 1]]
             inner = min(sides, key=lambda each: (len(each.lengths), each.number))
+            yield from (Product(_LIBRARY_CALL), out.times(inner, Product(0.5)))
+        elif kind == "Gemm":
+            inner = self.shape(node.inputs[0])[-2 if vars(op)["transposed"][0] else -1]
             yield from (Product(_LIBRARY_CALL), out.times(inner, Product(0.5)))
         elif kind in _FACTORISATIONS:
             cube = self.size(node.inputs[0]).times(self.shape(node.inputs[0])[-1])

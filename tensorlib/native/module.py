@@ -13,7 +13,14 @@ from typing import Any
 from tensorlib.errors import ParameterError
 from tensorlib.graph.basic import Constant
 from tensorlib.graph.subgraph import merge_key
-from tensorlib.native import control, elimination, linalg, random, routines  # noqa: F401  (They register routines.)
+from tensorlib.native import (  # noqa: F401  (They register routines.)
+    control,
+    elimination,
+    linalg,
+    random,
+    routines,
+    sorting,
+)
 from tensorlib.native.interface import Frame, Interface
 from tensorlib.native.ir import DOUBLE, INDEX, POINTER, Builder, Pointer, Procedure, Type, prune
 from tensorlib.native.memory import Array, Workspace

@@ -7,6 +7,8 @@ import math
 
 from tensorlib import dtypes
 from tensorlib.graph.basic import Variable
+from tensorlib.native.convolution import FastConvolve
+from tensorlib.native.products import blas_product
 from tensorlib.native.statements import SMALL
 from tensorlib.ops.indexing import Flip, Gather, Scatter, flip
 from tensorlib.ops.products import Convolve, MatMul
@@ -21,7 +23,7 @@ from tensorlib.rewrite.lowering import (
     interleave_group_sum,
 )
 from tensorlib.rewrite.matrices import solve_without_transposing
-from tensorlib.rewrite.rules import RuleSet, rule
+from tensorlib.rewrite.rules import Context, RuleSet, rule
 
 # Beyond this, a kernel is long enough that multiplying its padding would be felt.
 _MAX_LAGS = 256
@@ -43,14 +45,17 @@ def check_scatter(out: Variable, x: Variable, values: Variable, *indices: Variab
 
 
 @rule(MatMul)
-def narrow_product(out: Variable, a: Variable, b: Variable) -> Variable | None:
-    """Write a narrow or integer product as a sum, which can share its neighbours' loop."""
+def narrow_product(out: Variable, a: Variable, b: Variable) -> Variable:
+    """Write a narrow or integer product as a sum, which can share its neighbours' loop.
+
+    Any other goes to BLAS.
+    """
     inner = a.type.shape[-1] if b.type.shape[-2] is None else b.type.shape[-2]
     shortest, second, _ = sorted(
         math.inf if n is None else n for n in (*out.type.shape[-2:], inner)
     )
     if out.dtype in dtypes.FLOATS and shortest > _MAX_SHORTEST_SIDE and second > _MAX_SECOND_SIDE:
-        return None
+        return blas_product(a, b)
     return reduce("add", expand(a, [-1]) * expand(b, [-3]), [-2])
 
 
@@ -77,9 +82,14 @@ def lowering_rules(density: bool) -> RuleSet:
     """The back end's rules. For a `density`, they may turn an infinity into NaN."""
 
     @rule(Convolve)
-    def short_convolution(out: Variable, *inputs: Variable) -> Variable | None:
-        """Write a short convolution as a sum, which can share its neighbours' loop over time."""
-        return _short_convolution(out, exact=not density)
+    def short_convolution(out: Variable, *inputs: Variable, context: Context) -> Variable | None:
+        """Write a short convolution as a sum, which can share its neighbours' loop over time.
+
+        A long one may take an FFT, unless a later operation would magnify its rounding.
+        """
+        if (short := _short_convolution(out, exact=not density)) is not None:
+            return short
+        return None if context.exact or out.dtype not in dtypes.FLOATS else FastConvolve()(*inputs)
 
     return RuleSet(
         check_gather,

@@ -1,4 +1,4 @@
-"""Finds the addresses of outside functions: the C library's, and SciPy's Cython exports."""
+"""Finds the addresses of outside functions: the C library's, NumPy's and SciPy's."""
 
 import ctypes
 import re
@@ -6,6 +6,9 @@ from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
+
+import numpy as np
+from numpy._core import _multiarray_umath
 
 from tensorlib.errors import BackendUnavailableError
 
@@ -15,6 +18,11 @@ _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+
+# Positions that the binary interface of NumPy 2 fixes: of `PyDataType_GetArrFuncs` in its C API,
+# and of routines in the `PyArray_ArrFuncs` which that gives.
+_NUMPY_ABI, _GET_ROUTINES = 0x02000000, 365
+_NUMPY_ROUTINES = {"argmax": 26, "sort": 33, "argmin": 46}
 
 
 class Symbol(NamedTuple):
@@ -73,6 +81,21 @@ def _special_on_doubles(name: str) -> int:
     )
 
 
+@cache
+def _in_numpy(routine: tuple[str, str]) -> int:
+    """The address of one of the routines that NumPy's C API has for a dtype."""
+    (name, dtype), table = routine, ctypes.POINTER(ctypes.c_void_p)
+    api = ctypes.cast(_capsule_pointer(vars(_multiarray_umath)["_ARRAY_API"], None), table)
+    if ctypes.PYFUNCTYPE(ctypes.c_uint)(api[0])() == _NUMPY_ABI:
+        routines = ctypes.PYFUNCTYPE(table, ctypes.py_object)(api[_GET_ROUTINES])(np.dtype(dtype))
+        if found := routines[_NUMPY_ROUTINES[name]]:
+            return found
+    raise BackendUnavailableError(
+        f"NumPy {np.__version__} does not export its {name} of {dtype} as NumPy 2.0 to 2.5 do. "
+        "Install one of those, or use mode='JAX' or 'FAST_COMPILE'."
+    )
+
+
 def libc(name: str) -> Symbol:
     """A function of the C or the math library."""
     return Symbol(_in_process, name)
@@ -86,6 +109,11 @@ def blas(name: str) -> Symbol:
 def lapack(name: str) -> Symbol:
     """A LAPACK routine, as SciPy exports it."""
     return Symbol(_with_32_bit_integers, f"scipy.linalg.cython_lapack.{name}")
+
+
+def numpy(name: str, dtype: str) -> Symbol:
+    """NumPy's "sort", "argmax" or "argmin" of contiguous elements."""
+    return Symbol(_in_numpy, (name, dtype))
 
 
 def special(name: str) -> Symbol:

@@ -259,6 +259,24 @@ class Argsort(Primitive):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Sort(Primitive):
+    """The elements of the last axis, in the order that `Argsort` gives."""
+
+    masks = True
+
+    def extents(self, shapes: StaticShapes, x: Variable) -> Shape:
+        return shapes.of(x)
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.sort(x, kind="stable")
+
+    def vjp(self, cotangent: Variable, out: Variable, x: Variable) -> Cotangents:
+        lines = [iota(length(x, axis), x.ndim - 1 - axis) for axis in range(x.ndim - 1)]
+        zeros = full(dims(x), 0, cotangent.dtype)
+        return [Scatter(True)(zeros, cotangent, *lines, Argsort()(x))]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class SearchSorted(Primitive):
     """Where each of `values` belongs in the sorted vector `table`, of the same dtype."""
 

@@ -49,6 +49,9 @@ def convolve1d(in1: Any, in2: Any, mode: Any = "full") -> Variable:
 
     `mode` is "full", "valid" (where either may be the longer) or "same" (as long as `in1`). A
     boolean scalar variable chooses at run time: "full" if it is true, and otherwise "valid".
+
+    Numba and C modes use an FFT for long kernels. Each result is then within 1e-11 of the sum of
+    its terms' sizes, and NaN or an infinity reaches only the results that it is a term of.
     """
     x, kernel, dtype = _operands(in1, in2, 1)
     return cast(Convolve()(x, kernel, *_window(mode, length(x, -1), length(kernel, -1))), dtype)
@@ -65,7 +68,8 @@ def convolve2d(
     """The convolution over the last two axes, as `scipy.signal.convolve2d`. Others broadcast.
 
     `mode` is as in `convolve1d`. Beyond its edges `in1` is `fillvalue`, or `boundary` has it "wrap"
-    around or be mirrored ("symm"). Whatever `method` is, the sums are computed directly.
+    around or be mirrored ("symm"). Whatever `method` is, it sums one `convolve1d` for each row of
+    the kernel.
     """
     x, kernel, dtype = _operands(in1, in2, 2)
     check_option("convolve2d", "boundary", boundary, _PAD_MODES)

@@ -5,13 +5,14 @@ from collections import Counter
 from string import ascii_letters
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable, as_variable
+from tensorlib.ops.control import IfElse
 from tensorlib.ops.elemwise import cast
+from tensorlib.ops.scalar import minimum
 from tensorlib.ops.shape import drop, length, shuffle
+from tensorlib.tensor.contraction_order import Path, candidate_paths, path_cost
 from tensorlib.tensor.matrices import diagonal
 from tensorlib.tensor.products import contract
 from tensorlib.tensor.shape import specify_shape
@@ -19,8 +20,6 @@ from tensorlib.tensor.shape import specify_shape
 __all__ = ["einsum"]
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
-# What an unknown length is taken to be when the order of the products is chosen.
-_TYPICAL_LENGTH = 32
 
 
 class _Term(NamedTuple):
@@ -91,26 +90,42 @@ def _product(a: _Term, b: _Term, wanted: str) -> _Term:
     rows = "".join(c for c in a.labels if c not in b.labels)
     columns = "".join(c for c in b.labels if c not in a.labels)
     labels = batch + rows + columns
-    if not summed:
-        return _Term(a.arranged(labels) * b.arranged(labels), labels)
+    if not summed or not (rows or columns):
+        every = labels + summed if rows or columns else a.labels
+        return _Term(a.arranged(every) * b.arranged(every), every).keeping(labels)
     left, right = a.arranged(batch + rows + summed), b.arranged(batch + summed + columns)
     return _Term(contract(left, right, len(batch), len(summed)), labels)
 
 
-def _path(terms: list[_Term], result: str, optimize: Any) -> list[tuple[int, ...]]:
-    """Which terms to multiply in each step, whose product then goes to the end of the list."""
-    if len(terms) < 3:
-        return [tuple(range(len(terms)))]
-    if isinstance(optimize, list | tuple):
-        return [step for step in optimize if step != "einsum_path"]
-    sizes = {c: n for x, labels in terms for c, n in zip(labels, x.type.shape, strict=True) if n}
-    arrays = [
-        np.broadcast_to(0.0, [sizes.get(c, _TYPICAL_LENGTH) for c in t.labels]) for t in terms
-    ]
-    present = "".join(c for c in result if any(c in term.labels for term in terms))
-    formula = f"{','.join(term.labels for term in terms)}->{present}"
-    method = "optimal" if len(terms) < 6 else "greedy"
-    return np.einsum_path(formula, *arrays, optimize=(method, 2**62))[0][1:]
+def _contracted(terms: list[_Term], result: str, path: Path) -> Variable:
+    """The product of the terms, taken in the order of `path`."""
+    terms = list(terms)
+    for step in path:
+        product, *factors = (terms.pop(position) for position in sorted(step, reverse=True))
+        while factors:
+            factor = factors.pop()
+            product = _product(factor, product, result + "".join(t.labels for t in terms + factors))
+        terms.append(product)
+    if len(terms) > 1:
+        raise ValueError(f"The path {path} does not use all operands of einsum.")
+    return terms[0].keeping(result).arranged(result)
+
+
+def _in_cheapest_order(terms: list[_Term], result: str) -> Variable:
+    """The product of the terms. Where the best order turns on unknown lengths, they choose it."""
+    inputs = [term.labels for term in terms]
+    axes = [(c, length(x, axis)) for x, labels in terms for axis, c in enumerate(labels)]
+    static = {c: n for c, n in axes if isinstance(n, int)}
+    first, *others = candidate_paths(inputs, result, static)
+    value = _contracted(terms, result, first)
+    if others:
+        sizes = {c: cast(n, "float64") for c, n in axes} | static
+        least = path_cost(first, inputs, result, sizes)
+        for path in others:
+            cost = path_cost(path, inputs, result, sizes)
+            value = IfElse()(cost < least, _contracted(terms, result, path), value)
+            least = minimum(cost, least)
+    return value
 
 
 def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Variable:
@@ -122,12 +137,7 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Variable:
         _without_units(_without_repeats(cast(x, "int64" if dtype == "bool" else dtype), labels))
         for x, labels in zip(xs, inputs, strict=True)
     ]
-    for step in _path(terms, result, optimize):
-        product, *factors = (terms.pop(position) for position in sorted(step, reverse=True))
-        while factors:
-            factor = factors.pop()
-            product = _product(factor, product, result + "".join(t.labels for t in terms + factors))
-        terms.append(product)
-    if len(terms) > 1:
-        raise ValueError(f"The path {optimize} does not use all operands of {subscripts!r}.")
-    return cast(terms[0].keeping(result).arranged(result), dtype)
+    if isinstance(optimize, list | tuple) and len(terms) > 2:
+        path = [step for step in optimize if step != "einsum_path"]
+        return cast(_contracted(terms, result, path), dtype)
+    return cast(_in_cheapest_order(terms, result), dtype)

@@ -51,9 +51,8 @@ def _pairs(x: Variable, given: Any) -> list[list[Any]]:
     return [items(pair, 2) for pair in items(given if is_nested else [given], x.ndim)]
 
 
-def _sources(mode: str, n: Length, before: Length, after: Length) -> Variable:
-    """Which element each position of the padded axis copies."""
-    at = iota(before + n + after) - before
+def _sources(mode: str, n: Length, at: Variable) -> Variable:
+    """Which elements the positions `at`, outside an axis of length `n`, copy."""
     if mode == "edge":
         return at.clip(0, n - 1)
     if mode == "wrap":
@@ -63,6 +62,9 @@ def _sources(mode: str, n: Length, before: Length, after: Length) -> Variable:
 
 
 def _margin(x: Variable, axis: int, mode: str, width: Length, option: Any, after: bool) -> Variable:
+    if _OPTIONS[mode] in (None, "reflect_type"):
+        n = length(x, axis)
+        return along(x, axis, _sources(mode, n, iota(width) + (n if after else -width)))
     if mode == "constant":
         values = cast(0 if option is None else option, x.dtype)
     elif mode == "linear_ramp":
@@ -102,11 +104,8 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", **options: Any) -> Varia
         before, after = (_width(x, each) for each in widths[axis])
         if before == after == 0:
             continue
-        if copies:
-            x = along(x, axis, _sources(mode, length(x, axis), before, after))
-        else:
-            head = _margin(x, axis, mode, before, first, after=False)
-            x = concat([head, x, _margin(x, axis, mode, after, last, after=True)], axis)
+        head = _margin(x, axis, mode, before, first, after=False)
+        x = concat([head, x, _margin(x, axis, mode, after, last, after=True)], axis)
     return x
 
 

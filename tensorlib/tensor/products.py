@@ -76,6 +76,9 @@ def contract(a: Variable, b: Variable, batch: int, summed: int) -> Variable:
     b = specify_shape(b, expected) if summed > 1 else b
     right: list[Any] = lengths(b)
     rows, columns = left[batch : a.ndim - summed], right[split:]
+    if summed == 1 and len(rows) <= 1 and len(columns) <= 1:  # Views fuse, and a reshape does not.
+        product = matmul(a if rows else expand(a, [-2]), b if columns else expand(b, [-1]))
+        return drop(product, [axis for axis, own in ((-2, rows), (-1, columns)) if not own])
     if (len(rows), summed) != (1, 1):
         a = Reshape()(a, *left[:batch], math.prod(rows), math.prod(left[a.ndim - summed :]))
     if (summed, len(columns)) != (1, 1):

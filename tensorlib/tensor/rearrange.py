@@ -11,7 +11,7 @@ from tensorlib.graph.basic import Constant, Variable, as_variable
 from tensorlib.ops import indexing as ops
 from tensorlib.ops.control import Check, verbatim
 from tensorlib.ops.scalar import eq, maximum, neq
-from tensorlib.ops.shape import Reshape, broadcast, expand, iota, length, lengths
+from tensorlib.ops.shape import Length, Reshape, broadcast, expand, full, iota, length, lengths
 from tensorlib.tensor.arguments import require
 from tensorlib.tensor.indexing import along, as_indices, on_axis
 from tensorlib.tensor.shape import (
@@ -158,9 +158,17 @@ def roll(x: Any, shift: Any, axis: Any = None) -> Variable:
         raise ValueError(f"The shifts {shift} of {x} do not pair up with the axes {axis}.")
     for index in range(max(len(shifts), len(axes))):
         each = normalize_axis(x, axes[index % len(axes)])
-        n = length(x, each)
-        x = along(x, each, (iota(n) - shifts[index % len(shifts)]) % maximum(n, 1))
+        x = _roll_axis(x, shifts[index % len(shifts)], each)
     return x
+
+
+def _roll_axis(x: Variable, shift: Length, axis: int) -> Variable:
+    n: Any = length(x, axis)
+    moved = shift % (max(n, 1) if isinstance(n, int) else maximum(n, 1))
+    if isinstance(shift, Variable):  # No length may depend on it, as JAX mode fixes them all.
+        return along(x, axis, iota(n) - moved)
+    pieces = ops.window(x, axis, n - moved, moved), ops.window(x, axis, 0, n - moved)
+    return concatenate(pieces, axis)
 
 
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Variable:
@@ -180,7 +188,10 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Variable:
     counts = Check(ValueError, message)(
         specify_shape(repeats, [sizes[axis]]), repeats >= 0, repeats
     )
-    return along(a, axis, ops.SearchSorted("right")(counts.cumsum(), iota(counts.sum())))
+    # Each position of the result reads the element after all those whose copies have ended.
+    total = counts.sum()
+    endings = ops.Scatter(add=True)(full([total + 1], 0, "int64"), 1, counts.cumsum())
+    return along(a, axis, ops.window(endings, 0, 0, total).cumsum())
 
 
 def tile(A: Any, reps: Any) -> Variable:

@@ -8,12 +8,12 @@ from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable, as_variable
 from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import cast
-from tensorlib.ops.indexing import Argsort, SearchSorted
+from tensorlib.ops.indexing import Argsort, Scatter, SearchSorted, Sort
 from tensorlib.ops.scalar import eq, isinf, isnan, maximum, minimum, neq, switch
 from tensorlib.ops.scan import loop
 from tensorlib.ops.shape import expand, full, iota, length, lengths
 from tensorlib.tensor.arguments import check_option
-from tensorlib.tensor.indexing import along, as_indices, flatnonzero, on_axis, take_along_axis
+from tensorlib.tensor.indexing import along, as_indices, flatnonzero, on_axis
 from tensorlib.tensor.rearrange import diff
 from tensorlib.tensor.reductions import as_lines, dtype_of_mean
 from tensorlib.tensor.shape import as_length, concatenate, join_dims, moveaxis, normalize_axes
@@ -28,21 +28,26 @@ def _comparable(x: Variable) -> Variable:
     return cast(x, "int8") if x.dtype == "bool" else x
 
 
+def _along_axis(op: Argsort | Sort, a: Variable, axis: int | None, order: None) -> Variable:
+    a, axis = on_axis(a, axis)
+    if order is not None:
+        raise ValueError(f"{a} has no fields, so it cannot be sorted in the order {order!r}.")
+    return moveaxis(op(moveaxis(_comparable(a), axis, -1)), -1, axis)
+
+
 def argsort(
     a: Any, axis: int | None = -1, kind: Any = None, order: None = None, stable: Any = None
 ) -> Variable:
     """The positions that sort an axis. Whatever `kind` is, the sort is stable, with NaN last."""
-    a, axis = on_axis(a, axis)
-    if order is not None:
-        raise ValueError(f"{a} has no fields, so it cannot be sorted in the order {order!r}.")
-    return moveaxis(Argsort()(moveaxis(_comparable(a), axis, -1)), -1, axis)
+    return _along_axis(Argsort(), as_variable(a), axis, order)
 
 
 def sort(
     a: Any, axis: int | None = -1, kind: Any = None, order: None = None, stable: Any = None
 ) -> Variable:
     """`a` in ascending order along an axis, with NaN last."""
-    return take_along_axis(a, argsort(a, axis, kind, order, stable), axis)
+    a = as_variable(a)
+    return cast(_along_axis(Sort(), a, axis, order), a.dtype)
 
 
 def inverse_permutation(perm: Any) -> Variable:
@@ -107,16 +112,22 @@ def unique(
     """
     original = as_variable(ar)
     x, position = on_axis(original, axis)
-    rows, n = join_dims(moveaxis(x, position, 0), 1), length(x, position)
+    n = length(x, position)
+    rows = x if x.ndim == 1 else join_dims(moveaxis(x, position, 0), 1)
     order = argsort(x) if x.ndim == 1 else _row_order(rows)
-    ours, previous = rows[order], rows[order[maximum(iota(n) - 1, 0)]]
-    is_first = (neq(ours, previous) & ~(isnan(ours) & isnan(previous))).any(1) | eq(iota(n), 0)
+    # Sorting the values themselves is quicker, if nothing else needs their order.
+    by_value = x.ndim == 1 and not (return_index or return_inverse)
+    ordered = sort(x) if by_value else rows[order]
+    ours, previous = ordered[1:], ordered[:-1]
+    differs = neq(ours, previous) & ~(isnan(ours) & isnan(previous))
+    first = full([minimum(n, 1)], True, "bool")
+    is_first = concatenate([first, differs if x.ndim == 1 else differs.any(1)])
     starts = flatnonzero(is_first)
-    results = [along(x, position, order[starts])]
+    results = [ordered[starts] if by_value else along(x, position, order[starts])]
     if return_index:
         results.append(order[starts])
     if return_inverse:
-        inverse = full([n], 0, "int64")[order].set(is_first.cumsum() - 1)
+        inverse = Scatter(add=False)(full([n], 0, "int64"), is_first.cumsum() - 1, order)
         results.append(inverse.reshape(lengths(original)) if axis is None else inverse)
     if return_counts:
         results.append(diff(concatenate([starts, [n]])))

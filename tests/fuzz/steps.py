@@ -159,7 +159,7 @@ def product(p):
     x = p.pick(1)
     n, others = p.values[x].shape[-1], p.shape(p.random.randint(0, 1))
     if p.chance(0.2) and x.ndim > 1:
-        return x @ x.mT
+        return x @ x.mT if p.chance(0.5) else x.mT @ x
     return pt.outer(x.ravel(), p.fresh([2])) if p.chance(0.1) else x @ p.fresh([n, *others])
 
 
@@ -331,6 +331,8 @@ def contraction(p):
         [
             lambda: pt.tensordot(x, other(2, shape[axis]), axes=[[axis], [1]]),
             lambda: pt.einsum("...i,ij,j->...j", x, other(shape[-1], 3), other(3)),
+            lambda: pt.einsum("...i,ji,jk->...k", x, other(9, shape[-1]), other(9, 2)),
+            lambda: pt.einsum("...i,...i->...", x, other(*shape)),
             lambda: pt.vecdot(x, other(shape[-1])),
             lambda: tl.linalg.kron(x, other(*[2] * x.ndim)),
             lambda: pt.trace(x),

@@ -11,7 +11,16 @@ from jax import Array, lax
 from tensorlib.errors import ShapeError
 from tensorlib.link.base import Failure
 from tensorlib.link.jax.registry import LoweringSite, lowers
-from tensorlib.ops.indexing import Argsort, Flip, Gather, Scatter, SearchSorted, Slice, SliceUpdate
+from tensorlib.ops.indexing import (
+    Argsort,
+    Flip,
+    Gather,
+    Scatter,
+    SearchSorted,
+    Slice,
+    SliceUpdate,
+    Sort,
+)
 from tensorlib.ops.reduce import ArgReduce, Cumulative, Reduce
 from tensorlib.ops.shape import Broadcast, Concat, DimShuffle, Iota, Reshape, Retype
 from tensorlib.rewrite.lowering import Put
@@ -127,6 +136,11 @@ def _scatter(op: Scatter, site: LoweringSite, x: Array, y: Array, *indices: Arra
 @lowers(Argsort)
 def _argsort(op: Argsort, site: LoweringSite, x: Array) -> Array:
     return jnp.argsort(x, stable=True)
+
+
+@lowers(Sort)
+def _sort(op: Sort, site: LoweringSite, x: Array) -> Array:
+    return jnp.sort(x, stable=True)
 
 
 @lowers(SearchSorted)

@@ -1,0 +1,89 @@
+"""Matrix products that are wide enough for BLAS, which reads transposed operands in place."""
+
+from dataclasses import dataclass
+
+from tensorlib.graph.basic import Variable
+from tensorlib.graph.op import Primitive
+from tensorlib.graph.shapes import Shape, StaticShapes
+from tensorlib.native import symbols
+from tensorlib.native.ir import Builder, Pointer, Value
+from tensorlib.native.memory import Array, product
+from tensorlib.native.region import RoutineSite, routine
+from tensorlib.ops.shape import DimShuffle
+
+# `syrk` does half of the work of `gemm`, but has no quick path for small matrices. It pays from
+# about this many multiplications on.
+_MIN_SYMMETRIC_WORK = 10**6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Gemm(Primitive):
+    """A `MatMul` of floats, whose operands may each be given as their transpose."""
+
+    transposed: tuple[bool, bool]
+
+    def __str__(self) -> str:
+        return "matmul"
+
+    def extents(self, shapes: StaticShapes, a: Variable, b: Variable) -> Shape:
+        rows = shapes.of(a)[-1 if self.transposed[0] else -2]
+        columns = shapes.of(b)[-2 if self.transposed[1] else -1]
+        return (*shapes.broadcast(a, b, core=2), rows, columns)
+
+
+def blas_product(a: Variable, b: Variable) -> Variable:
+    """`a @ b` as a `Gemm`. The inner lengths must have been checked."""
+    flags = _is_transpose(a), _is_transpose(b)
+    return Gemm(flags)(a.mT if flags[0] else a, b.mT if flags[1] else b)
+
+
+def _is_transpose(x: Variable) -> bool:
+    """Whether `x` is a view whose columns are contiguous."""
+    return isinstance(x.op, DimShuffle) and x.op.sources(x.args[0].ndim)[-2] == -1
+
+
+def _blas(b: Builder, name: str, dtype: str, *arguments: Pointer | Value | str | float) -> None:
+    """Call BLAS, with letters, 32-bit lengths and factors passed by reference."""
+
+    def reference(x: Pointer | Value | str | float) -> Pointer:
+        if isinstance(x, str):
+            return b.by_reference(ord(x), "int8")
+        if isinstance(x, Pointer):
+            return x
+        return b.by_reference(x, "int32" if isinstance(x, Value) else dtype)
+
+    symbol = symbols.blas(("d" if dtype == "float64" else "s") + name)
+    b.call(symbol, None, *map(reference, arguments))
+
+
+@routine(Gemm)
+def _gemm(site: RoutineSite, left: Array, right: Array) -> Array:
+    """BLAS is column-major, so it is asked for the transpose, with the operands exchanged."""
+    b, dtype, flags = site.b, left.dtype, site.op.transposed
+    m, k = left.shape[-2:][:: -1 if flags[0] else 1]
+    n = right.shape[-2 if flags[1] else -1]
+    out = site.new(dtype, [*site.batch_shape((left, 2), (right, 2)), m, n])
+    site.space.require(b.max(b.max(m, n), k) < 2**31, MemoryError)
+    with b.when(k.eq(0)), b.loop(product(out.shape)) as at:
+        out.pointer[at] = 0
+    first, second = ("T" if flag else "N" for flag in flags)
+    with (
+        b.when(b.min(b.min(m, n), k) > 0),
+        site.space.batches((out, 2), (left, 2), (right, 2)) as (c, x, y),
+    ):
+
+        def general() -> None:
+            operands = y, right.shape[-1], x, left.shape[-1]
+            _blas(b, "gemm", dtype, second, first, n, m, k, 1.0, *operands, 0.0, c, n)
+
+        if left is not right or first == second:
+            general()
+            return out
+        is_large = product([size.to("float64") for size in (n, n, k)]) >= _MIN_SYMMETRIC_WORK
+        with b.when(~is_large):
+            general()
+        with b.when(is_large):
+            _blas(b, "syrk", dtype, "L", second, n, k, 1.0, y, right.shape[-1], 0.0, c, n)
+            with b.loop(n) as i, b.loop(i) as j:
+                c[i * n + j] = c[j * n + i]
+    return out
