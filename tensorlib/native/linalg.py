@@ -26,7 +26,7 @@ _UNROLLED = 12
 _PANEL_ROWS, _PANEL_REGISTERS = 192, 8
 # Up to this many rows, the Cholesky kernels beat the library. They read the whole factor for each
 # panel, which is quick only while that stays in the cache; and the library may use several cores.
-_KERNEL_ROWS = 768
+_KERNEL_ROWS = 1024
 # A larger matrix's gradient is found in blocks this wide, with which BLAS is near its peak.
 _ADJOINT_BLOCK = 192
 
