@@ -39,6 +39,7 @@ from tensorlib.distributions.half_line import (
     Wald,
     Weibull,
 )
+from tensorlib.distributions.interpolated import Interpolated
 from tensorlib.distributions.matrices import LKJCholeskyCov, LKJCorr, MatrixNormal, Wishart
 from tensorlib.distributions.mixtures import (
     Hurdle,
@@ -59,6 +60,7 @@ from tensorlib.distributions.multivariate import (
     Multinomial,
     MvNormal,
     MvStudentT,
+    OrderedMultinomial,
     StickBreakingWeights,
     ZeroSumNormal,
 )
@@ -76,9 +78,11 @@ from tensorlib.distributions.real_line import (
     SkewStudentT,
     StudentT,
 )
+from tensorlib.distributions.spatial import CAR, ICAR, KroneckerNormal
 from tensorlib.distributions.timeseries import (
     AR,
     GARCH11,
+    EulerMaruyama,
     GaussianRandomWalk,
     MvGaussianRandomWalk,
     MvStudentTRandomWalk,
@@ -91,7 +95,9 @@ DensityDist = CustomDist
 
 __all__ = [
     "AR",
+    "CAR",
     "GARCH11",
+    "ICAR",
     "Alternative",
     "AsymmetricLaplace",
     "Bernoulli",
@@ -110,6 +116,7 @@ __all__ = [
     "DiscreteUniform",
     "DiscreteWeibull",
     "Distribution",
+    "EulerMaruyama",
     "ExGaussian",
     "Exponential",
     "Flat",
@@ -127,7 +134,9 @@ __all__ = [
     "HurdleNegativeBinomial",
     "HurdlePoisson",
     "HyperGeometric",
+    "Interpolated",
     "InverseGamma",
+    "KroneckerNormal",
     "Kumaraswamy",
     "LKJCholeskyCov",
     "LKJCorr",
@@ -148,6 +157,7 @@ __all__ = [
     "Normal",
     "NormalMixture",
     "OrderedLogistic",
+    "OrderedMultinomial",
     "OrderedProbit",
     "Pareto",
     "Poisson",

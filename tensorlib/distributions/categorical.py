@@ -7,7 +7,12 @@ from tensorlib import tensor as pt
 from tensorlib.distributions.base import Alternative, Distribution, Shape
 from tensorlib.distributions.constraints import Range, positive, real, real_vector, simplex
 from tensorlib.distributions.intervals import log_probability_between
-from tensorlib.distributions.numerics import last_length, log_flat_at_zero, log_weighted_sum
+from tensorlib.distributions.numerics import (
+    last_length,
+    log_flat_at_zero,
+    log_weighted_sum,
+    look_up,
+)
 from tensorlib.distributions.real_line import Logistic, Normal
 from tensorlib.graph.basic import Variable as V
 from tensorlib.ops.shape import iota, length
@@ -18,13 +23,6 @@ from tensorlib.tensor.special import softmax
 
 def _category_numbers(table: V) -> V:
     return iota(length(table, -1))
-
-
-def _look_up(table: V, x: V) -> V:
-    """The entry at `x` on the last axis of `table`. For an `x` out of range, any value."""
-    if table.ndim == 1:
-        return table[pt.clip(x.astype("int64"), 0, length(table, -1) - 1)]
-    return switch(pt.eq(x[..., None], _category_numbers(table)), table, 0).sum(axis=-1)
 
 
 def _log_share(p: V, counted: V) -> V:
@@ -43,7 +41,7 @@ class Categorical(Distribution):
 
     @staticmethod
     def log_density(x: V, p: V) -> V:
-        return _look_up(log_flat_at_zero(p), x)
+        return look_up(log_flat_at_zero(p), x)
 
     @staticmethod
     def log_cdf(x: V, p: V) -> V:
@@ -62,6 +60,16 @@ class Categorical(Distribution):
         return p.argmax(axis=-1)
 
 
+def require_sorted(dist: Distribution, cutpoints: V) -> None:
+    is_sorted = (cutpoints[..., 1:] >= cutpoints[..., :-1]).all(axis=-1)
+    dist.require(is_sorted, "cutpoints must increase, but are {}", cutpoints)
+
+
+def log_logistic_between(below: V, above: V, eta: V) -> V:
+    """The log-probability that `eta` plus standard logistic noise lies between two bounds."""
+    return pt.log1mexp(below - above) - softplus(below - eta) - softplus(eta - above)
+
+
 class _Ordinal(Distribution):
     """The number of `cutpoints` that lie below a `latent` variable, `eta` plus noise."""
 
@@ -74,23 +82,22 @@ class _Ordinal(Distribution):
         return Range(0, last_length(self.arguments[1]), integer=True)
 
     def check_relations(self, eta: V, cutpoints: V, *scale: V) -> None:
-        is_sorted = (cutpoints[..., 1:] >= cutpoints[..., :-1]).all(axis=-1)
-        self.require(is_sorted, "cutpoints must increase, but are {}", cutpoints)
+        require_sorted(self, cutpoints)
 
     @staticmethod
     def _edges(x: V, cutpoints: V) -> tuple[V, V]:
         """The cutpoints below and above the category `x`."""
-        below = switch(x > 0, _look_up(cutpoints, x - 1), -math.inf)
-        return below, switch(x < last_length(cutpoints), _look_up(cutpoints, x), math.inf)
+        below = switch(x > 0, look_up(cutpoints, x - 1), -math.inf)
+        return below, switch(x < last_length(cutpoints), look_up(cutpoints, x), math.inf)
 
     def log_density(self, x: V, eta: V, cutpoints: V, *scale: V) -> V:
         return log_probability_between(self.latent, *self._edges(x, cutpoints))
 
     def log_cdf(self, x: V, eta: V, cutpoints: V, *scale: V) -> V:
-        return self.latent.tail(_look_up(cutpoints, x))
+        return self.latent.tail(look_up(cutpoints, x))
 
     def log_ccdf(self, x: V, eta: V, cutpoints: V, *scale: V) -> V:
-        return self.latent.tail(_look_up(cutpoints, x), upper=True)
+        return self.latent.tail(look_up(cutpoints, x), upper=True)
 
     def sample(self, srng: RandomStream, size: Shape, eta: V, cutpoints: V, *scale: V) -> V:
         return (cutpoints < self.latent.draw(srng, size)[..., None]).sum(axis=-1)
@@ -110,8 +117,7 @@ class OrderedLogistic(_Ordinal):
         return Logistic(self.arguments[0])
 
     def log_density(self, x: V, eta: V, cutpoints: V, *scale: V) -> V:
-        below, above = self._edges(x, cutpoints)
-        return pt.log1mexp(below - above) - softplus(below - eta) - softplus(eta - above)
+        return log_logistic_between(*self._edges(x, cutpoints), eta)
 
 
 class OrderedProbit(_Ordinal):

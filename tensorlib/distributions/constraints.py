@@ -216,6 +216,18 @@ def _is_far_from_zero(gap: Variable, diagonal: Variable) -> Variable:
     return differs(gap, 0, scale).any(axis=(-2, -1))
 
 
+class _Symmetric(Constraint):
+    event_ndim = 2
+
+    def __str__(self) -> str:
+        return "symmetric"
+
+    def excludes(self, x: Variable) -> Variable | None:
+        if is_plainly_symmetric(x):
+            return None
+        return differs(x, x.mT, abs(x).max(axis=(-2, -1), keepdims=True)).any(axis=(-2, -1))
+
+
 class _PositiveDefinite(Constraint):
     event_ndim = 2
     excludes_nan = True
@@ -285,6 +297,7 @@ count = Range(0, ends="[)", integer=True)
 simplex = _Simplex()
 
 real_vector = Each(real)
+symmetric = _Symmetric()
 positive_definite = _PositiveDefinite()
 
 _DESCRIPTIONS = {

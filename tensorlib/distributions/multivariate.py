@@ -5,6 +5,7 @@ from typing import Any
 
 from tensorlib import tensor as pt
 from tensorlib.distributions.base import Alternative, Distribution, OpenEnded, Shape, as_shape
+from tensorlib.distributions.categorical import log_logistic_between, require_sorted
 from tensorlib.distributions.constraints import (
     CholeskyFactor,
     Constraint,
@@ -30,7 +31,8 @@ from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable as V
 from tensorlib.linalg import cholesky, inv, solve_triangular
 from tensorlib.linalg.matrices import diagonal
-from tensorlib.ops.shape import drop, iota, length
+from tensorlib.ops.scalar import absorbing_mul
+from tensorlib.ops.shape import drop, iota, length, lengths
 from tensorlib.random import RandomStream
 from tensorlib.tensor import log, log1p, sqrt
 from tensorlib.tensor.special import gammaln
@@ -39,6 +41,12 @@ from tensorlib.tensor.special import gammaln
 def log_diagonal(factor: V) -> V:
     """Half the log-determinant of the matrix that has this Cholesky factor."""
     return log(diagonal(factor)).sum(axis=-1)
+
+
+def as_vector(mu: Any) -> V:
+    """A mean, of which a scalar stands for every element."""
+    mu = as_float(mu)
+    return mu if mu.ndim else mu[None]
 
 
 def factor_of(name: str, chol: str = "chol") -> Alternative:
@@ -54,8 +62,7 @@ class _Elliptical(Distribution):
     def __init__(self, lower: bool, **given: Any) -> None:
         if given["chol"] is not None and not lower:
             given["chol"] = as_float(given["chol"]).mT
-        mu = as_float(given.pop("mu"))
-        super().__init__(mu=mu if mu.ndim else mu[None], **given)
+        super().__init__(mu=as_vector(given.pop("mu")), **given)
 
     def check_relations(self, *arguments: V) -> None:
         mu, chol = arguments[-2:]
@@ -253,6 +260,38 @@ class DirichletMultinomial(_Counts):
     @staticmethod
     def sample(srng: RandomStream, size: Shape, n: V, a: V) -> V:
         return Multinomial.sample(srng, size, n, srng.dirichlet(a, size=size))
+
+
+class OrderedMultinomial(_Counts):
+    """How often each category comes up in `n` draws from `OrderedLogistic(eta, cutpoints)`."""
+
+    parameters = {"n": count, "eta": real, "cutpoints": real_vector}
+
+    def __init__(self, eta: Any, cutpoints: Any, n: Any) -> None:
+        super().__init__(eta=eta, cutpoints=cutpoints, n=n)
+
+    def check_relations(self, n: V, eta: V, cutpoints: V) -> None:
+        require_sorted(self, cutpoints)
+
+    @property
+    def event_shape(self) -> Shape:
+        return (length(self.arguments[2], -1) + 1,)
+
+    @staticmethod
+    def _log_probabilities(eta: V, cutpoints: V) -> V:
+        end = pt.full([*lengths(cutpoints)[:-1], 1], math.inf, dtype=cutpoints.dtype)
+        edges = pt.concatenate([-end, cutpoints, end], axis=-1)
+        return log_logistic_between(edges[..., :-1], edges[..., 1:], eta[..., None])
+
+    def log_density(self, x: V, n: V, eta: V, cutpoints: V) -> V:
+        terms = absorbing_mul(x, self._log_probabilities(eta, cutpoints))
+        return terms.sum(axis=-1) + self._log_orderings(x, n)
+
+    def sample(self, srng: RandomStream, size: Shape, n: V, eta: V, cutpoints: V) -> V:
+        return Multinomial.sample(srng, size, n, pt.exp(self._log_probabilities(eta, cutpoints)))
+
+    def typical(self, n: V, eta: V, cutpoints: V) -> V:  # type: ignore[override]
+        return super().typical(n, pt.exp(self._log_probabilities(eta, cutpoints)))
 
 
 class ZeroSumNormal(OpenEnded):

@@ -17,7 +17,7 @@ from tensorlib.ops.composite import Softmax, StopGradient
 from tensorlib.ops.elemwise import Cast
 from tensorlib.ops.indexing import Gather, Slice
 from tensorlib.ops.scalar import absorbing_mul
-from tensorlib.ops.shape import Broadcast, Concat, DimShuffle, Retype, length
+from tensorlib.ops.shape import Broadcast, Concat, DimShuffle, Retype, iota, length
 from tensorlib.settings import config
 from tensorlib.tensor.special import gammaln, i0e, log_betainc
 
@@ -66,6 +66,13 @@ def depends_only_on(x: Variable, kinds: Any) -> bool:
 def constant_value(x: Variable) -> np.ndarray | None:
     """The value of `x`, if constants alone decide it."""
     return Graph([], [x]).evaluate([])[0] if depends_only_on(x, Constant) else None
+
+
+def look_up(table: Variable, x: Variable) -> Variable:
+    """The entry at `x` on the last axis of `table`. For an `x` out of range, any value."""
+    if table.ndim == 1:
+        return table[pt.clip(x.astype("int64"), 0, length(table, -1) - 1)]
+    return pt.switch(pt.eq(x[..., None], iota(length(table, -1))), table, 0).sum(axis=-1)
 
 
 def times_log(weight: Variable, x: Variable) -> Variable:

@@ -1,6 +1,6 @@
 """Families of series. Time is the first axis of an event."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorlib import tensor as pt
@@ -12,14 +12,16 @@ from tensorlib.distributions.constraints import (
     finite,
     nonnegative,
     positive,
+    real,
     real_vector,
 )
 from tensorlib.distributions.multivariate import MvNormal, MvStudentT
-from tensorlib.distributions.numerics import as_float
+from tensorlib.distributions.numerics import as_float, widened
 from tensorlib.distributions.real_line import TAU, Normal
 from tensorlib.distributions.transforms import Transform, between
-from tensorlib.errors import ShapeError
+from tensorlib.errors import ParameterError, ShapeError
 from tensorlib.graph.basic import Variable as V
+from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import common_dtype
 from tensorlib.ops.scan import loop
 from tensorlib.ops.shape import broadcast, iota, length, lengths
@@ -273,3 +275,72 @@ class GARCH11(_Series):
     @staticmethod
     def typical(*arguments: V) -> V:
         return as_float(0)
+
+
+class EulerMaruyama(_Series):
+    """A stochastic differential equation `dx = f dt + g dW`, in `steps` steps of the length `dt`.
+
+    `sde_fn(x, *sde_pars)` returns the drift `f` and the positive diffusion `g` for each element of
+    `x`. The axes of `sde_pars` are batch axes. `init_dist` is `Normal(0, 100)` by default.
+    """
+
+    parameters = {"dt": positive}
+
+    def __init__(
+        self,
+        dt: Any,
+        sde_fn: Callable[..., Any],
+        sde_pars: Sequence[Any],
+        init_dist: Any = None,
+        steps: Any = None,
+    ) -> None:
+        super().__init__(dt)
+        if not callable(sde_fn) or not isinstance(sde_pars, Sequence):
+            raise TypeError(
+                "EulerMaruyama takes a function sde_fn and a tuple sde_pars of its parameters, "
+                f"but got {sde_fn!r} and {sde_pars!r}."
+            )
+        self.sde_fn = sde_fn
+        self.sde_pars = [self.admit(f"sde_pars[{at}]", x, real) for at, x in enumerate(sde_pars)]
+        start = self.include(Normal(0, 100) if init_dist is None else init_dist, "init_dist")
+        if start.event_ndim:
+            raise ShapeError(f"EulerMaruyama: init_dist must give scalars, but is {start}.")
+        self.init_dist = start
+        shapes = self.batch_shape, start.batch_shape, *map(lengths, self.sde_pars)
+        self.batch_shape = self.join_shapes(shapes)
+        self._set_steps(steps)
+
+    @property
+    def default_transform(self) -> Transform | None:
+        first = _along_time(self.init_dist)
+        return first and SeriesTransform(1, first, None)
+
+    def _next(self, x: V, dt: V) -> tuple[V, V]:
+        """The mean and the scale of the value after `x`."""
+        results = self.sde_fn(x, *self.sde_pars)
+        if not isinstance(results, Sequence) or len(results) != 2:
+            raise TypeError(
+                f"EulerMaruyama: sde_fn must return the drift and the diffusion, not {results!r}."
+            )
+        drift, diffusion = map(widened, results)
+        message = "EulerMaruyama: the diffusion from sde_fn must be positive, but is {}"
+        diffusion = Check(ParameterError, message)(diffusion, diffusion > 0, diffusion)
+        return x + dt * drift, sqrt(dt) * diffusion
+
+    def log_density(self, x: V, dt: V) -> V:
+        x = self._time_first(x)
+        later = Normal.log_density(x[1:], *self._next(x[:-1], dt)).sum(axis=0)
+        return self.init_dist.density(x[0]) + later
+
+    def sample(self, srng: RandomStream, size: Shape, dt: V) -> V:
+        def step(last: list[V], noise: list[V]) -> tuple[list[V], list[V]]:
+            mean, scale = self._next(last[0], dt)
+            new = (mean + scale * noise[0]).astype(self.dtype)
+            return [new], [new]
+
+        steps, first = self.event_shape[0] - 1, self.init_dist.draw(srng, size).astype(self.dtype)
+        _, (later,) = loop(step, steps, [first], [srng.normal(0.0, 1.0, size=(steps, *size))])
+        return self._time_last(pt.concatenate([first[None], later]))
+
+    def typical(self, dt: V) -> V:
+        return self.init_dist.starting_point(self.batch_shape)[..., None]

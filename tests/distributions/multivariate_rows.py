@@ -152,6 +152,32 @@ def garch(omega, alpha_1, beta_1, initial_vol):
     return independent(stats.norm, residuals)
 
 
+def mean_reversion(x, rate, level):
+    return rate * (level - x), (1 + x**2) ** 0.25
+
+
+def diffusion(dt, rate):
+    def residuals(x):
+        last = x[:, :-1]
+        later = x[:, 1:] - last - dt * rate * (0.5 - last)
+        return np.c_[x[:, 0], later], np.c_[np.full(len(x), 2), (dt**2 * (1 + last**2)) ** 0.25]
+
+    return independent(stats.norm, residuals)
+
+
+def car(mu, W, alpha, tau):
+    return normal(mu, np.linalg.inv(tau * (np.diag(W.sum(axis=1)) - alpha * W)))
+
+
+def on_grid(mu, sigma):
+    return normal(mu, np.kron(*GRID) + sigma**2 * np.eye(4))
+
+
+def ordered_counts(eta, cutpoints, n):
+    p = np.diff(special.expit(cutpoints - eta), prepend=0, append=1)
+    return counts(stats.multinomial(n, p), stats.binom(n, p))
+
+
 def dirichlet_mixture(w, a):
     return (
         lambda x: np.log(sum(wk * stats.dirichlet(ak).pdf(x) for wk, ak in zip(w, a, strict=True))),
@@ -165,6 +191,8 @@ CHOL = np.array(
 COV, MU = CHOL @ CHOL.mT, [[0.3, -1.0, 2.0], [1.5, 0.2, -0.7]]
 A, P = [[2.0, 1.3, 4.5], [3.0, 6.0, 1.8]], [[0.2, 0.45, 0.35], [0.6, 0.1, 0.3]]
 NU, SIGMA, N = [4.5, 7.0], [0.7, 2.1], [7, 12]
+CHAIN = np.array([[0, 1, 0], [1, 0, 3], [0, 3, 0]])
+GRID = [np.array([[2, 1], [1, 3]]), np.array([[1, -1], [-1, 4]])]
 
 # fmt: off
 ROWS = [
@@ -181,6 +209,13 @@ ROWS = [
         lambda n, p: counts(stats.multinomial(n, p), stats.binom(n, p))),
     Row("DirichletMultinomial", {"n": N, "a": A}, "n a",
         lambda n, a: counts(stats.dirichlet_multinomial(a, n), stats.betabinom(n, a, a.sum() - a))),
+    Row("OrderedMultinomial", {"eta": SIGMA, "cutpoints": np.sort(MU), "n": N}, "n",
+        ordered_counts),
+    Row("CAR", {"mu": MU, "alpha": [0.9, -0.4], "tau": SIGMA}, "alpha tau",
+        lambda **given: car(W=CHAIN, **given), lambda **given: dist.CAR(W=CHAIN, **given)),
+    Row("CAR", {"mu": MU, "W": abs(COV), "alpha": [0.9, -0.4], "tau": SIGMA}, "W", car),
+    Row("KroneckerNormal", {"mu": [[0.3], [-1.0]], "sigma": SIGMA}, "sigma", on_grid,
+        lambda mu, sigma: dist.KroneckerNormal(mu, GRID, sigma=sigma)),
     Row("ZeroSumNormal", {"sigma": [[[0.7]], [[2.1]]]}, "sigma", zero_sum,
         lambda sigma: dist.ZeroSumNormal(sigma, n_zerosum_axes=2, support_shape=(2, 3))),
     Row("Wishart", {"nu": NU, "V": COV}, "nu V", wishart),
@@ -207,5 +242,8 @@ ROWS = [
         {"omega": SIGMA, "alpha_1": [0.3, 0.1], "beta_1": [0.4, 0.8], "initial_vol": NU},
         "omega alpha_1 beta_1 initial_vol", garch,
         lambda **parameters: dist.GARCH11(**parameters, steps=4)),
+    Row("EulerMaruyama", {"dt": [0.1, 0.3], "rate": SIGMA}, "dt", diffusion,
+        lambda dt, rate: dist.EulerMaruyama(
+            dt, mean_reversion, (rate, 0.5), dist.Normal(0, 2), steps=4)),
 ]
 # fmt: on

@@ -12,6 +12,7 @@ from tests.distributions.table import Compiled, assert_uniform
 from tests.support import assert_close
 
 UNCONSTRAINED = ("Mv", "MatrixNormal", "RandomWalk", "GaussianRandomWalk", "AR", "GARCH11")
+UNCONSTRAINED += ("CAR", "KroneckerNormal", "EulerMaruyama")
 
 
 @pytest.mark.parametrize("row", ROWS, ids=str)
@@ -36,8 +37,9 @@ def test_every_family_has_a_row():
     exported = [getattr(dist, name) for name in dist.__all__]
     families = {x for x in exported if isinstance(x, type) and issubclass(x, dist.Distribution)}
     covered = {getattr(dist, row.family) for row in [*ROWS, *univariate_rows.ROWS]}
-    # The improper families have neither draws nor a CDF: test_interface.py covers them.
-    assert families - covered == {dist.Distribution, dist.Flat, dist.HalfFlat}
+    # The improper families have neither draws nor a CDF: test_interface.py and test_spatial.py
+    # cover them.
+    assert families - covered == {dist.Distribution, dist.Flat, dist.HalfFlat, dist.ICAR}
 
 
 def test_families_can_be_pickled():

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy import special, stats
+from scipy import integrate, interpolate, special, stats
 
 from tensorlib import distributions as dist
 from tests.distributions.table import Row
@@ -120,6 +120,23 @@ def half_t(nu, sigma):
     return Defined(lambda x: 2 * base.pdf(x), lambda x: 2 * base.cdf(x) - 1, 0)
 
 
+def broken_line(x_points, pdf_points):
+    lines = [
+        interpolate.InterpolatedUnivariateSpline(xs, ys / integrate.trapezoid(ys, xs), k=1)
+        for xs, ys in zip(x_points, pdf_points, strict=True)
+    ]
+
+    def by_member(functions):
+        def evaluate(x):
+            inside = np.clip(x, x_points[:, 0], x_points[:, -1])
+            return np.stack([f(inside[..., at]) for at, f in enumerate(functions)], axis=-1)
+
+        return evaluate
+
+    areas = [line.antiderivative() for line in lines]
+    return Defined(by_member(lines), by_member(areas), x_points[:, 0], x_points[:, -1])
+
+
 def kumaraswamy(a, b):
     return Defined(
         lambda x: a * b * x ** (a - 1) * (1 - x**a) ** (b - 1), lambda x: 1 - (1 - x**a) ** b, 0, 1
@@ -181,6 +198,10 @@ ROWS = [
     Row("Uniform", ENDS, "upper", lambda lower, upper: stats.uniform(lower, upper - lower)),
     Row("Triangular", {**ENDS, "c": [0.5, 0.1]}, "upper c",
         lambda lower, upper, c: stats.triang((c - lower) / (upper - lower), lower, upper - lower)),
+    Row("Interpolated",
+        {"x_points": [[-1, 0.2, 0.5, 3], [2, 3, 5, 5.5]],
+         "pdf_points": [[0, 2, 2, 0.5], [1, 0.2, 3, 0.4]]},
+        "x_points pdf_points", broken_line),
     Row("Beta", SHAPES, "alpha beta", lambda alpha, beta: stats.beta(alpha, beta)),
     Row("Kumaraswamy", {"a": A, "b": B}, "a b", kumaraswamy),
     Row("LogitNormal", NORMAL, "sigma", logit_normal),
