@@ -1,4 +1,4 @@
-"""Convolutions and adstock against SciPy and direct sums."""
+"""Convolutions, adstock and saturation against SciPy and direct sums."""
 
 import numpy as np
 import pytest
@@ -123,7 +123,25 @@ ADSTOCKS = [
     ),
 ]
 
-GROUPS = {"convolutions": CONVOLUTIONS, "adstocks": ADSTOCKS}
+SATURATIONS = [
+    Row(
+        lambda m, X, rates: m.signal.logistic_saturation(X, rates),
+        lambda m, X, rates: (1 - np.exp(-rates * X)) / (1 + np.exp(-rates * X)),
+        finite=True,
+    ),
+    Row(
+        lambda m, X, p, rates: m.signal.michaelis_menten(X * X, p, rates),
+        lambda m, X, p, rates: p * X * X / (rates + X * X),
+        finite=True,
+    ),
+    Row(
+        lambda m, X, p, rates: m.signal.hill_function(X * X, p, rates),
+        lambda m, X, p, rates: (X * X) ** p / (rates**p + (X * X) ** p),
+        finite=True,
+    ),
+]
+
+GROUPS = {"convolutions": CONVOLUTIONS, "adstocks": ADSTOCKS, "saturations": SATURATIONS}
 
 
 @pytest.mark.parametrize("check", CHECKS)
@@ -133,7 +151,9 @@ def test_rows(group, check, mode):
 
 
 def test_every_public_operation_has_a_row():
-    assert names_used(CONVOLUTIONS + ADSTOCKS, signal, "signal") == set(signal.__all__)
+    assert names_used(CONVOLUTIONS + ADSTOCKS + SATURATIONS, signal, "signal") == set(
+        signal.__all__
+    )
 
 
 def test_gradients_at_zero_retention_and_zero_spend(mode):
@@ -155,6 +175,42 @@ def test_gradients_at_zero_retention_and_zero_spend(mode):
     # The total is 7 + 2 alpha + 2 alpha ** 2, divided when normalized by 1 + alpha + alpha ** 2.
     assert_close(results[0], np.ones(4))
     assert_close([results[1], results[5]], [2.0, -5.0])
+
+
+def test_saturation_at_zero_spend(mode):
+    x, a, b = pt.vectors("x", "a", "b")
+    curves = [
+        signal.logistic_saturation(x, a),
+        signal.michaelis_menten(x, a, b),
+        signal.hill_function(x, a, b),
+    ]
+    gradients = [tl.grad(y.sum(), [x, a, b], disconnected_inputs="ignore") for y in curves]
+    fn = tl.function([x, a, b], [pt.stack(curves), pt.stack([*map(pt.stack, gradients)])], mode)
+    values, slopes = fn(np.zeros(3), [0.5, 1.0, 2.0], np.full(3, 4.0))
+    assert not values.any() and not slopes[:, 1:].any()
+    assert_close(slopes[:, 0], [[0.25, 0.5, 1], [0.125, 0.25, 0.5], [0, 0.25, 0]])
+
+
+def test_saturation_at_extremes_and_in_single_precision():
+    x = np.array([-1, 1e-30, 1e30, np.nan], "float32")
+    hill, logistic = signal.hill_function(x, 50, 2.0), signal.logistic_saturation(1e3 * x, 2)
+    assert hill.dtype == logistic.dtype == "float32"
+    np.testing.assert_allclose(hill.eval(mode="FAST_COMPILE"), [0, 0, 1, np.nan])
+    np.testing.assert_allclose(logistic.eval(mode="FAST_COMPILE"), [-1, 1e-27, 1, np.nan], 1e-6)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda bad: signal.logistic_saturation(1.0, bad),
+        lambda bad: signal.michaelis_menten(1.0, 1.0, bad),
+        lambda bad: signal.hill_function(1.0, bad, 1.0),
+        lambda bad: signal.hill_function(1.0, 1.0, bad),
+    ],
+)
+def test_invalid_saturation_parameters_are_named(build):
+    with pytest.raises(ParameterError, match=r"must .*, but mine is -2\.0"):
+        build(bad := pt.scalar("mine")).eval({bad: -2.0}, mode="FAST_COMPILE")
 
 
 def test_weibull_density_survives_underflow_and_a_single_lag():
