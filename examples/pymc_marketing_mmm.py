@@ -127,7 +127,7 @@ def analyse(
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--draws", type=int, default=1000, help="of each of four chains")
-    sales_table.add_arguments(parser)
+    sales_table.add_arguments(parser, with_geo=False)
     parser.add_argument(
         "--lift-tests", type=Path, help="a CSV file with channel, x, delta_x, delta_y and sigma"
     )

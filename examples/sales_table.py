@@ -7,7 +7,6 @@ of day and month. Whatever it leaves open is a `TableError` that names the line,
 """
 
 import argparse
-import calendar
 import csv
 import fnmatch
 import io
@@ -16,25 +15,26 @@ import sys
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from bs4 import UnicodeDammit
+from table_cells import Cell, TableError, note
+from table_dates import DATE_ORDERS, date_parts, read_dates
+from table_numbers import DECIMAL_MARKS, number, read_numbers
 
-DATE_ORDERS = ("ymd", "dmy", "mdy")
-DECIMAL_MARKS = (".", ",")
-
-
-class TableError(ValueError):
-    """The table cannot be used, or can be read in more than one way."""
+_TOTAL = re.compile(r"(?i)(grand |sub)?(total|sum|gesamt)")
+_ALL_GEOS = re.compile(r"(?i)(grand |sub)?totals?|sum(me)?|gesamt|all( \w+s)?")
 
 
 @dataclass(frozen=True)
 class Sales:
-    """One row for each period, indexed by evenly spaced, ascending dates."""
+    """One row for each period, indexed by evenly spaced, ascending dates.
+
+    With geos, the index has two levels, the geo and the date, and each geo has the same dates.
+    """
 
     target: pd.Series
     spend: pd.DataFrame
@@ -45,14 +45,9 @@ class Row(NamedTuple):
     line: int
     cells: list[str]
 
-
-class Cell(NamedTuple):
-    line: int
-    column: str
-    text: str
-
-    def __str__(self) -> str:
-        return f"Line {self.line}, column {self.column!r}: {self.text!r}"
+    def text(self, column: int) -> str:
+        """A cell, which is empty if the row ends before it."""
+        return "".join(self.cells[column : column + 1])
 
 
 def read_sales(
@@ -64,24 +59,30 @@ def read_sales(
     decimal: str | None = None,
     date_order: str | None = None,
     encoding: str | None = None,
+    geo: str | None = None,
 ) -> Sales:
     """The named columns of a CSV file. Channels and controls may be patterns, like "spend_*"."""
     header, rows = _find_table(_read_text(path, encoding), [date, target])
-    roles = [_positions(header, names) for names in ([date], [target], channels, controls)]
+    labels = [date, geo] if geo else [date]
+    roles = [_positions(header, names) for names in (labels, [target], channels, controls)]
     used = [at for role in roles for at in role]
     if twice := [header.cells[at] for at in used if used.count(at) > 1]:
         raise TableError(f"The column {twice[0]!r} is given two roles: name it only once.")
-    rows = _data_rows(header, rows, used[0])
-    date_cells, *columns = (
-        [Cell(row.line, header.cells[at], "".join(row.cells[at : at + 1])) for row in rows]
-        for at in used
+    if len(roles[0]) != len(labels) or len(roles[1]) != 1:
+        raise TableError("--date, --target and --geo must each name one column of its own.")
+    rows = _data_rows(header, rows, roles[0][0], roles[1][0])
+    if geo:
+        rows = _without_all_geos(rows, roles[0][1])
+    keys, target_cells, spend, others = (
+        [[Cell(row.line, header.cells[at], row.text(at)) for row in rows] for at in role]
+        for role in roles
     )
-    index = pd.DatetimeIndex(_read_dates(date_cells, date_order), name=date_cells[0].column)
-    table = pd.DataFrame(_read_numbers(columns, decimal), index)
-    end = 1 + len(roles[2])
+    index = _geo_index(*keys, date_order) if geo else _date_index(keys[0], date_order)
+    table = pd.DataFrame(read_numbers(target_cells[0], spend, others, decimal), index)
+    end = 1 + len(spend)
     if negative := np.argwhere(table.iloc[:, 1:end] < 0).tolist():
         row, channel = negative[0]
-        cell = columns[1 + channel][row]
+        cell = spend[channel][row]
         raise TableError(f"{cell} is negative spend: set a refund against the period it was for.")
     table = table.sort_index()
     return Sales(table.iloc[:, 0], table.iloc[:, 1:end], table.iloc[:, end:])
@@ -157,16 +158,19 @@ def _positions(header: Row, names: Sequence[str]) -> list[int]:
     return list(dict.fromkeys(found))
 
 
-def _data_rows(header: Row, rows: list[Row], date_column: int) -> list[Row]:
+def _data_rows(header: Row, rows: list[Row], date_column: int, target_column: int) -> list[Row]:
     """`rows` without notes, totals and repeats of the header, each of which is reported."""
     kept = []
     for row in rows:
         first, *others = filter(None, row.cells)
-        is_dated = len(_date_parts("".join(row.cells[date_column : date_column + 1]))) > 0
-        is_total = re.match(r"(?i)(grand |sub)?(total|sum|gesamt)", first)
+        is_dated = len(date_parts(row.text(date_column))) > 0
+        is_total = not is_dated and (
+            any(map(_TOTAL.match, [first, row.text(date_column)]))
+            or _adds_up(row, rows, date_column, target_column)
+        )
         is_note = not (first[0].isdigit() or any(map(str.isdigit, "".join(others))))
         if not is_dated and (is_total or is_note or row.cells == header.cells):
-            print(f"Skipped line {row.line}, which starts with {first[:40]!r}.", file=sys.stderr)
+            note(f"Skipped line {row.line}, which starts with {first[:40]!r}.")
         elif any(row.cells[len(header.cells) :]):
             raise TableError(
                 f"Line {row.line} has {len(row.cells)} cells, but the header has "
@@ -179,157 +183,68 @@ def _data_rows(header: Row, rows: list[Row], date_column: int) -> list[Row]:
     return kept
 
 
-# Numbers
-
-_TRUTH = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-
-
-def _number(text: str, mark: str) -> float | None:
-    """The value of `text` if `mark` is the decimal mark, or `None` if it then has none."""
-    if text.lower() in _TRUTH:
-        return _TRUTH[text.lower()]
-    text = "".join(c for c in text if unicodedata.category(c) != "Sc").replace(
-        "\N{MINUS SIGN}", "-"
-    )
-    scale = 0.01 if text.endswith("%") else 1
-    text = re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", text.removesuffix("%").strip())
-    thousands = "[ '\N{RIGHT SINGLE QUOTATION MARK}" + ("," if mark == "." else ".") + "]"
-    whole = rf"[1-9]\d{{0,2}}(?:{thousands}\d\d\d?)*{thousands}\d{{3}}|\d*"
-    match = re.fullmatch(rf"([-+]?) ?({whole})(?:[{mark}](\d*))?([eE][-+]?\d+)?", text)
-    if not match or not (match[2] or match[3]):
-        return None
-    value = float(f"{match[1]}{re.sub(thousands, '', match[2])}.{match[3] or 0}{match[4] or ''}")
-    return value * scale if np.isfinite(value) else None
+def _adds_up(row: Row, rows: list[Row], date_column: int, target_column: int) -> bool:
+    """Whether `row` has the total of the dated rows' target, and so is one whatever its label."""
+    if not re.search(r"\d", row.text(target_column)):
+        return False
+    texts = [other.text(target_column) for other in rows if date_parts(other.text(date_column))]
+    for mark in DECIMAL_MARKS:
+        total, *values = (number(text, mark) for text in [row.text(target_column), *texts])
+        # Each cell may have been rounded for display, but a forgotten date must not pass.
+        if (
+            total
+            and None not in values
+            and len(values) > 1
+            and np.isclose(total, sum(values), 1e-3)
+        ):
+            return True
+    return False
 
 
-def _number_readings(column: list[Cell], marks: Sequence[str]) -> dict[str, list[float | None]]:
-    """The column's values under each decimal mark that fits all of it."""
-    readings = {mark: [_number(cell.text, mark) for cell in column] for mark in marks}
-    if fitting := {mark: values for mark, values in readings.items() if None not in values}:
-        return fitting
-    mark = min(readings, key=lambda mark: readings[mark].count(None))
-    cell = column[readings[mark].index(None)]
-    raise TableError(
-        f"{cell} is not a number like 1234{mark}5. "
-        + (
-            "Correct it."
-            if re.search(r"\d", cell.text)
-            else "Fill it in, with 0 if there was none."
-        )
-    )
+def _without_all_geos(rows: list[Row], geo_column: int) -> list[Row]:
+    """`rows` without those that add up the geos of a period, which would count everything twice."""
+    totals = [row for row in rows if _ALL_GEOS.fullmatch(row.text(geo_column))]
+    if len(totals) in (0, len(rows)):
+        return rows
+    note(f"Skipped {len(totals)} rows whose geo is {totals[0].text(geo_column)!r}, as totals.")
+    return [row for row in rows if not _ALL_GEOS.fullmatch(row.text(geo_column))]
 
 
-def _read_numbers(columns: list[list[Cell]], decimal: str | None) -> dict[str, list[float | None]]:
-    """A column that fits both decimal marks follows those that fit only one."""
-    readings = [
-        _number_readings(column, [decimal] if decimal else DECIMAL_MARKS) for column in columns
-    ]
-    proven = {mark for reading in readings if len(reading) == 1 for mark in reading}
-    table = {}
-    for column, reading in zip(columns, readings, strict=True):
-        if len(reading) == 2 and len(proven) == 1:
-            reading = {mark: reading[mark] for mark in proven}
-        for cell, *values in zip(column, *reading.values(), strict=True):
-            if len(set(values)) > 1:
-                raise TableError(
-                    f"{cell} is {values[0]:g} with a decimal point, but {values[1]:g} with a "
-                    "decimal comma: pass --decimal . or --decimal ,"
-                )
-        table[column[0].column] = next(iter(reading.values()))
-    return table
+def _date_index(cells: list[Cell], date_order: str | None) -> pd.DatetimeIndex:
+    return pd.DatetimeIndex(read_dates(cells, date_order), name=cells[0].column)
 
 
-# Dates
-
-_MONTHS = {
-    name.lower(): number
-    for names in (calendar.month_name, calendar.month_abbr)
-    for number, name in enumerate(names)
-} | {"sept": 9}
-_WEEKDAYS = {name.lower() for name in (*calendar.day_name, *calendar.day_abbr)}
-_SPREADSHEET_EPOCH = date(1899, 12, 30)
-
-
-def _date_parts(text: str) -> list[str]:
-    """The numbers and month names in `text`, less any time of day. Empty if it has other words."""
-    text = re.sub(r"t?\d\d?:\d\d.*|(?<=\d)(st|nd|rd|th)\b", "", text.lower())
-    parts = [part for part in re.findall(r"\d+|[a-z]+", text) if part not in _WEEKDAYS]
-    return parts if all(part.isdigit() or part in _MONTHS or part == "w" for part in parts) else []
-
-
-def _date(text: str, order: str) -> date | None:
-    """The day that `text` names if its fields come in `order`, or `None` if it then names none."""
-    try:
-        if re.fullmatch(r"[2-6]\d{4}([.,]\d+)?", text):  # A date cell that lost its format.
-            return _SPREADSHEET_EPOCH + timedelta(int(text[:5]))
-        if re.fullmatch(r"\d{8}|\d{4}-?W\d\d(-?\d)?", text):
-            return date.fromisoformat(text)
-        parts = _date_parts(text)
-        first, second, *_ = parts
-        if first.isdigit() and len(first) == 4:
-            order = "ymd"
-        elif len(parts[-1]) == 4 and (first in _MONTHS or second in _MONTHS):
-            order = "mdy" if first in _MONTHS else "dmy"
-        if len(parts) == 2:  # A month stands for its first day.
-            parts.insert(order.index("d"), "1")
-        fields = dict(zip(order, parts, strict=True))
-        year, month = int(fields["y"]), _MONTHS.get(fields["m"]) or int(fields["m"])
-        year += (2000 if year < 69 else 1900) * (len(fields["y"]) == 2)
-        return date(year, month, int(fields["d"])) if 1900 <= year < 2200 else None
-    except ValueError:
-        return None
-
-
-def _irregularity(cells: list[Cell], days: Sequence[date]) -> str | None:
-    """What is wrong with the spacing of the dates, if anything. Carry-over needs equal periods."""
-    order = np.argsort(days, kind="stable")
-    gaps = np.diff([days[at].toordinal() for at in order])
-    usual = np.median(gaps) if gaps.size else 0
-    for before, after, gap in zip(order, order[1:], gaps, strict=False):
-        if not gap:
-            return (
-                f"{cells[after]} repeats the date of line {cells[before].line}: "
-                "add up the rows of each period."
-            )
-    for before, after, gap in zip(order, order[1:], gaps, strict=False):
-        if abs(gap - usual) > 0.12 * usual:  # Months differ by up to three days.
-            return (
-                f"{cells[after]} is {gap} days after {cells[before].text!r}, but most rows are "
-                f"{usual:g} days apart: correct the date, or add the missing rows."
-            )
-    if usual > 92:
-        return f"The rows are {usual:g} days apart: the model needs periods of a quarter or less."
-    return None
-
-
-def _read_dates(cells: list[Cell], date_order: str | None) -> Sequence[date]:
-    """The one reading under which all dates exist and are evenly spaced."""
-    orders = [date_order] if date_order else DATE_ORDERS
-    readings = {order: [_date(cell.text, order) for cell in cells] for order in orders}
-    fitting = {
-        tuple(filter(None, days)): order for order, days in readings.items() if None not in days
-    }
-    if not fitting:
-        order = min(readings, key=lambda order: readings[order].count(None))
-        cell = cells[readings[order].index(None)]
-        raise TableError(f"{cell} is not a date in {order} order: write it like 2024-01-31.")
-    even = [days for days in fitting if not _irregularity(cells, days)]
-    if not even:
-        likeliest = min(fitting, key=lambda days: len(set(np.diff(sorted(days)))))
-        raise TableError(_irregularity(cells, likeliest))
-    for cell, *days in zip(cells, *even, strict=True):
-        if len(set(days)) > 1:
+def _geo_index(dates: list[Cell], geos: list[Cell], date_order: str | None) -> pd.MultiIndex:
+    """The geo and date of each row. Geos that differ only in case are one, as first spelled."""
+    rows_of: dict[str, list[int]] = {}
+    for at, cell in enumerate(geos):
+        if not cell.text:
+            raise TableError(f"{cell} names no geo: fill it in on every row.")
+        rows_of.setdefault(_key(cell.text), []).append(at)
+    labels, days_of = {}, {}
+    for rows in rows_of.values():
+        name = geos[rows[0]].text
+        try:
+            days = _date_index([dates[at] for at in rows], date_order)
+        except TableError as error:
+            raise TableError(f"For the geo {name!r}: {error}") from None
+        labels |= {at: (name, day) for at, day in zip(rows, days, strict=True)}
+        days_of[name] = set(days)
+    every_day = set().union(*days_of.values())
+    for name, days in days_of.items():
+        if missing := sorted(every_day - days):
             raise TableError(
-                f"{cell} could be {' or '.join(f'{day:%d %B %Y}' for day in days)}: "
-                f"pass {' or '.join(f'--date-order {fitting[days]}' for days in even)}."
+                f"The geo {name!r} has no row for {missing[0]:%d %b %Y}, and lacks {len(missing)} "
+                f"of the {len(every_day)} dates: add its rows, or correct its spelling or dates."
             )
-    return even[0]
+    names = [geos[0].column, dates[0].column]
+    return pd.MultiIndex.from_tuples([labels[at] for at in range(len(geos))], names=names)
 
 
 # The command line
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, with_geo: bool = True) -> None:
     group = parser.add_argument_group("your own data")
     group.add_argument("csv", nargs="?", type=Path, help="a table with a row for each period")
     group.add_argument("--date", help="the column of dates")
@@ -337,6 +252,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     names = {"nargs": "+", "default": [], "metavar": "NAME"}
     group.add_argument("--channels", **names, help="columns of spend; 'tv_*' matches several")
     group.add_argument("--controls", **names, help="columns of other causes, such as prices")
+    parser.set_defaults(geo=None)
+    if with_geo:
+        group.add_argument("--geo", help="the column of regions, if each has its own rows")
     group.add_argument("--decimal", choices=DECIMAL_MARKS, metavar="MARK", help="if ambiguous")
     group.add_argument("--date-order", choices=DATE_ORDERS, help="if ambiguous")
     group.add_argument("--encoding", help="if letters come out garbled; for example cp1251")
@@ -348,7 +266,7 @@ def from_arguments(args: argparse.Namespace) -> Sales:
             f"Give a CSV file with --date, --target and --channels: {missing[0]} is missing."
         )
     columns = args.date, args.target, args.channels, args.controls
-    return read_sales(args.csv, *columns, args.decimal, args.date_order, args.encoding)
+    return read_sales(args.csv, *columns, args.decimal, args.date_order, args.encoding, args.geo)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import importlib
 from datetime import date, timedelta
 
+import pandas as pd
 import pytest
 
 WEEKS = [date(2024, 1, 1) + timedelta(7 * k) for k in range(4)]
@@ -56,6 +57,19 @@ SAME = {
     ),
     "euros": table(sales=["1.234.567,5 €", "2.000,25 €", "30 €", "45.678"], tv=[0, "1.500", 20, 3]),
     "spaces": table(sales=["1\xa0234\xa0567,5", "2 000,25", "3,0E+01", "45'678"]),
+    "accounting": table(
+        sales=[" $ 1,234,567.50 ", "$ 2,000.25", "$30.00", "$45,678.00"],
+        tv=[" $ -   ", "$ 1,500.00", "20", "3"],
+    ),
+    "dashes": table(tv=["\N{EN DASH}", "1500,-", 20, 3]),
+    "codes": table(
+        sales=["USD 1,234,567.5", "2000.25 usd", "US$30", "$45,678"], tv=["- USD", "USD1500", 20, 3]
+    ),
+    "crowns": table(
+        sales=["1 234 567,5 kr", "kr. 2.000,25", "30kr", "45 678 kr"], tv=["- kr", 1500, 20, 3]
+    ),
+    "total without a label": table() + ";1,282,275.75;1523\n",
+    "total in any language": table().replace("télé\n", "télé\nYhteensä 2024;1282276;1523\n"),
     "serial days": table([45292, 45299, 45306, 45313]),
     **{
         pattern: spelled(pattern)
@@ -79,6 +93,57 @@ def test_signs_percentages_and_flags(read):
     sales = read(table(sales=["(1.5)", "\N{MINUS SIGN}2", "3-", "50%"], tv=["TRUE", "no", 1, 0]))
     assert sales.target.tolist() == [-1.5, -2, -3, 0.5]
     assert sales.spend["télé"].tolist() == [1, 0, 1, 0]
+
+
+def test_a_currency_goes_with_any_sign(read):
+    sales = read(table(sales=["$ (1.5)", "($2)", "-$3", "4- USD"]))
+    assert sales.target.tolist() == [-1.5, -2, -3, -4]
+
+
+def test_three_decimals_are_read_where_nothing_suggests_thousands(read):
+    text = "week;sales;télé;fuel\n2024-01-01;9.271;3.5;3.595\n2024-01-08;8.5;2;3.582\n"
+    sales = read(text, controls=["fuel"])
+    assert (sales.target.iloc[0], sales.controls["fuel"].iloc[0]) == (9.271, 3.595)
+
+
+def test_mixed_conventions_that_leave_no_doubt_are_reported(read, capsys):
+    sales = read(table(sales=[f"€{x}" for x in SALES], tv=["$0,0", "$1.500,0", 20, 3]))
+    assert (sales.target.tolist(), sales.spend["télé"].tolist()) == (SALES, TV)
+    notes = capsys.readouterr().err
+    assert "mixes conventions" in notes and "returns are € per $" in notes
+
+
+GEOS = "week,region,sales,télé\n" + "".join(
+    f"{week},{geo},{size * sales},{size * tv}\n"
+    for week, sales, tv in zip(WEEKS, SALES, TV, strict=True)
+    for geo, size in [("South", 2), ("North", 1), ("All regions", 3)]
+)
+
+
+def test_geos_are_sorted_and_their_totals_skipped(read, capsys):
+    sales = read(GEOS.replace("22,North", "22,NORTH"), geo="region")
+    assert sales.target.to_dict() == {
+        (geo, pd.Timestamp(week)): size * value
+        for geo, size in [("North", 1), ("South", 2)]
+        for week, value in zip(WEEKS, SALES, strict=True)
+    }
+    assert sales.spend["télé"].tolist() == [*TV, *(2 * x for x in TV)]
+    assert "4 rows whose geo is 'All regions'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "geo", "message"),
+    [
+        (GEOS, None, "repeats the date.*--geo"),
+        (GEOS, "week", "one column of its own"),
+        (GEOS.replace("08,North", "08,"), "region", "Line 6.*names no geo"),
+        (GEOS.replace("22,North", "22,Nort"), "region", "'North' has no row for 22 Jan 2024"),
+        (GEOS.replace("08,North", "08,South"), "region", "'South'.*repeats the date"),
+    ],
+)
+def test_errors_about_geos(read, tables, text, geo, message):
+    with pytest.raises(tables.TableError, match=message):
+        read(text, geo=geo)
 
 
 def test_patterns_match_columns_but_exact_names_win(read):
@@ -128,6 +193,16 @@ def test_months(read, pattern):
         (PLAIN.replace("2000.25", ""), "Line 3, column 'sales': ''.*Fill it in"),
         (PLAIN.replace("2000.25", "#DIV/0!"), "Line 3.*#DIV/0!"),
         (PLAIN.replace("2000.25", "1e999"), "Line 3.*1e999"),
+        (PLAIN.replace("2000.25", "-"), "Line 3.*'-'.*Fill it in"),
+        (PLAIN.replace("2000.25", "2 MIO"), "Line 3.*2 MIO.*not a number"),
+        (PLAIN.replace("2000.25", "$2k"), "Line 3.*not a number"),
+        (PLAIN.replace("2000.25", "2 TEUR"), "Line 3.*not a number"),
+        (PLAIN.replace("2000.25", "20€25"), "Line 3.*not a number"),
+        (table(tv=["$1", "2 EUR", 3, 4]), r"Line 3.*another currency than '\$1' in line 2"),
+        (table(tv=["1.5", "2,25", "3.5", 4]), "Line 3.*'2,25'.*'1.5' in line 2.*mixes conventions"),
+        (table(tv=["9.271", "850", "12.500", 0]), "Line 2.*9.271.*9271.*line 2.*mixes conventions"),
+        (table(tv=["8412.5", "9.271", "7950.25", 0]), "Line 3.*9.271.*9271.*mixes conventions"),
+        (table(sales=["1,5"] * 4, tv=["9,271"] * 4), "Line 2.*9271.*9.271.*mixes conventions"),
         (PLAIN.replace("1500", "-1500"), "Line 3.*-1500.*negative spend"),
         (PLAIN.replace("2024-01-08", "2024-02-30"), "Line 3.*2024-02-30.*not a date"),
         (PLAIN.replace("2024-01-22", ""), "Line 5.*not a date"),
