@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 __all__ = ["Config", "config"]
@@ -28,10 +28,13 @@ class Config:
     mode: Any = "NUMBA"
     on_unused_input: str = "raise"
     cxx: str = os.environ.get("CC", "cc")
+    trace_bytes: int = 2**30  # Analysing a trace takes a few times its size.
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _CHOICES and value not in _CHOICES[name]:
             raise ValueError(f"config.{name} cannot be {value!r}; choose from {_CHOICES[name]}.")
+        if name == "trace_bytes":
+            value = _byte_count(name, value)
         getattr(self, name)
         super().__setattr__(name, value)
 
@@ -52,6 +55,14 @@ class Config:
         finally:
             for name, value in before.items():
                 setattr(self, name, value)
+
+
+def _byte_count(name: str, value: Any) -> int:
+    """A number, or its text, such as "4e9"."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if (count := int(float(value))) >= 0:
+            return count
+    raise ValueError(f"config.{name} cannot be {value!r}; give a number of bytes, such as 4e9.")
 
 
 def _from_environment() -> Config:

@@ -55,6 +55,7 @@ def register(default: bool = False) -> None:
     if not _state.is_active:
         if importlib.util.find_spec("pymc"):
             _wrap_sample()
+            _wrap_passes_over_draws()
         _after_import("bambi", _add_bambi_method)
         _state.is_active = True
     register_mode()
@@ -130,6 +131,22 @@ def _rebind_sample(old: Callable[..., Any], new: Callable[..., Any]) -> None:
         # A plain `getattr` would make a module that loads lazily do so.
         if inspect.getattr_static(module, "sample", None) is old:
             module.sample = new  # type: ignore[attr-defined]
+
+
+def _wrap_passes_over_draws() -> None:
+    """Keep PyMC's functions on a trace from holding what is too large. Small ones are as before."""
+    from tensorlib.bridge.on_demand import applied_on_demand, points_on_demand
+
+    wrappers: list[tuple[str, str, Callable[..., Any]]] = [
+        ("pymc.sampling.deterministic", "apply_function_over_dataset", applied_on_demand),
+        ("pymc.stats.log_density", "apply_function_over_dataset", applied_on_demand),
+        ("pymc.sampling.forward", "dataset_to_point_list", points_on_demand),
+    ]
+    for path, name, ours in wrappers:
+        module = sys.modules.get(path)
+        if original := getattr(module, name, None):  # A PyMC that lacks it holds everything.
+            setattr(module, name, functools.partial(ours, original))
+            _state.undo.callback(setattr, module, name, original)
 
 
 def _bambi_methods(bambi: Any) -> set[str] | None:

@@ -11,8 +11,9 @@ import numpy as np
 
 from tensorlib import machine
 from tensorlib.sampling.chain import ChainState
+from tensorlib.sampling.deferral import defer
 from tensorlib.sampling.kernel import Kernel
-from tensorlib.sampling.recording import Groups, example_draw, label
+from tensorlib.sampling.recording import Contents, Groups, example_draw, label, seed_offsets
 from tensorlib.sampling.review import Review
 from tensorlib.sampling.segment import Segment
 
@@ -23,9 +24,13 @@ __all__ = ["Draws", "MemoryDraws"]
 
 
 class Draws(ABC):
-    """The chains of a run, and `arrays[group][name]`, indexed by chain and draw."""
+    """The chains of a run, and `arrays[group][name]`, indexed by chain and draw.
+
+    `contents` are what segments are to record, if that is not what the settings ask for.
+    """
 
     arrays: Groups
+    contents: Contents | None = None
     segment_seconds: float
 
     def __init__(self, kernel: Kernel, chains: list[ChainState]) -> None:
@@ -73,17 +78,35 @@ class Draws(ABC):
         return label(self.kernel.target.joint, self.settings, groups, chains)
 
     def _total_bytes(self) -> int:
-        return self.draw_bytes * self._extent[0] * self._extent[1]
+        return _bytes(self._example) * math.prod(self._extent)
 
 
 class MemoryDraws(Draws):
-    """Draws in memory. All of it is allocated at once, so too large a trace is refused early."""
+    """Draws in memory. All of it is allocated at once, so too large a trace is refused early.
+
+    Large values that follow from the parameters are left to the trace to compute. Segments record
+    those only if the run `is_watched`, for the callback's sake.
+    """
 
     segment_seconds = 0.1  # Short enough for a live display, and long beside the cost of a task.
 
-    def __init__(self, kernel: Kernel, chains: list[ChainState], keep_warmup: bool = False) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        chains: list[ChainState],
+        keep_warmup: bool = False,
+        is_watched: bool = False,
+    ) -> None:
         super().__init__(kernel, chains)
-        warmup_extent = (len(chains), self.settings.tune)
+        warmup_extent = (len(chains), self.settings.tune if keep_warmup else 0)
+        counts = math.prod(self._extent), math.prod(warmup_extent)
+        self._deferral = defer(kernel, chains[0].state.position, self._example, *counts)
+        if self._deferral:
+            held = self._deferral.held
+            recorded = [self._example, held] if is_watched else [held]
+            names = {name: None for groups in recorded for name in groups["posterior"]}
+            self.contents, self._example = Contents(list(names), "log_likelihood" in held), held
+            self.draw_bytes = sum(map(_bytes, recorded))
         warmup_groups = ("posterior", "sample_stats") if keep_warmup else ()
         warmup_example = {group: self._example[group] for group in warmup_groups}
         needed = self._total_bytes() + _bytes(warmup_example) * math.prod(warmup_extent)
@@ -111,19 +134,24 @@ class MemoryDraws(Draws):
 
     def datasets(self, chains: list[int], length: int) -> dict[str, xarray.Dataset]:
         """Each group of the trace, cut to `length` draws of `chains`."""
-        datasets = self._label(self._cut(self.arrays, chains, length), chains)
+        datasets = self._label(self._groups(chains, length, is_warmup=False), chains)
         if self._warmup:
-            warmed = min(self.chains[index].cursor.iteration for index in chains)
-            labelled = self._label(self._cut(self._warmup, chains, warmed), chains)
+            warmed = min(self.settings.tune, *(self.chains[i].cursor.iteration for i in chains))
+            labelled = self._label(self._groups(chains, warmed, is_warmup=True), chains)
             datasets |= {f"warmup_{group}": labelled[group] for group in self._warmup}
         return datasets
 
-    def _cut(self, groups: Groups, chains: list[int], length: int) -> Groups:
+    def _groups(self, chains: list[int], length: int, is_warmup: bool) -> Groups:
         rows = chains if len(chains) < len(self.chains) else slice(None)
-        return {
+        held = {
             group: {name: array[rows, :length] for name, array in arrays.items()}
-            for group, arrays in groups.items()
+            for group, arrays in (self._warmup if is_warmup else self.arrays).items()
         }
+        if not self._deferral:
+            return held
+        offsets = np.array(seed_offsets(self.settings, length, is_warmup), np.uint64)
+        seeds = np.array([offsets + self.chains[index].cursor.key for index in chains])
+        return self._deferral.completed(held, seeds, is_warmup)
 
 
 def _bytes(groups: Groups) -> int:
@@ -139,7 +167,7 @@ def _allocate(example: Groups, extent: tuple[int, int]) -> Groups:
 
 
 def _write(target: Groups, groups: Groups, chain: int, end: int) -> None:
-    """Copy into `target` some draws of `chain`, the last of which is number `end - 1`."""
+    """Copy what `target` holds of some draws of `chain`, the last of which is number `end - 1`."""
     for group, arrays in groups.items():
-        for name, values in arrays.items():
-            target[group][name][chain, end - len(values) : end] = values
+        for name, array in target[group].items():
+            array[chain, end - len(arrays[name]) : end] = arrays[name]

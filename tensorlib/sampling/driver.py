@@ -74,7 +74,7 @@ def sample_with(
 
         if store is None:
             chains = [start(index, key) for index, key in enumerate(keys)]
-            draws: Draws = MemoryDraws(kernel, chains, keep_warmup)
+            draws: Draws = MemoryDraws(kernel, chains, keep_warmup, callback is not None)
         else:
             draws = StoredDraws(kernel, path, seed, keys, start, held)
 

@@ -20,6 +20,7 @@ from tensorlib.model.rows import ForEachRow
 from tensorlib.ops.scalar import isnan
 from tensorlib.random.stream import RandomStream
 from tensorlib.sampling.diagnostics import SamplingWarning
+from tensorlib.sampling.on_demand import Formulas, too_large
 from tensorlib.sampling.settings import checked_count
 from tensorlib.sampling.spelling import accepts_pymc_spelling
 from tensorlib.sampling.trace import axis_names, build_trace, trace_name
@@ -154,12 +155,11 @@ def _simulate(
     leading: tuple[int, ...],
     key: int,
     mode: Any,
-) -> dict[Any, np.ndarray]:
+) -> dict[Any, Any]:
     """The `wanted` values for each draw. An error names the first variable that raises it."""
-    seeds = np.arange(math.prod(leading), dtype=np.uint64) + key
-    rows = _compile(joint, wanted, drawn, list(given), key, mode)
+    seeds = (np.arange(math.prod(leading), dtype=np.uint64) + key).reshape(leading)
     try:
-        return rows(leading, *given.values(), seeds=seeds)
+        return _Step(joint, wanted, drawn, list(given), key).for_each_draw(given, seeds, mode)
     except ValueError as error:
         failure = error
     failure.add_note(
@@ -171,39 +171,60 @@ def _simulate(
     suspects = {name: drawn[: at + 1] for at, name in enumerate(drawn)}
     for name, earlier in (suspects | {k: drawn for k in wanted if k not in suspects}).items():
         value = _values(joint)[name] if name in suspects else wanted[name]
-        rows = _compile(joint, {name: value}, earlier, list(given), key, mode)
+        step = _Step(joint, {name: value}, earlier, list(given), key)
         try:
-            rows(leading, *given.values(), seeds=seeds)
+            step.for_each_draw(given, seeds, mode)
         except ValueError:
             with naming(name):
                 raise failure from None
     raise failure
 
 
-def _compile(
-    joint: Joint,
-    wanted: Mapping[Any, Variable],
-    drawn: Sequence[str],
-    given: Sequence[str],
-    key: int,
-    mode: Any,
-) -> ForEachRow:
-    srng = RandomStream(key)
-    # As data and not constants, new lengths find the compiled code of the old ones.
-    lengths = {dim: shared(np.int64(n), dim) for dim, n in dim_lengths(joint).items()}
-    draws = {}
-    for name in drawn:
-        variable = joint.variables[name]
-        dims = joint.dims.get(name) or [None] * variable.value.ndim
-        with naming(name):
-            if variable.draw is None:
-                raise NotImplementedError("it has a log-density only, so it cannot be drawn.")
-            draws[variable.value] = variable.draw(srng, [lengths.get(dim or "") for dim in dims])
-    inputs = [joint.variables[name].value for name in given]
-    outputs = {key: draws.get(x, x) for key, x in wanted.items()}
-    # The seed also decides what the model draws from streams of its own.
-    theirs = generators([*wanted.values(), *(joint.terms[name].logp for name in drawn)])
-    return ForEachRow(inputs, draws, outputs, mode, theirs)
+class _Step:
+    """The graph of the `wanted` values at one draw of those `given`, with the others `drawn`."""
+
+    def __init__(
+        self,
+        joint: Joint,
+        wanted: Mapping[Any, Variable],
+        drawn: Sequence[str],
+        given: Sequence[str],
+        key: int,
+    ) -> None:
+        srng = RandomStream(key)
+        # As data and not constants, new lengths find the compiled code of the old ones.
+        lengths = {dim: shared(np.int64(n), dim) for dim, n in dim_lengths(joint).items()}
+        self._draws = {}
+        for name in drawn:
+            variable = joint.variables[name]
+            dims = joint.dims.get(name) or [None] * variable.value.ndim
+            with naming(name):
+                if variable.draw is None:
+                    raise NotImplementedError("it has a log-density only, so it cannot be drawn.")
+                self._draws[variable.value] = variable.draw(
+                    srng, [lengths.get(dim or "") for dim in dims]
+                )
+        self._inputs = {name: joint.variables[name].value for name in given}
+        self._outputs = {key: self._draws.get(x, x) for key, x in wanted.items()}
+        # The seed also decides what the model draws from streams of its own.
+        self._theirs = generators([*wanted.values(), *(joint.terms[name].logp for name in drawn)])
+        theirs = set(self._theirs)
+        self._ours: list[Any] = [x for x in generators(self._draws.values()) if x not in theirs]
+
+    def for_each_draw(
+        self, given: Mapping[str, np.ndarray], seeds: np.ndarray, mode: Any
+    ) -> dict[Any, Any]:
+        """The values by chain and draw. Those that are too large to hold are computed on demand."""
+        graphs = self._draws, self._outputs
+        rows = ForEachRow(list(self._inputs.values()), *graphs, mode, self._theirs)
+        states = {x: x.get_value() for x in self._ours}
+        first = rows(seeds[:1, :1].shape, *(x[:1, :1] for x in given.values()), seeds=seeds[:1, :1])
+        for x, state in states.items():  # That draw was only to learn the sizes.
+            x.set_value(state)
+        if not (lazy := too_large({key: x.nbytes * seeds.size for key, x in first.items()})):
+            return rows(seeds.shape, *given.values(), seeds=seeds)
+        formulas = Formulas(self._inputs, *graphs, mode, [*self._theirs, *self._ours])
+        return formulas.arrays({key: x[0, 0, ...] for key, x in first.items()}, lazy, given, seeds)
 
 
 def _posterior(trace: Any) -> Any:

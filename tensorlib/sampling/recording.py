@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,9 +18,16 @@ if TYPE_CHECKING:
 
     from tensorlib.model.joint import Joint
 
-__all__ = ["Groups", "example_draw", "label", "record"]
+__all__ = ["Contents", "Groups", "example_draw", "label", "record", "seed_offsets"]
 
 Groups = dict[str, dict[str, Any]]  # arrays, by group and name
+
+
+class Contents(NamedTuple):
+    """The named values to record, or `None` for all, and whether to add pointwise likelihoods."""
+
+    names: list[str] | None
+    likelihood: bool
 
 
 def record(
@@ -30,19 +37,35 @@ def record(
     info: np.ndarray,
     seeds: Sequence[int] | np.ndarray,
     is_warmup: bool = False,
+    contents: Contents | None = None,
 ) -> Groups:
-    """What the trace keeps of some draws. `seeds` decide the tracked values that are random."""
+    """What the trace keeps of some draws. `seeds` decide the tracked values that are random.
+
+    `contents` are by default those that the settings ask for.
+    """
     target, settings = kernel.target, kernel.settings
     stats = {name: info[name] for name in kernel.info.names or ()}
-    with_likelihood = settings.log_likelihood and not is_warmup
-    found = target.record(positions, logp, Wanted(settings.var_names, with_likelihood, seeds))
+    contents = contents or Contents(settings.var_names, settings.log_likelihood)
+    with_likelihood = contents.likelihood and not is_warmup
+    found = target.record(positions, logp, Wanted(contents.names, with_likelihood, seeds))
     groups = {"posterior": found.posterior, "sample_stats": {"lp": found.lp, **stats}}
     return groups | {"log_likelihood": found.log_likelihood} if with_likelihood else groups
 
 
-def example_draw(kernel: Kernel, position: np.ndarray, seed: int = 0) -> Groups:
+def example_draw(
+    kernel: Kernel, position: np.ndarray, seed: int = 0, contents: Contents | None = None
+) -> Groups:
     """The record of one draw at `position`, with meaningless statistics."""
-    return record(kernel, position[None], np.full(1, np.nan), np.zeros(1, kernel.info), [seed])
+    logp, info = np.full(1, np.nan), np.zeros(1, kernel.info)
+    return record(kernel, position[None], logp, info, [seed], contents=contents)
+
+
+def seed_offsets(settings: Settings, count: int, is_warmup: bool) -> range:
+    """What the seeds of a chain's first `count` recorded draws add to its key."""
+    if is_warmup:  # They count from the end of the run, so that they are not those of kept draws.
+        return range(settings.iterations, settings.iterations + count)
+    # A draw's seed follows its iteration, so that thinning only leaves draws out.
+    return range(settings.thin - 1, count * settings.thin, settings.thin)
 
 
 def label(

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorlib.sampling.chain import ChainState
 from tensorlib.sampling.kernel import Kernel, Transitions
-from tensorlib.sampling.recording import Groups, record
+from tensorlib.sampling.recording import Contents, Groups, record, seed_offsets
 
 __all__ = ["Segment", "SegmentLimits", "advance"]
 
@@ -28,6 +28,7 @@ class SegmentLimits(NamedTuple):
     seconds: float
     draw_bytes: int
     records_warmup: bool
+    contents: Contents | None = None
 
 
 class Segment(NamedTuple):
@@ -80,14 +81,12 @@ def advance(kernel: Kernel, chain: ChainState, limits: SegmentLimits, stop: np.n
         room, now = room - done, time.perf_counter()
 
     _, key, iteration = chain.cursor
-    # Warm-up's seeds count from the end of the run, so that they are not those of the kept draws.
-    warmup_seeds = range(settings.iterations, settings.iterations + min(iteration, settings.tune))
-    # A draw's seed follows its iteration, so that thinning only leaves draws out.
-    kept_seeds = range(settings.thin - 1, iteration - settings.tune, settings.thin)
+    warmup_seeds = seed_offsets(settings, min(iteration, settings.tune), is_warmup=True)
+    kept_seeds = seed_offsets(settings, settings.kept(iteration), is_warmup=False)
     return Segment(
         chain,
-        _recorded(kernel, kept, key, kept_seeds, is_warmup=False),
-        _recorded(kernel, warming, key, warmup_seeds, is_warmup=True),
+        _recorded(kernel, kept, key, kept_seeds, limits, is_warmup=False),
+        _recorded(kernel, warming, key, warmup_seeds, limits, is_warmup=True),
         kernel.readings(chain.state, np.concatenate(infos)) if infos else {},
     )
 
@@ -97,11 +96,16 @@ def _rows(made: Transitions, which: slice) -> _Rows:
 
 
 def _recorded(
-    kernel: Kernel, parts: Sequence[_Rows], key: int, offsets: range, is_warmup: bool
+    kernel: Kernel,
+    parts: Sequence[_Rows],
+    key: int,
+    offsets: range,
+    limits: SegmentLimits,
+    is_warmup: bool,
 ) -> Groups:
     """The record of consecutive draws, whose seeds are `key` plus the last of `offsets`."""
     if not (count := sum(len(part.logp) for part in parts)):
         return {}
     positions, logp, info = (np.concatenate(column) for column in zip(*parts, strict=True))
     seeds = np.array(offsets[-count:], np.uint64) + key
-    return record(kernel, positions, logp, info, seeds, is_warmup)
+    return record(kernel, positions, logp, info, seeds, is_warmup, limits.contents)

@@ -32,6 +32,7 @@ from tensorlib.sampling.durable import DRAFTS, flush
 from tensorlib.sampling.identity import SavedChain
 from tensorlib.sampling.kernel import Kernel
 from tensorlib.sampling.lock import locked
+from tensorlib.sampling.on_demand import read_in_blocks
 from tensorlib.sampling.segment import Segment
 from tensorlib.sampling.trace import trace_name
 
@@ -137,7 +138,7 @@ class StoredDraws(Draws):
                 dataset = dataset.drop_dims("draw").assign(draws)
                 dataset = dataset.assign_coords(draw=np.arange(self._extent[1]))
                 dataset.attrs["sampling_time"] = self._seconds
-                datasets[group] = dataset.isel(chain=chains, draw=slice(length))
+                datasets[group] = read_in_blocks(dataset.isel(chain=chains, draw=slice(length)))
         return datasets
 
     def _take_up(self, chains: list[ChainState]) -> None:

@@ -74,7 +74,8 @@ class Run:
         self._drive(executor, functools.partial(_advance_remotely, payload, limits), 0.0)
 
     def _limits(self, seconds: float) -> SegmentLimits:
-        return SegmentLimits(seconds, self._draws.draw_bytes, self._records_warmup)
+        draws = self._draws
+        return SegmentLimits(seconds, draws.draw_bytes, self._records_warmup, draws.contents)
 
     def _drive(
         self, executor: Executor, task: Callable[[ChainState], Segment], grace: float
