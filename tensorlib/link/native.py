@@ -24,6 +24,7 @@ from tensorlib.graph.basic import Constant
 from tensorlib.graph.subgraph import fingerprint
 from tensorlib.link.base import CCallable, Executable, Failure
 from tensorlib.link.cost import Cost, cost_of
+from tensorlib.native import threads
 from tensorlib.native.callbacks import CallbackFailed, take_error, view
 from tensorlib.native.interface import Interface
 from tensorlib.native.target import current_target
@@ -43,6 +44,7 @@ _word_at = ctypes.c_int64.from_address
 # A smaller result is copied out of the arena while it is still in the second-level cache. From this
 # size on, it is cheaper to give its memory away and allocate again in the next call.
 _LARGE_RESULT_BYTES = 2**18
+_thread_runtimes: dict[str, bytes] = {}
 
 
 def _free_slots(words: np.ndarray, slots: list[int]) -> None:
@@ -127,9 +129,13 @@ class NativeExecutable(Executable):
         if not (key and self._load_from_cache(key)):
             self.interface, self._cost, source = self._generate()
             code = self.compile(source)
+            if threads.RUN_PIECES in self.interface.frame.symbols:
+                self.interface.thread_runtime = self._compile_thread_runtime()
             self.address_of = self.load(code)
             if key and not self.interface.embedded:
                 cache.store(key, pickle.dumps((self.interface, self._cost, code)))
+        if self.interface.thread_runtime:
+            threads.load_runtime(lambda: self.load(self.interface.thread_runtime))
         self._run = _RUN(self.address_of("run"))
         self.template = _blank_frame(self.interface, self._constants)
         self._idle: list[Caller] = []
@@ -144,6 +150,14 @@ class NativeExecutable(Executable):
         except BackendUnavailableError:
             return False
         return True
+
+    def _compile_thread_runtime(self) -> bytes:
+        """The code that shares loops among threads. It is the same for every request."""
+        from tensorlib.native.thread_runtime import runtime_procedures
+
+        if (toolchain := self.toolchain()) not in _thread_runtimes:
+            _thread_runtimes[toolchain] = self.compile(self.print(runtime_procedures()))
+        return _thread_runtimes[toolchain]
 
     def _cache_key(self, digest: str) -> str:
         """A hash of the graph's `digest` and of all else that the machine code depends on."""

@@ -12,6 +12,7 @@ from tensorlib.native.ir import Block, Procedure, Type, Value
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%"}
 _ARITHMETIC |= {"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"}
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
+_ATOMICS = {None: "load_n", "add": "fetch_add", "and": "fetch_and", "exchange": "exchange_n"}
 _BUILT_IN = {name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "fma")} | {
     "abs": "fabs"
 }
@@ -139,7 +140,7 @@ class _CPrinter:
     def _call(self, value: Value) -> str:
         callee, args = value.detail, value.args
         if not callee:
-            kinds = ", ".join(_spell(arg.type) for arg in args[1:])
+            kinds = ", ".join(_spell(arg.type) for arg in args[1:]) or "void"
             callee, args = f"(({_spell(value.type)} (*)({kinds})){self._name(args[0])})", args[1:]
         return f"{callee}({', '.join(map(self._name, args))})"
 
@@ -176,6 +177,11 @@ class _CPrinter:
                 return self._cell(value, part)
             case "call" | "apply":
                 return self._call(value)
+            case "procedure":
+                return f"(ptr_t){value.detail}"
+            case "atomic_load" | "atomic":
+                name = _ATOMICS[value.detail]
+                return f"__atomic_{name}(({_spell(type)} *){', '.join(names)}, __ATOMIC_SEQ_CST)"
             case "offset":
                 offset = f"{names[1]} * {Type(value.detail).itemsize}"
                 return (

@@ -57,6 +57,8 @@ class Interface:
     embedded: dict[int, np.ndarray] = field(default_factory=dict)
     # By position, the slot of each result whose memory a caller may take over.
     own_slots: dict[int, int] = field(default_factory=dict)
+    # If it has loops in pieces, the compiled runtime that shares them among threads.
+    thread_runtime: bytes = b""
 
 
 def descriptions(ranks: Iterable[int], first: int = 0) -> list[slice]:

@@ -165,6 +165,15 @@ class Pointer:
         b, masked = self.address.builder, () if count is None else (count,)
         b.effect("store", None, self.address, b.coerce(value, Type(self.dtype)), *masked)
 
+    def atomic_load(self) -> Value:
+        """Load an integer that other threads change. Atomic operations have one total order."""
+        return self.address.builder.effect("atomic_load", Type(self.dtype), self.address)
+
+    def atomic(self, op: str, operand: Any) -> Value:
+        """Apply "add", "and" or "exchange" to an integer in one step, and give the old value."""
+        b, type = self.address.builder, Type(self.dtype)
+        return b.effect("atomic", type, self.address, b.coerce(operand, type), detail=op)
+
     def prefetch(self) -> None:
         """Ask for the cache line at this address. It is only a hint, so any address will do."""
         self.address.builder.effect("prefetch", None, self.address)
@@ -353,12 +362,19 @@ class Builder:
         converted = value.to(dtype) if isinstance(value, Value) else value
         return self.local(dtype, initial=converted).pointer
 
-    def call(self, callee: Symbol | str, result: Type | None, *args: Value | Pointer) -> Value:
-        """Call an outside function, or one of this module by name."""
+    def call(
+        self, callee: Symbol | Value | str, result: Type | None, *args: Value | Pointer
+    ) -> Value:
+        """Call an outside function, the one at an address, or one of this module by name."""
         values = [x.address if isinstance(x, Pointer) else x for x in args]
         if isinstance(callee, str):
             return self.effect("call", result, *values, detail=callee)
-        return self.effect("call", result, self.address_of(callee), *values)
+        address = callee if isinstance(callee, Value) else self.address_of(callee)
+        return self.effect("call", result, address, *values)
+
+    def procedure_address(self, name: str) -> Value:
+        """The address of this procedure, or of an earlier one of the module."""
+        return self.pure("procedure", POINTER, detail=name)
 
     def apply(self, symbol: Symbol, *args: Value) -> Value:
         """Call a pure outside function of doubles, once for each lane."""
@@ -440,9 +456,21 @@ class Builder:
             elif known % lanes:
                 yield whole, count - whole
 
+    def in_lanes_between(
+        self, count: Value, lanes: int, start: Value, stop: Value
+    ) -> Iterator[tuple[Value, Value | None]]:
+        """As `in_lanes`, for the elements between two multiples of `lanes` only."""
+        known = count.constant
+        whole = count & -lanes if known is None else self.const(known & -lanes)
+        with self.loop(self.min(whole, stop), start, lanes) as position:
+            yield position, None
+        if known is None or known % lanes:
+            with self.when((whole < count) & (start <= whole) & (whole < stop)):
+                yield whole, count - whole
+
 
 _ALWAYS_KEPT = frozenset(
-    {"store", "set", "call", "copy", "prefetch", "for", "if", "break", "return"}
+    {"store", "set", "call", "copy", "atomic", "prefetch", "for", "if", "break", "return"}
 )
 
 

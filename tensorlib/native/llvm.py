@@ -149,6 +149,13 @@ class _LLVMPrinter:
                 return self._store(args[1], _name(args[0]), args[2:])
             case "get" | "set":
                 return self._local_access(value)
+            case "atomic_load":
+                return f"load atomic {_spell(type)}, {_typed(args[0])} seq_cst, align 8"
+            case "atomic":
+                change = "xchg" if value.detail == "exchange" else value.detail
+                return f"atomicrmw {change} {', '.join(map(_typed, args))} seq_cst"
+            case "procedure":
+                return f"getelementptr i8, ptr @{value.detail}, i64 0"
             case "prefetch":  # For reading, into every level of the data cache.
                 options = [("i32", number) for number in ("0", "3", "1")]
                 return self._intrinsic("prefetch.p0", None, *pairs, *options)

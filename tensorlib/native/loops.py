@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +43,8 @@ _MAX_INDEXED_LANES = 8
 # wider panels that measured slower, and so it does for data that stay in the second-level cache.
 _PREFETCH_BYTES, _MIN_PREFETCHED_BYTES = 12 * 1024, 4 * 2**20
 _CACHE_LINE = 64
+
+Bounds = tuple[Value, Value]
 
 
 @dataclass
@@ -90,8 +92,11 @@ class LoopWriter:
         self._tiles: dict[Buffer | Statement, _Tile] = {}
         self._loaded: ChainMap[Any, Value] = ChainMap()
 
-    def make_room(self, buffer: Buffer, lasting: bool) -> Array | None:
-        """Allocate a buffer that is about to be written; `None` if registers or a tile hold it."""
+    def make_room(self, buffer: Buffer, lasting: bool, home: LoopWriter) -> Array | None:
+        """Allocate a buffer that is about to be written; `None` if registers or a tile hold it.
+
+        Memory is allocated by `home`, which is this writer or that of the calling procedure.
+        """
         max_tile = min(MAX_INNER, max(self.space.tile_room // 2, 1))
         gone = {} if lasting else contracted_dimensions(buffer, max_tile)
         rest = {at: n for at, n in enumerate(buffer.shape) if at not in gone}
@@ -100,12 +105,19 @@ class LoopWriter:
             return None
         if simd := next((loop for loop in gone.values() if loop.axis.kind == "simd"), None):
             strides, size = _strides(rest)
-            self.space.tile_room -= size * self._width(simd) // self.space.lanes
-            self._tiles[buffer] = _Tile(
-                self.b.local(Type(buffer.dtype, self._width(simd)), size), strides
-            )
+            width = self._width(simd)
+            self.space.tile_room -= size * width // self.space.lanes
+            self._tiles[buffer] = _Tile(self.b.local(Type(buffer.dtype, width), size), strides)
             return None
-        shape = [self._extent(rest.get(at, 1)) for at in range(len(buffer.shape))]
+        return home._allocate(buffer, gone, lasting)
+
+    def holds(self, buffer: Buffer) -> bool:
+        """Whether registers or a tile hold a buffer."""
+        return buffer in self._registers or buffer in self._tiles
+
+    def _allocate(self, buffer: Buffer, gone: Collection[int], lasting: bool) -> Array:
+        """Allocate memory for all of a buffer but the dimensions that are `gone`."""
+        shape = [self._extent(1 if at in gone else n) for at, n in enumerate(buffer.shape)]
         panel = self.space.panel if buffer.in_panels else 0
         if panel and (rows := buffer.fastest_dimension) is not None:
             shape[rows] = self.b.round_up(shape[rows], panel)
@@ -128,8 +140,8 @@ class LoopWriter:
         is_crowded = 2 * lanes > _MAX_INDEXED_LANES and is_mostly_indexing(loop)
         return 2 * lanes if self._is_long(loop) and not is_crowded else lanes
 
-    def write(self, item: Loop | Statement) -> None:
-        """Write an assignment, or a loop with all that it holds."""
+    def write(self, item: Loop | Statement, bounds: Bounds | None = None) -> None:
+        """Write an assignment, or a loop with all that it holds; only within `bounds`, if given."""
         if isinstance(item, Assign):
             self._assign(item)
             return
@@ -137,7 +149,7 @@ class LoopWriter:
         starting = [s for s in item.members if isinstance(s, Assign) and s.local_from == item.depth]
         for statement in starting:
             self._start_total(statement)
-        for counter in self._turns(item):
+        for counter in self._turns(item, bounds):
             self._counters.update((member.axes[item.depth], counter) for member in item.members)
             self._loaded = self._loaded.new_child()
             for part in item.body:
@@ -146,7 +158,7 @@ class LoopWriter:
         for statement in starting:
             self._finish_total(statement)
 
-    def _turns(self, loop: Loop) -> Iterator[Value]:
+    def _turns(self, loop: Loop, bounds: Bounds | None) -> Iterator[Value]:
         """Open a loop, and yield its counter once for each copy of the body to be written."""
         extent = self._extent(loop.axis.extent)
         if loop.axis.stops_at:
@@ -154,14 +166,20 @@ class LoopWriter:
         if loop.axis.kind == "simd":
             width = self._width(loop)
             compact = self._compact or (not self._is_long(loop) and code_size(loop) > _TAIL_BUDGET)
-            for counter, count in self.b.in_lanes(extent, width, compact):
+            turns = (
+                self.b.in_lanes_between(extent, width, *bounds)
+                if bounds
+                else self.b.in_lanes(extent, width, compact)
+            )
+            for counter, count in turns:
                 self._lanes = _Lanes(loop, width, count)
                 yield counter
             self._lanes = None
         elif unrolls(loop) and not self._compact:
             yield from map(self.b.const, range(extent.constant))
         else:
-            with self.b.loop(extent) as counter:
+            start, stop = bounds or (0, extent)
+            with self.b.loop(stop, start) as counter:
                 yield counter
 
     def value_of(self, expression: Expression, simd: Axis | None = None) -> Value:

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorlib.native.interface import Frame
-from tensorlib.native.ir import DOUBLE, INDEX, POINTER, Builder, Pointer, Type, Value
+from tensorlib.native.ir import DOUBLE, INDEX, POINTER, Builder, Pointer, Procedure, Type, Value
 from tensorlib.native.symbols import Symbol, libc
 
 # An array up to this size goes on the stack, which spares it the call that reserves arena memory.
@@ -87,19 +87,33 @@ def product(extents: Sequence[Any]) -> Any:
 class Workspace:
     """Gives one procedure its memory, its outside functions and its way to fail, via the frame."""
 
-    def __init__(self, builder: Builder, frame: Frame, address: Value, lanes: int) -> None:
-        self.b, self.frame, self.lanes = builder, frame, lanes
+    def __init__(
+        self, builder: Builder, frame: Frame, address: Value, lanes: int, module: list[Procedure]
+    ) -> None:
+        self.b, self.frame, self.frame_address, self.lanes = builder, frame, address, lanes
         # The rows in a panel: the lanes of the widest SIMD loop.
         self.panel = 2 * lanes
-        self._address = address
+        self._module = module
         self._free: list[int] = []
         self._stack_bytes = 0
         self.tile_room = _MAX_TILE_BYTES // (8 * lanes)  # In registers.
         builder.address_of = functools.cache(self._address_of)
 
+    def finish(self, result: object) -> str:
+        """End the procedure by returning `result`, add it to the module, and give its name."""
+        self.b.finish(result)
+        self._module.append(self.b.procedure)
+        return self.b.procedure.name
+
+    def subroutine(self, name: str, parameters: Sequence[Type]) -> Workspace:
+        """Start another procedure. Its first parameter must point to the address of the frame."""
+        b = Builder(f"{name}{len(self._module)}", parameters, INDEX, self.b.has_fma, False)
+        address = Pointer(b.parameters[0], "ptr").load()
+        return Workspace(b, self.frame, address, self.lanes, self._module)
+
     def word(self, position: int, dtype: str = "int64") -> Pointer:
         """A pointer to a word of the frame."""
-        return Pointer((Pointer(self._address, "int64") + position).address, dtype)
+        return Pointer((Pointer(self.frame_address, "int64") + position).address, dtype)
 
     def _address_of(self, symbol: Symbol) -> Value:
         """Load the address of an outside function from the frame, where the caller puts it."""
@@ -132,7 +146,7 @@ class Workspace:
         size = (
             self.b.coerce(product([n.to("float64") for n in shape]), DOUBLE) * Type(dtype).itemsize
         )
-        address = self.b.call("reserve", POINTER, self.word(slot), size, self._address)
+        address = self.b.call("reserve", POINTER, self.word(slot), size, self.frame_address)
         self.require(address.bits_as("int64").ne(0), MemoryError)
         return Pointer(address, dtype)
 

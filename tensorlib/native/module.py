@@ -81,13 +81,8 @@ class Module:
     ) -> Workspace:
         """Start a procedure whose last parameter is the frame."""
         b = Builder(name, [*parameters, POINTER], result, self._target.has_fma, exported)
-        return Workspace(b, self.interface.frame, b.parameters[-1], self._target.lanes)
-
-    def _finish(self, space: Workspace, result: object) -> str:
-        """End a procedure by returning `result`, and give its name."""
-        space.b.finish(result)
-        self.procedures.append(space.b.procedure)
-        return space.b.procedure.name
+        frame, lanes = self.interface.frame, self._target.lanes
+        return Workspace(b, frame, b.parameters[-1], lanes, self.procedures)
 
     def _write_reserve(self) -> None:
         """Write `reserve(slot, bytes, frame)`, which grows an arena slot and gives its memory."""
@@ -106,7 +101,7 @@ class Module:
                     start = Pointer(fresh, "uint8") + skipped
                     b.call(libc("madvise"), None, start, rounded - skipped, advice)
             capacity.store(b.select(fresh.bits_as("int64").eq(0), 0.0, rounded.to("float64")))
-        self._finish(space, memory.load())
+        space.finish(memory.load())
 
     def _constant_at(self, space: Workspace, x: Constant) -> Array:
         """The storage of a constant that is data, whose address the caller puts in the frame."""
@@ -163,7 +158,7 @@ class Module:
                 array, source = space.allocate(array.dtype, array.shape, lasting=True), array
                 copy_into(array.pointer, source)
             self._publish(space, array, self._results[position])
-        return self._finish(space, 0)
+        return space.finish(0)
 
     def _write_run(self) -> None:
         """Write the parts, and `run`, which calls them in order until one fails."""
@@ -190,7 +185,7 @@ class Module:
             call_each(names[: len(prepared)])
             space.word(0).store(1)
         call_each(names[len(prepared) :])
-        self._finish(space, 0)
+        space.finish(0)
 
     def _write_density(self) -> None:
         """Write `density`, which wraps `run` in the C signature and flags non-finite results."""
@@ -213,7 +208,7 @@ class Module:
             some = (slopes.pointer + at).load(lanes, used)
             (gradient + at).store(some, used)
             is_bad.set(is_bad.value | ~(abs(some) < math.inf))
-        self._finish(space, b.across("any", is_bad.value).to("int64"))
+        space.finish(b.across("any", is_bad.value).to("int64"))
 
 
 def _in_parts(items: list[Any]) -> list[list[Any]]:

@@ -14,9 +14,10 @@ from tensorlib.native.ir import Builder, Pointer, Type
 from tensorlib.native.loops import LoopWriter
 from tensorlib.native.memory import Array, Workspace, product
 from tensorlib.native.passes import LoweredProgram, lower
+from tensorlib.native.pieces import SplitLoop, is_worth_splitting
 from tensorlib.native.schedule import Loop, schedule
 from tensorlib.native.statements import Assign, Buffer, Routine, Statement
-from tensorlib.ops.control import Check
+from tensorlib.ops.control import Check, Cond
 from tensorlib.ops.shape import Dim
 from tensorlib.rewrite.program import Program
 from tensorlib.rewrite.simplifier import Require
@@ -78,6 +79,7 @@ class RoutineSite:
         outer, program = self.region, self.region.program.inner[self.node][position]
         lowered = lower(program, prepares=False)
         inner = Region(outer.space, lowered, outer.constant_at, outer.compact)
+        inner.is_repeated = outer.is_repeated or not isinstance(self.op, Cond)
         inner.arrays.update(zip(lowered.inputs, arguments, strict=True))
         inner.write(lowered.statements, kept=lowered.outputs)
         results = [inner.array(buffer) for buffer in lowered.outputs]
@@ -100,6 +102,8 @@ class Region:
     """
 
     inherit: Callable[[Buffer], Array]
+    # Whether it is the body of a loop, such as a scan's.
+    is_repeated = False
 
     def __init__(
         self,
@@ -151,6 +155,8 @@ class Region:
         for at, (item, some) in enumerate(zip(items, members, strict=True)):
             is_timed = lasting and self.space.frame.timers is not None and _is_heavy(item)
             with self.space.timed(_label(item, some)) if is_timed else nullcontext():
+                split = self._split(item)
+                writer = split.writer if split else self._loops
                 for statement in some:
                     fresh = [b for b in statement.writes if b not in own and b.writers[0] in here]
                     own.update(fresh)
@@ -158,20 +164,32 @@ class Region:
                     if isinstance(statement, Routine):
                         self._routine(statement, lasts)
                     elif isinstance(statement, Assign) and fresh:
-                        self._make_room(statement, *lasts)
-                if isinstance(item, Loop) or (isinstance(item, Assign) and not _is_scalar(item)):
+                        self._make_room(statement, writer, *lasts)
+                if split:
+                    split.write()
+                elif isinstance(item, Loop) or (isinstance(item, Assign) and not _is_scalar(item)):
                     self._loops.write(item)
             finished = (buffer for s in some for buffer in s.uses if last_use[buffer] == at)
             for buffer in finished:
                 if buffer in own and buffer not in kept and buffer in self.arrays:
                     self.space.release(self.arrays[buffer])
 
-    def _make_room(self, statement: Assign, lasting: bool) -> None:
+    def _split(self, item: Loop | Statement) -> SplitLoop | None:
+        """Start writing `item` in pieces for several threads, if it is a loop where that pays."""
+        if (
+            isinstance(item, Loop)
+            and not self.compact
+            and is_worth_splitting(item, self.is_repeated)
+        ):
+            return SplitLoop(item, self.space, self.array)
+        return None
+
+    def _make_room(self, statement: Assign, writer: LoopWriter, lasting: bool) -> None:
         """Allocate the target of an assignment. A scalar is computed here, into a register."""
         buffer = statement.target.buffer
         if _is_scalar(statement):
             self.arrays[buffer] = Array([], self._loops.value_of(statement.value))
-        elif array := self._loops.make_room(buffer, lasting):
+        elif array := writer.make_room(buffer, lasting, home=self._loops):
             self.arrays[buffer] = array
 
     def _routine(self, statement: Routine, lasting: list[bool]) -> None:

@@ -168,6 +168,10 @@ class _ProcedureVerifier:
             case "get" | "set", [_, index, *stored]:
                 local, element = value.args[0], stored[0] if stored else result
                 return local.op == "local" and index == INDEX and element == local.detail[0]
+            case "atomic_load" | "atomic", _:
+                return [*types, result] == [POINTER, INDEX] + [INDEX] * (op == "atomic")
+            case "procedure", []:
+                return value.detail in (self._procedure.name, *self._callees)
             case "prefetch", _:
                 return types == [POINTER]
             case "copy", _:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorlib import machine
+from tensorlib.native import threads
 from tensorlib.sampling import trace
 from tensorlib.sampling.callback import Callback, DrawReporter
 from tensorlib.sampling.chain import ChainState, start_chain
@@ -49,12 +50,13 @@ def sample_with(
     progressbar: bool = True,
 ) -> Any:
     """Sample `model` with the kernel `make_kernel(target, settings)`. See `sample` for the rest."""
-    cores = machine.processors() if cores is None else checked_count("cores", cores, 1)
+    thread_limit = threads.count() if cores is None else checked_count("cores", cores, 1)
+    cores = machine.processors() if cores is None else thread_limit
     _check_arguments(executor, callback, keep_warmup, store)
     starts = _one_for_each_chain(initvals, settings.chains)
     keys = chain_keys(seed, settings.chains)
 
-    with contextlib.ExitStack() as held:
+    with threads.limit(thread_limit), contextlib.ExitStack() as held:
         # Importing what a trace needs takes longer than many fits, so it goes on beside the work.
         importer = ThreadPoolExecutor(1, thread_name_prefix="tensorlib-import")
         held.callback(importer.shutdown, wait=False)

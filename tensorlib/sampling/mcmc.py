@@ -55,7 +55,8 @@ def sample(
         draws: Transitions of each chain after warm-up.
         tune: Warm-up transitions of each chain, which adapt the sampler.
         chains: The number of independent chains.
-        cores: How many chains run at once; by default, one for each processor it may use.
+        cores: How many threads compute; by default, one for each processor it may use. With more
+            than chains, each chain shares its large loops among several.
         seed: An integer, one for each chain, or a `Generator`. It gives the same draws whatever
             `cores`, `store` and `executor` are.
         mode: How the model is compiled. With "JAX", XLA compiles the sampler too.

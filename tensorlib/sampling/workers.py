@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from tensorlib.distributions.base import Distribution
+from tensorlib.native import threads
 from tensorlib.sampling.blas import BlasLibraries
 from tensorlib.sampling.chain import ChainState
 from tensorlib.sampling.draws import Draws
@@ -53,12 +54,16 @@ class Run:
         self._checks[ready] = check
 
     def on_threads(self, cores: int) -> None:
-        """Run in this process. Compiled kernels release the GIL."""
+        """Run in this process. Compiled kernels release the GIL.
+
+        The `cores` chains that run at once share out the threads that the caller may use.
+        """
+        share = max(1, threads.count() // cores)
         draws, blas = self._draws, BlasLibraries()
         pool = ThreadPoolExecutor(cores, thread_name_prefix="tensorlib-chain")
 
         def task(chain: ChainState) -> Segment:
-            with blas.one_thread():
+            with blas.one_thread(), threads.limit(share):
                 return advance(draws.kernel, chain, self._limits(draws.segment_seconds), self._stop)
 
         try:
@@ -127,7 +132,7 @@ class Run:
 
 def _advance_remotely(payload: bytes, limits: SegmentLimits, chain: ChainState) -> Segment:
     kernel = _unpack_kernel(payload)
-    with BlasLibraries().one_thread():
+    with BlasLibraries().one_thread(), threads.limit(1):
         return advance(kernel, chain, limits, np.zeros(1, np.uint8))
 
 

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib.graph import vectorize_graph
-from tensorlib.native import schedule
+from tensorlib.native import pieces, schedule, threads
 from tensorlib.ops import scalar
 from tensorlib.rewrite import program
 from tensorlib.rewrite.rules import RuleSet, rule
@@ -87,6 +87,16 @@ def test_a_lesser_processor(monkeypatch, cpu, programs):
 def own_cache(monkeypatch, tmp_path):
     """Planted faults must not be cached where other tests would find them."""
     monkeypatch.setenv("TENSORLIB_CACHE_DIR", str(tmp_path))
+
+
+def test_loops_in_the_smallest_pieces(monkeypatch, own_cache):
+    for name in "_MIN_PIECE_WORK", "_MIN_ELEMENT_WORK":
+        monkeypatch.setattr(pieces, name, 1)
+    monkeypatch.setattr(pieces, "_PARTIAL_WORK", 0)
+    monkeypatch.setattr(pieces, "_ALIGNMENT", 16)
+    with threads.limit(3):
+        for seed in range(30):
+            run_program(seed, ["NUMBA"])
 
 
 def assert_caught(mode):

@@ -75,13 +75,13 @@ def passes_and_buffers(declare):
     passes, buffers = set(), []
     write, make_room = LoopWriter.write, LoopWriter.make_room
 
-    def counting_write(writer, item):
+    def counting_write(writer, item, bounds=None):
         if isinstance(item, Loop) and is_long(item.axis.extent) and not item.members[0].is_prepared:
             passes.add(item)
-        write(writer, item)
+        write(writer, item, bounds)
 
-    def counting_make_room(writer, buffer, lasting):
-        array = make_room(writer, buffer, lasting)
+    def counting_make_room(writer, buffer, lasting, home):
+        array = make_room(writer, buffer, lasting, home)
         if array and not buffer.is_prepared and any(is_long(n.constant) for n in array.shape):
             buffers.append(buffer)
         return array
