@@ -92,6 +92,12 @@ def steps(m):
     return lambda t: t.where(t(a) * t(x) / t(a) >= t(x), t(b), -1.0)
 
 
+def regrouped(m):
+    """Two products that are equal, unless the factors of one are multiplied in another order."""
+    x, a, c, b = m.column("sizes"), *map(m.parameter, ("positive", "positive", "real"))
+    return lambda t: t.where(t(a) * t(x) * t(c) >= abs(t(a) * t(x)) * t(c), t(b), -1.0)
+
+
 def hinge(m):
     """A slope that sets in beyond a threshold, which is a parameter."""
     x, b, threshold = m.column("sizes"), effect(m), m.parameter("positive")
@@ -138,7 +144,7 @@ def saturation(m):
 
 def real(m):
     kinds = [effect, effect, slope, slope, design, ratio, steps, tie, log_of_product, saturation]
-    kinds += [hinge] if m.seed % 10 == 9 else []
+    kinds += {8: [regrouped] * 3, 9: [hinge]}.get(m.seed % 10, [])
     terms = [choose(m, *kinds) for _ in range(m.random.randint(1, 2))]
     if len(terms) == 1:
         return terms[0]

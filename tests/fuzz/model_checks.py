@@ -13,8 +13,10 @@ import numpy as np
 
 from tensorlib.collapse import lookups, rows
 from tensorlib.errors import ParameterError
+from tensorlib.graph.traversal import toposort
 from tensorlib.model.joint import evaluate, evaluate_all
 from tensorlib.model.model import as_joint
+from tensorlib.rewrite.stabilize import Stabilizer
 from tensorlib.sampling import SamplingWarning
 from tensorlib.sampling.planning import choose_target
 
@@ -102,8 +104,10 @@ def check_model(spec, modes):
         elif spec.seed % 10 == 1:
             check_explanation(density, spec.random.choice([near[0], extreme[0]]))
         elif spec.seed % 10 in (2, 3):
-            twin = spec.build(not names_parts).compile(mode)
-            check_same_stability(*((density, twin) if names_parts else (twin, density)), extreme)
+            twin = spec.build(not names_parts)
+            assert stable_functions(twin) == stable_functions(model), "not equal once stabilised"
+            pair = density, twin.compile(mode)
+            check_same_stability(*(pair if names_parts else pair[::-1]), extreme)
         elif spec.seed % 10 in (4, 5, 6):
             check_collapsed(spec, reference, model, mode, [*near, tied, *far], normal)
         elif spec.seed % 10 >= 7:
@@ -210,6 +214,11 @@ def check_explanation(density, point):
     text = density.explain(point)
     says_finite = "Every term and its gradient is finite" in text or "gradient are finite" in text
     assert says_finite == (np.isfinite(logp) and np.isfinite(gradient).all()), text
+
+
+def stable_functions(model):
+    """The kinds of operation in a model's stabilised log-density."""
+    return {str(node.op) for node in toposort(Stabilizer()([as_joint(model).logp()]))}
 
 
 def check_same_stability(named, repeated, points):

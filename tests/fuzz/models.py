@@ -91,8 +91,11 @@ class RandomModel:
         self.rows = self.random.choice([2, 5, 8, 13, 40])
         self.parameters, self.observed, self.columns = {}, {}, []
         self._reusable, self._depth = [], 0
+        families = CONTINUOUS + ONLY_OBSERVED
+        if seed % 10 == 2:  # These are compared with their twins, so they get links.
+            families = [f for f in families if {"unit", "probability"} & set(f.domains.split())]
         while len(self.observed) < (2 if seed % 7 == 0 else 1):
-            self._observe(self.random.choice(CONTINUOUS + ONLY_OBSERVED))
+            self._observe(self.random.choice(families))
         self.changeable = {at for at in range(len(self.columns)) if self.chance(0.4)}
 
     def __repr__(self):
