@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from tensorlib.coordinates.structure import SELECTIONS, Structure, linear_operands
+from tensorlib.coordinates.structure import SELECTIONS, Structure, is_linear_in, linear_operands
 from tensorlib.graph.basic import Apply, Variable, constant
 from tensorlib.ops import scalar as s
 from tensorlib.ops.indexing import Gather, Scatter, Slice, SliceUpdate
@@ -178,8 +178,7 @@ class Forms:
         node = x.owner
         if not (depth and node and linear_operands(node)) or isinstance(x.op, TriangularSolve):
             return self._own_atoms(x)
-        moving = {at for at, y in enumerate(node.inputs) if y in self._structure.varying}
-        is_linear = any(moving <= set(positions) for positions in linear_operands(node))
+        is_linear = is_linear_in(node, self._structure.varying)
         # A sum of small size costs less as it stands than as all of its terms.
         shrinks = any(self._values[y].size > self._values[x].size for y in node.inputs)
         if (is_linear or x.op in (s.mul, s.true_div)) and not shrinks:

@@ -8,6 +8,9 @@ import numpy as np
 
 from tensorlib.ops.sparse import Schedule
 
+# The runs of one column wait for each other in the adjoint, so those of this many take turns.
+_INTERLEAVED = 4
+
 
 @dataclass(frozen=True)
 class Factorisation:
@@ -20,6 +23,7 @@ class Factorisation:
     size: int
     rows: np.ndarray
     columns: np.ndarray
+    levels: np.ndarray  # Columns of one level do not depend on each other.
     work: int  # The number of updates in both schedules.
 
     @property
@@ -47,8 +51,11 @@ class Factorisation:
         starts, lengths = _runs_of(self.columns)
         first = np.repeat(starts, lengths)
         # Each entry of a column meets those up to itself, and then the right-hand side meets all.
-        order = np.argsort(np.r_[entry, starts + lengths - 1], kind="stable")
-        pivots = np.r_[self.columns, self.columns[starts]][order]
+        pivots = np.r_[self.columns, self.columns[starts]]
+        numbers = np.r_[np.repeat(np.arange(starts.size), lengths), np.arange(starts.size)]
+        places = np.r_[entry - first, lengths]
+        order = np.lexsort((numbers, places, numbers // _INTERLEAVED, self.levels[pivots]))
+        pivots = pivots[order]
         lefts = np.r_[2 * size + entry, size + self.columns[starts]][order]
         rights, counts = np.r_[first, starts][order], np.r_[entry - first + 1, lengths][order]
         left = np.repeat(lefts - 2 * size, counts)
@@ -99,23 +106,28 @@ def factorise(size: int, i: np.ndarray, j: np.ndarray, limit: float) -> Factoris
     for a, b in zip(*(part.tolist() for part in divmod(keys, size)), strict=True):
         neighbours[a].add(b)
         neighbours[b].add(a)
-    queue = sorted((len(others), at) for at, others in enumerate(neighbours) if others)
-    rows, columns, work = list[int](), list[int](), 0
+    # A column's level is the length of the longest chain of columns that it has to wait for. Taking
+    # the lowest first eliminates a series from both ends, which a processor overlaps.
+    queue = sorted((len(others), 0, at) for at, others in enumerate(neighbours) if others)
+    levels, cliques, work = [0] * size, dict[int, list[int]](), 0
     while queue:
-        degree, pivot = heapq.heappop(queue)
+        degree, level, pivot = heapq.heappop(queue)
         clique = neighbours[pivot]
-        if degree != len(clique) or not degree:
+        if (degree, level) != (len(clique), levels[pivot]) or not degree:
             continue  # It has been queued again since, or eliminated.
         if (work := work + _updates_for(degree)) > limit:
             return None
-        neighbours[pivot] = set()
+        neighbours[pivot], cliques[pivot] = set(), sorted(clique)
         for other in clique:
             neighbours[other] |= clique
             neighbours[other] -= {pivot, other}
-            heapq.heappush(queue, (len(neighbours[other]), other))
-        rows += sorted(clique)
-        columns += [pivot] * degree
-    return Factorisation(size, np.array(rows, "int64"), np.array(columns, "int64"), work)
+            levels[other] = max(levels[other], level + 1)
+            heapq.heappush(queue, (len(neighbours[other]), levels[other], other))
+    # Columns of one level are independent, and those of one length make branches predictable.
+    order = sorted(cliques, key=lambda at: (levels[at], len(cliques[at])))
+    rows = np.array([row for at in order for row in cliques[at]], "int64")
+    columns = np.repeat(np.array(order, "int64"), [len(cliques[at]) for at in order])
+    return Factorisation(size, rows, columns, np.array(levels), work)
 
 
 def _updates_for(degree: int) -> int:

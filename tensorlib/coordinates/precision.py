@@ -21,22 +21,26 @@ from tensorlib.ops.indexing import Gather, Scatter
 from tensorlib.ops.shape import concat, full
 
 # Up to this many monomials, a dense product with all entries is quicker than a sparse one.
-_MAX_DENSE = 6
+_MAX_DENSE = 8
 # Keeps a pivot positive where it is the difference of far larger numbers, as a scale tends to 0.
 _RIDGE = 1e-15
 _HUGE = 1e100  # Its square is still finite.
 
 
 class _DenseTable:
-    """The number by which each of `count` monomials enters each of a vector's `length` places."""
+    """The number by which each of some monomials enters each of a vector's `length` places."""
 
-    def __init__(self, count: int, length: int) -> None:
-        self._shape = count, length
-        self._numbers = shared(np.zeros(self._shape), shape=(count, None))
+    def __init__(self, monomials: list[Monomial], length: int) -> None:
+        self._monomials, self._shape = monomials, (len(monomials), length)
+        self._numbers = shared(np.zeros(self._shape), shape=(len(monomials), None))
 
-    def times(self, monomials: Variable) -> Variable:
-        rows = (monomials[at] * self._numbers[at] for at in range(1, self._shape[0]))
-        return sum(rows, self._numbers[0])  # The first monomial is 1.
+    def times(self, atoms: Variable) -> Variable:
+        """The vector, at these values of the atoms."""
+        total = self._numbers[0]  # The first monomial is 1.
+        for at, monomial in enumerate(self._monomials[1:], 1):
+            factors = [atoms[atom] if atom > 0 else 1 / atoms[-atom] for atom in monomial]
+            total = total + _bounded_product(factors) * self._numbers[at]
+        return total
 
     def fill(self, places: np.ndarray, which: np.ndarray, numbers: np.ndarray) -> None:
         table = np.zeros(self._shape)
@@ -45,22 +49,53 @@ class _DenseTable:
 
 
 class _SparseTable:
-    """The same, as a list of the numbers that are not zero."""
+    """The same, as a list of the numbers that are not zero, and a matrix for the `full` places."""
 
-    def __init__(self, count: int, length: int) -> None:
-        self._count, self._length = count, shared(np.int64(length))
+    def __init__(self, monomials: list[Monomial], length: int, full: range) -> None:
+        self._full, self._matrix = full, shared(np.zeros((0, len(full))), shape=(None, len(full)))
+        self._count, self._length = len(monomials), shared(np.int64(length))
+        self._factors = _padded(monomials)
         self._places, self._which = shared(np.zeros(0, "int64")), shared(np.zeros(0, "int64"))
         self._numbers = shared(np.zeros(0))
 
-    def times(self, monomials: Variable) -> Variable:
+    def times(self, atoms: Variable) -> Variable:
+        """The vector, at these values of the atoms."""
+        factors = []
+        for row in self._factors:
+            picked = Gather()(atoms, shared(abs(row)))
+            divides = shared(row < 0)
+            factors.append(s.switch(divides, 1 / picked, picked) if (row < 0).any() else picked)
+        monomials = _bounded_product(factors)
         addends = self._numbers * Gather()(monomials, self._which)
-        return Scatter(True)(full([self._length], 0, "float64"), addends, self._places)
+        vector = Scatter(True)(full([self._length], 0, "float64"), addends, self._places)
+        if not self._full:
+            return vector
+        part = (monomials[:, None] * self._matrix).sum(axis=0)
+        return vector[self._full.start : self._full.stop].inc(part)
 
     def fill(self, places: np.ndarray, which: np.ndarray, numbers: np.ndarray) -> None:
+        is_full = (self._full.start <= places) & (places < self._full.stop)
+        matrix = np.zeros((self._count, len(self._full)))
+        np.add.at(matrix, (which[is_full], places[is_full] - self._full.start), numbers[is_full])
+        self._matrix.set_value(matrix)
+        places, which, numbers = (x[~is_full] for x in (places, which, numbers))
         keys, inverse = np.unique(places * self._count + which, return_inverse=True)
         self._places.set_value(keys // self._count)
         self._which.set_value(keys % self._count)
         self._numbers.set_value(np.bincount(inverse, numbers))
+
+
+def _table_for(
+    monomials: list[Monomial], places: np.ndarray, factorisation: Factorisation
+) -> _DenseTable | _SparseTable:
+    """The quickest kind of table for entries at these `places`."""
+    if len(monomials) <= _MAX_DENSE:
+        return _DenseTable(monomials, factorisation.length)
+    # With a curve in each row of a regression, `b` is the whole design times those curves.
+    size = factorisation.size
+    entries = np.count_nonzero((size <= places) & (places < 2 * size))
+    is_full = _MAX_DENSE * entries > size * len(monomials)
+    return _SparseTable(monomials, factorisation.length, range(size, 2 * size if is_full else size))
 
 
 class Precision:
@@ -76,10 +111,9 @@ class Precision:
             [constant(np.ones(1)), *(x.astype("float64").ravel() for x in forms.atoms)], 0
         )
         self.drops_couplings = not sparsity.keeps(pattern).all()
-        self._items(pattern, np.ones(len(forms.terms)), may_add=True)
-        kind = _DenseTable if len(self._monomials) <= _MAX_DENSE else _SparseTable
-        self._table = kind(len(self._monomials), factorisation.length)
-        self.vector = self._table.times(self._monomial_values())
+        places, _, _ = self._items(pattern, np.ones(len(forms.terms)), may_add=True)
+        self._table = _table_for(list(self._monomials), places, factorisation)
+        self.vector = self._table.times(self._atoms)
 
     def update(self, couplings: Couplings, known: Known, latent: np.ndarray) -> None:
         """Take the `couplings` at the point `known`, where the latent elements are `latent`."""
@@ -134,16 +168,11 @@ class Precision:
         found = [known.setdefault(m, len(known)) if may_add else known.get(m, -1) for m in products]
         return np.array(found, "int64")[inverse]
 
-    def _monomial_values(self) -> Variable:
-        """They are finite wherever the density may be, or else the map would lose those points."""
-        factors = []
-        for atoms in _padded(list(self._monomials)):
-            picked = Gather()(self._atoms, shared(abs(atoms)))
-            factors.append(
-                s.switch(shared(atoms < 0), 1 / picked, picked) if (atoms < 0).any() else picked
-            )
-        product = functools.reduce(operator.mul, factors)
-        return s.switch(abs(product) < _HUGE, product, _HUGE)
+
+def _bounded_product(factors: list[Variable]) -> Variable:
+    """It is finite wherever the density may be, or else the map would lose those points."""
+    product = functools.reduce(operator.mul, factors)
+    return s.switch(abs(product) < _HUGE, product, _HUGE)
 
 
 def _padded(monomials: list[Monomial]) -> np.ndarray:

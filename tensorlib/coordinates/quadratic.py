@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from tensorlib.coordinates.affine import Form, Forms, pairs
-from tensorlib.coordinates.structure import Structure, is_square, reads_values
+from tensorlib.coordinates.structure import Structure, is_linear_in, is_square, reads_values
 from tensorlib.graph.basic import Apply, Variable, constant
 from tensorlib.graph.replace import transform
 from tensorlib.graph.traversal import ancestors, toposort
@@ -92,6 +92,18 @@ class Quadratic:
     def size(self) -> int:
         """The number of elements in the model's affine values, a measure of its cost."""
         return sum(self._values[x].size for x in self._structure.affine if x in self._values)
+
+    @property
+    def largest_curve(self) -> int:
+        """The most elements in a value that is not linear in the hyperparameters that it reads."""
+        structure = self._structure
+        curves = (
+            node.outputs[0]
+            for node in structure.nodes
+            if node.outputs[0] in structure.varying and node.outputs[0] not in structure.depends_on
+            if not is_linear_in(node, structure.varying)
+        )
+        return max((self._values[x].size for x in curves if x.dtype == "float64"), default=0)
 
     def pattern(self) -> Couplings:
         """Couplings with an entry wherever those at any point may have one."""

@@ -25,6 +25,8 @@ Names = frozenset[str]
 SELECTIONS = Broadcast | DimShuffle | Reshape | Retype | Slice | Flip | Gather | Concat
 # A low-rank metric can undo the correlations of a shorter series whose scale is fixed.
 _LONG_SERIES = 50
+# With fewer other parameters, steps along a bent ridge cost less than compiling its removal.
+_FEWEST_BENT = 6
 _NOBODY: Names = frozenset()
 
 
@@ -42,6 +44,8 @@ class Structure:
         varying: The values that depend on any parameter.
         hierarchical: The latent parameters that have a scale of their own among the
             hyperparameters, or that are a series.
+        offset: Those that the likelihood adds to a function of the hyperparameters.
+        curved: Those that some function other than a square is applied to.
         summed: For a parameter that holds the steps of a walk, the axis along which they add up.
     """
 
@@ -54,6 +58,8 @@ class Structure:
     squares: set[Variable] = field(default_factory=set)
     varying: set[Variable] = field(default_factory=set)
     hierarchical: set[str] = field(default_factory=set)
+    offset: set[str] = field(default_factory=set)
+    curved: set[str] = field(default_factory=set)
     summed: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -80,6 +86,22 @@ def find_structure(joint: Joint) -> Structure | None:
     if not latent:
         return None
     return narrow(joint, Structure(*_bare_terms(joint), latent))
+
+
+def find_linear_part(joint: Joint) -> Structure | None:
+    """The coefficients of a partly linear Gaussian regression, or `None` if it has none.
+
+    An intercept and the curves that are added to it form a bent ridge, as in a media mix.
+    """
+    latent = {k: p for k, p in joint.parameters.items() if _may_be_latent(p)}
+    terms = _bare_terms(joint) if latent else ([], [], [])
+    while latent:
+        structure = Structure(*terms, latent)
+        if not (unwanted := _classify(joint, structure, ()) | structure.curved):
+            others = joint.ndim - sum(parameter.size for parameter in latent.values())
+            return structure if structure.offset and others >= _FEWEST_BENT else None
+        latent = {name: p for name, p in latent.items() if name not in unwanted}
+    return None
 
 
 def narrow(
@@ -154,6 +176,12 @@ def linear_operands(node: Apply) -> list[list[int]]:
     return [[0]] if op == s.true_div or is_float_cast or isinstance(op, SELECTIONS) else []
 
 
+def is_linear_in(node: Apply, moving: Collection[Variable]) -> bool:
+    """Whether the node is linear in those of its inputs that are `moving`, taken together."""
+    positions = {at for at, x in enumerate(node.inputs) if x in moving}
+    return any(positions.issubset(allowed) for allowed in linear_operands(node))
+
+
 def _classify(joint: Joint, structure: Structure, opaque: Collection[Variable]) -> set[str]:
     """Fill in `structure`, and give the parameters that turn out to scale other latent ones."""
     depends_on, affine = structure.depends_on, structure.affine
@@ -176,21 +204,24 @@ def _classify(joint: Joint, structure: Structure, opaque: Collection[Variable]) 
         has_offset = node.op in (s.add, s.sub) and len(moving) == 1
         if (has_offset and not is_prior) or not residuals.isdisjoint(moving):
             residuals.update(node.outputs)
-        positions = {at for at, x in enumerate(node.inputs) if x in depends_on}
-        is_linear = any(positions.issubset(allowed) for allowed in linear_operands(node))
+        is_linear = is_linear_in(node, depends_on)
         # A condition or an index that moves with the hyperparameters is no fixed linear map.
         is_linear &= all("float" in x.dtype for x in node.inputs if x in structure.varying)
         if is_linear and node.out not in opaque and affine.issuperset(moving):
             affine.add(node.out)
             _note_series(structure, node, is_prior)
+            if has_offset and not is_prior and structure.varying.issuperset(node.inputs):
+                structure.offset.update(depends_on[node.out])
             _note_scale(structure, node, moving[0], residuals)
         elif is_linear and not squares.isdisjoint(moving):
             squares.add(node.out)  # A precision scales a square as a standard deviation its root.
             _note_scale(structure, node, moving[0], residuals)
         elif is_square(node, affine) and len({depends_on[x] for x in moving}) == 1:
             squares.add(node.out)
-        elif is_product(node) and {0, 1} <= positions:
+        elif is_product(node) and all(x in depends_on for x in node.inputs[:2]):
             scalings.append(node)
+        elif not is_linear and all(x in affine or x in squares for x in moving):
+            structure.curved.update(depends_on[node.outputs[0]])
     return {name for node in scalings for name in _scales(structure, node, node.out in in_priors)}
 
 

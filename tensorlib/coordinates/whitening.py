@@ -29,6 +29,8 @@ from tensorlib.rewrite.program import unflatten
 
 # What a gradient spends on each element of an affine value, beside one update of an elimination.
 _UPDATES_PER_ELEMENT = 0.15
+# With more rows, a posterior is narrow enough that its ridges are straight, and a metric suffices.
+_MOST_BENT_ROWS = 2000
 
 
 class Whitening:
@@ -114,6 +116,29 @@ def whiten(joint: Joint, structure: Structure, point: np.ndarray) -> Whitening |
         if not (narrower := narrow(joint, structure, opaque, excluded)):
             return None
         structure = narrower
+    return _if_affordable(joint, structure, quadratic, pattern, point)
+
+
+def whiten_linear_part(joint: Joint, structure: Structure, point: np.ndarray) -> Whitening | None:
+    """The exact whitening of a partly linear regression, if the rest has a curve for each row."""
+    rows = sum(x.size for x in joint.observed_data().values())
+    if not joint.ndim < rows <= _MOST_BENT_ROWS:
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            quadratic = Quadratic(structure, joint.split(point))
+    except TooLargeError:
+        return None
+    if not quadratic.is_complete or quadratic.largest_curve < rows:
+        return None
+    pattern = entries_of(quadratic.pattern(), quadratic.forms)
+    whitening = _if_affordable(joint, structure, quadratic, pattern, point)
+    return whitening if whitening and whitening.is_complete else None
+
+
+def _if_affordable(
+    joint: Joint, structure: Structure, quadratic: Quadratic, pattern: Entries, point: np.ndarray
+) -> Whitening | None:
     chosen = choose_sparsity(pattern, quadratic.forms, _UPDATES_PER_ELEMENT * quadratic.size)
     if chosen is None:
         return None

@@ -12,7 +12,8 @@ def _eliminate(site: RoutineSite, given: Array, runs: Array, targets: Array) -> 
     b.copy(v := out.pointer, given.pointer, given.shape[0])
     with b.loop(runs.shape[0]) as run:
         pivot, left, first, start, stop = (runs.pointer[5 * run + at] for at in range(5))
-        ratio, sources = -v[left] / v[pivot], v + (first - start)
+        # In a substitution the pivot is known early, and its reciprocal need not be waited for.
+        ratio, sources = v[left] * (b.const(-1.0, DOUBLE) / v[pivot]), v + (first - start)
         with b.loop(stop, start) as update:
             target = targets.pointer[update].to("int64")
             v[target] = b.fma(ratio, sources[update], v[target])

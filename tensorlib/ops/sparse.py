@@ -93,7 +93,7 @@ def eliminate(v: Variable, runs: Variable, targets: Variable) -> Variable:
     """The float64 vector `v` after the updates of a `Schedule`."""
     size, check = length(v, 0), Check(IndexError, "A schedule reaches outside its arrays.")
     pivot, a, b, start, stop = (runs[:, column] for column in range(5))
-    runs = check(runs, runs >= 0)
-    runs = check(runs, (pivot < size) & (a < size) & (stop <= length(targets, 0)))
-    runs = check(runs, (start <= stop) & (stop - start <= size - b))
+    inside = ((pivot | a | b | start) >= 0) & (pivot < size) & (a < size)
+    inside &= (start <= stop) & (stop <= length(targets, 0)) & (stop - start <= size - b)
+    runs = check(runs, inside)
     return Eliminate()(v, runs, check(targets, (targets >= 0) & (targets < size)))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -67,7 +68,8 @@ def sample_with(
 
             path = Path(store).expanduser().resolve()
             reparameterize = was_reparameterized(path, default=reparameterize)
-        target = choose_target(model, mode, reparameterize)
+        with _without_collections():
+            target = choose_target(model, mode, reparameterize)
         _check_target(target, settings)
         kernel = make_kernel(target, settings)
 
@@ -96,6 +98,18 @@ def sample_with(
                 imported.result()  # An executor may fork, and a child forked in mid-import hangs.
                 run.on_executor(executor, make_kernel)
     return _finish(run, draws, reporter)
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Building graphs sets off full collections, each a tenth of a second with PyMC imported."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _check_arguments(executor: Any, callback: Any, keep_warmup: bool, store: Any) -> None:

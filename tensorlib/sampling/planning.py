@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorlib import dtypes
-from tensorlib.coordinates.structure import Structure, find_structure
+from tensorlib.coordinates.structure import Structure, find_linear_part, find_structure
 from tensorlib.errors import NullTypeGradError
 from tensorlib.model import Density
 from tensorlib.model.density import collapse_notes, density_of
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from tensorlib.coordinates.whitening import Whitening
 
 __all__ = ["choose_target", "plan"]
+
+_NO_STRUCTURE = "No Gaussian parameter is a series, or has another as its scale."
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,8 +78,8 @@ def _choose(model: Any, mode: Any, reparameterize: bool) -> tuple[Target, Plan]:
 
 def _in_new_coordinates(joint: Joint, mode: Any) -> tuple[Target, Plan]:
     is_smooth = all(x.dtype in dtypes.FLOATS for x in joint.free) and not generators([joint.logp()])
-    if not (structure := is_smooth and find_structure(joint)):
-        raise _AsWrittenError("No Gaussian parameter is a series, or has another as its scale.")
+    if not (structure := is_smooth and (find_structure(joint) or find_linear_part(joint))):
+        raise _AsWrittenError(_NO_STRUCTURE)
     # These import SciPy's sparse matrices, which other models need not wait for.
     from tensorlib.coordinates.estimate import is_finite, is_standard_normal, settle
     from tensorlib.sampling.whitened import SummedOutTarget, WhitenedTarget
@@ -114,10 +116,12 @@ def _finite_start(joint: Joint) -> np.ndarray:
 
 
 def _whitening(joint: Joint, structure: Structure, point: np.ndarray) -> "Whitening":
-    from tensorlib.coordinates.whitening import whiten
+    from tensorlib.coordinates.whitening import whiten, whiten_linear_part
 
     try:
-        whitening = whiten(joint, structure, point)
+        whitening = (whiten if structure.hierarchical else whiten_linear_part)(
+            joint, structure, point
+        )
     except NullTypeGradError as error:  # Compiling the model will say so too.
         raise _AsWrittenError(str(error)) from None
     except Exception as error:  # The model itself may be sound, and then it can still be sampled.
@@ -125,6 +129,8 @@ def _whitening(joint: Joint, structure: Structure, point: np.ndarray) -> "Whiten
         message = f"The model is sampled in its own coordinates, perhaps slowly. {reason}"
         warnings.warn(message, SamplingWarning, stacklevel=1)
         raise _AsWrittenError(reason) from None
+    if whitening is None and not structure.hierarchical:
+        raise _AsWrittenError(_NO_STRUCTURE)
     if whitening is None:
         names = listed(map(repr, structure.latent))
         raise _AsWrittenError(f"Whitening {names} would cost more than it saves.")

@@ -40,9 +40,10 @@ class Target:
         joint: The model as written. Names, labels, data and a store's digest come from it alone.
         density: What the kernels move on.
         is_reparameterized: Whether positions differ from points.
+        is_marginal: Whether positions leave out parameters, which are drawn for the record.
     """
 
-    is_reparameterized = False
+    is_reparameterized = is_marginal = False
 
     def __init__(self, joint: Joint, density: Density) -> None:
         self.joint, self.density = joint, density

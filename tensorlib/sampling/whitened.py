@@ -72,6 +72,8 @@ class SummedOutTarget(WhitenedTarget):
     A position stands for the point at which the latent parameters have their conditional mean.
     """
 
+    is_marginal = True
+
     def __init__(self, whitening: Whitening, mode: Any) -> None:
         super().__init__(whitening, mode, whitening.summed_out())
         self._logp = self._whitened.logp()

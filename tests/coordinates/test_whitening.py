@@ -196,6 +196,35 @@ def test_a_block_is_not_summed_out_where_that_would_lose_digits():
     assert plan(m, "FAST_COMPILE").coordinates["a"] == "whitened"
 
 
+def test_the_linear_part_beside_curves_is_summed_out():
+    rng = np.random.default_rng(0)
+    x, doses, y = rng.normal(size=(40, 2)), rng.random((40, 6)), rng.normal(size=40)
+    m = tl.Model()
+    curves = pt.tanh(doses * m.param("rate", dist.Normal(), shape=6)).sum(axis=1)
+    mean = (
+        m.param("a", dist.Normal(1, 2)) + curves + pt.dot(x, m.param("b", dist.Normal(), shape=2))
+    )
+    m.observe("y", dist.Normal(mean, 0.5), y)
+    density = choose_target(m, "NUMBA", True).density
+
+    def expected(rate):
+        marginal = stats.multivariate_normal(cov=4 + x @ x.T + 0.25 * np.eye(40))
+        return marginal.logpdf(y - 1 - np.tanh(doses * rate).sum(axis=1)) - rate @ rate / 2
+
+    points = rng.normal(size=(3, 6))
+    found = [density.value_and_grad(rate)[0] for rate in points]
+    assert_close(np.diff(found), np.diff([expected(rate) for rate in points]), 1e-9)
+    slopes = [(expected(points[0] + h) - expected(points[0] - h)) / 2e-6 for h in 1e-6 * np.eye(6)]
+    assert_close(density.value_and_grad(points[0])[1], slopes, 1e-6, 1e-6)
+
+
+def test_a_linear_regression_with_positive_slopes_stays_as_written():
+    m, x = tl.Model(), np.random.default_rng(0).normal(size=(40, 7))
+    mean = m.param("a", dist.Normal()) + pt.dot(x, m.param("b", dist.HalfNormal(), shape=7))
+    m.observe("y", dist.Normal(mean, 0.5), x[:, 0])
+    assert plan(m, "FAST_COMPILE").coordinates["a"] == "as written"
+
+
 def test_costly_couplings_are_left_out_and_the_draws_stay_right(monkeypatch):
     exact = fit(model := build(blocks.crossed), 4000)["posterior"]["mean"]
     monkeypatch.setattr(sparsity, "_ALWAYS_AFFORDABLE", 0)

@@ -4,7 +4,13 @@ import pytest
 import tensorlib as tl
 from tensorlib import distributions as dist
 from tensorlib.sampling.nuts.adaptation import WindowAdaptation
-from tensorlib.sampling.nuts.metric import Metric, diagonal_metric, low_rank_metric, truncate
+from tensorlib.sampling.nuts.metric import (
+    Metric,
+    diagonal_metric,
+    low_rank_metric,
+    truncate,
+    widen_slowest,
+)
 from tensorlib.sampling.nuts.warmup import Warmup
 from tensorlib.sampling.settings import Settings
 
@@ -24,6 +30,15 @@ def test_three_draws_give_the_scales_of_an_independent_normal():
     scale = np.array([1e-6, 1.0, 1e8])
     x, g = normal_draws(np.diag(scale**2), 3)
     np.testing.assert_allclose(diagonal_metric(x, g, Metric.diagonal(np.ones(3))).scale, scale)
+
+
+def test_one_slow_coordinate_among_many_gets_its_own_spread_as_its_scale():
+    positions = np.random.default_rng(0).normal(size=(400, 2000))
+    gradients = -positions * np.r_[3, np.ones(1999)]  # As steep as if it were a third as wide.
+    before = diagonal_metric(positions, gradients, Metric.diagonal(np.ones(2000)))
+    after = widen_slowest(before, positions, gradients)
+    np.testing.assert_allclose(before.scale[0], 3**-0.5)
+    np.testing.assert_allclose(after.scale, 1, 0.15)
 
 
 def test_a_stuck_chain_keeps_its_scales():

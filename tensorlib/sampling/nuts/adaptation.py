@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorlib.sampling.kernel import Cursor, Kernel, Transitions
 from tensorlib.sampling.nuts.kernel import Nuts
+from tensorlib.sampling.nuts.repeated import RepeatedNuts
 from tensorlib.sampling.nuts.restart import looks_stuck, restart_if_stuck
 from tensorlib.sampling.nuts.state import NutsState
 from tensorlib.sampling.nuts.warmup import Warmup
@@ -25,6 +26,8 @@ __all__ = ["WindowAdaptation", "adaptive_nuts"]
 _NANOSECONDS_PER_ELEMENT = 0.2
 # About the square root of the longest history, which makes the two kinds of copying cost alike.
 _MOST_RECENT = 24
+# With more parameters, one transition already gives most of an effective draw.
+_MOST_REPEATED = 8
 
 
 class AdaptationState(NamedTuple):
@@ -50,7 +53,8 @@ def adaptive_nuts(target: Target, settings: Settings) -> WindowAdaptation:
     """The kernel of `sample`."""
     density = target.density
     warmup = Warmup(settings, density.ndim, _NANOSECONDS_PER_ELEMENT * density.work)
-    return WindowAdaptation(Nuts(target, settings, warmup.max_rank), warmup)
+    kind = RepeatedNuts if target.is_marginal and density.ndim <= _MOST_REPEATED else Nuts
+    return WindowAdaptation(kind(target, settings, warmup.max_rank), warmup)
 
 
 class WindowAdaptation(Kernel):

@@ -12,11 +12,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-__all__ = ["Metric", "diagonal_metric", "initial_metric", "low_rank_metric", "truncate"]
+__all__ = [
+    "Metric",
+    "diagonal_metric",
+    "initial_metric",
+    "low_rank_metric",
+    "truncate",
+    "widen_slowest",
+]
 
 _RIDGE = 1e-5  # Keeps the covariances invertible where the draws do not span the subspace.
 # A variance within this factor of one is not worth a direction.
 _NEGLIGIBLE = 1.25
+# A coordinate with more than this share in a metric's directions is left to those.
+_MOST_LEVERAGE = 0.2
+# The factor by which widening the slowest coordinates may shorten the step. The others lose little.
+_SHORTER_STEPS = 1.05
 
 
 class Metric(NamedTuple):
@@ -100,6 +111,30 @@ def truncate(metric: Metric, draws: int, step_cost: float, direction_cost: float
     stiffness = ndim * noise + np.cumsum(left**-2 - 1)[::-1]
     rank = np.argmin(widest**0.5 * stiffness**0.25 * (step_cost + ranks * direction_cost))
     return Metric(metric.scale, metric.directions[:rank], metric.variances[:rank])
+
+
+def widen_slowest(metric: Metric, positions: np.ndarray, gradients: np.ndarray) -> Metric:
+    """Let the few coordinates that mix worst, mostly a hierarchy's scales, take longer steps.
+
+    Trajectories turn when most coordinates do, so one that is `w` times as wide as those moves by
+    a random walk, and needs `w**2` times the draws. A larger scale makes it stiffer instead, but
+    the step size follows the fourth root of all the stiffness together, which a few hardly change.
+    """
+    with np.errstate(all="ignore"):
+        widths = positions.std(axis=0) / metric.scale
+        stiffness = (gradients.std(axis=0) * metric.scale) ** 4
+    # Rescaling a coordinate would turn the metric's directions away from those that it corrects.
+    is_free = (metric.directions**2).sum(axis=0) < _MOST_LEVERAGE
+    is_free &= np.isfinite(widths * stiffness)
+    widths, stiffness = widths[is_free], stiffness[is_free]
+    if not widths.size or not (usual := np.median(widths)) < widths.max() or usual == 0:
+        return metric
+    caps = np.geomspace(usual, widths.max(), 16)
+    factors = np.maximum(1, widths / caps[:, None])
+    step_costs = (factors**4 @ stiffness / stiffness.sum()) ** 0.25
+    scale = metric.scale.copy()
+    scale[is_free] *= factors[np.argmax(step_costs <= _SHORTER_STEPS)]
+    return metric._replace(scale=scale)
 
 
 def _principal_axes(rows: np.ndarray, count: int) -> np.ndarray:

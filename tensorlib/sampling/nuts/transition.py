@@ -41,6 +41,7 @@ _dual_average = _jit(dual_average)
 
 # The rows of a trajectory's edge. Velocity and acceleration are the momentum and the gradient
 # times the inverse metric; carrying both along takes one product with it a step instead of two.
+# A diagonal metric needs neither.
 POSITION, MOMENTUM, GRADIENT, VELOCITY, ACCELERATION = range(EDGE_ROWS)
 GREW, TURNED, DIVERGED, ABANDONED, IRREVERSIBLE = range(5)
 
@@ -152,9 +153,14 @@ def _apply_inverse_metric(call: Any, vector: Any, out: Any) -> None:
 
 @_inline
 def _draw_momentum(call: Any, momentum: Any) -> None:
-    for i in range(momentum.size):
-        radius = math.sqrt(-2.0 * math.log(_uniform(call)))
-        momentum[i] = radius * math.cos(2.0 * math.pi * _uniform(call))
+    for i in range(0, momentum.size, 2):  # Marsaglia's polar method gives two normals at a time.
+        a = b = square = 1.0
+        while square >= 1.0:
+            a, b = 2.0 * _uniform(call) - 1.0, 2.0 * _uniform(call) - 1.0
+            square = a * a + b * b
+        factor = math.sqrt(-2.0 * math.log(square) / square)
+        momentum[min(i + 1, momentum.size - 1)] = factor * b
+        momentum[i] = factor * a
     _stretch(call, _floats(call.inverse_widths, (call.rank,)), momentum)
     scale = _floats(call.scale, (call.ndim,))
     for i in range(momentum.size):
@@ -171,17 +177,29 @@ def _add_multiple(vector: Any, factor: float, other: Any) -> None:
 def _leapfrog(call: Any, edge: Any, step: float) -> Any:
     """Move `edge` one step and return its energy, which is NaN at a bad point."""
     x, p, g, v, a = edge[0], edge[1], edge[2], edge[3], edge[4]
-    _add_multiple(p, 0.5 * step, g)
-    _add_multiple(v, 0.5 * step, a)
-    _add_multiple(x, step, v)
+    half, scale = 0.5 * step, _floats(call.scale, (call.ndim,))
+    if call.rank == 0:  # In a large model, these passes cost as much as a gradient. So make few.
+        for i in range(x.size):
+            p[i] += half * g[i]
+            x[i] += step * scale[i] * scale[i] * p[i]
+    else:
+        _add_multiple(p, half, g)
+        _add_multiple(v, half, a)
+        _add_multiple(x, step, v)
     call.status = _call_density(
         call.density, call.ndim, x.ctypes.data, g.ctypes.data, call.logp_address, call.user_data
     )
     if call.status != 0:
         return math.nan
+    if call.rank == 0:
+        kinetic = 0.0
+        for i in range(x.size):
+            p[i] += half * g[i]
+            kinetic += (scale[i] * p[i]) ** 2
+        return 0.5 * kinetic - call.logp
     _apply_inverse_metric(call, g, a)
-    _add_multiple(p, 0.5 * step, g)
-    _add_multiple(v, 0.5 * step, a)
+    _add_multiple(p, half, g)
+    _add_multiple(v, half, a)
     return 0.5 * _dot(p, v) - call.logp
 
 

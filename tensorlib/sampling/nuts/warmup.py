@@ -9,7 +9,13 @@ import math
 
 import numpy as np
 
-from tensorlib.sampling.nuts.metric import Metric, diagonal_metric, low_rank_metric, truncate
+from tensorlib.sampling.nuts.metric import (
+    Metric,
+    diagonal_metric,
+    low_rank_metric,
+    truncate,
+    widen_slowest,
+)
 from tensorlib.sampling.nuts.state import MAX_HALVINGS, NutsState, TreeLimits
 from tensorlib.sampling.nuts.stepsize import StepSize
 from tensorlib.sampling.settings import Settings
@@ -109,7 +115,7 @@ class Warmup:
         if iteration >= self._settings.tune:
             return state._replace(step=step._replace(target=state.step.target), splits=0)
         step = step._replace(target=self._next_target(state, iteration))
-        metric = self._estimate(history[0], history[1], state.metric)
+        metric = widen_slowest(self._estimate(history[0], history[1], state.metric), *history)
         return state._replace(step=step, metric=metric, splits=0)
 
     def _next_target(self, state: NutsState, iteration: int) -> float:
