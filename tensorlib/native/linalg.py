@@ -40,10 +40,14 @@ def _if(b: Builder, flag: Value) -> Iterator[None]:
         yield
 
 
+def _is_unrolled(n: Value) -> bool:
+    return n.constant is not None and n.constant <= _UNROLLED
+
+
 def _range(n: Value, start: Any, stop: Any) -> Iterator[Any]:
     """Yield the counter of a loop over some of `n` rows, which is unrolled for a small static n."""
     b = n.builder
-    if n.constant is not None and n.constant <= _UNROLLED:
+    if _is_unrolled(n):
         yield from range(b.coerce(start, INDEX).constant, b.coerce(stop, INDEX).constant)
     else:
         with b.loop(stop, start) as position:
@@ -100,20 +104,38 @@ def _with_workspace(
     site.space.require(status.eq(0), np.linalg.LinAlgError)
 
 
-def _tiny_cholesky(b: Builder, factor: Pointer, a: Pointer, n: Value) -> None:
+class _Tiny:
+    """A square matrix. Where loops over it are unrolled, each element is loaded at most once."""
+
+    def __init__(self, corner: Pointer, n: Value) -> None:
+        self._square, self._is_unrolled = Square(corner, n, n), _is_unrolled(n)
+        self._known: dict[Pointer, Value] = {}
+
+    def __getitem__(self, where: tuple[Any, Any]) -> Value:
+        place = self._square.at(*where)
+        if not self._is_unrolled or place not in self._known:
+            self._known[place] = place.load()
+        return self._known[place]
+
+    def __setitem__(self, where: tuple[Any, Any], value: Value) -> None:
+        self._square[where] = self._known[self._square.at(*where)] = value
+
+
+def _tiny_cholesky(n: Value, target: Pointer, a: Pointer) -> None:
     """Factorise column by column. A pivot that is not positive leaves 0 or NaN on the diagonal."""
+    b, factor = n.builder, _Tiny(target, n)
     total = b.local(a.dtype)
 
     def remainder(i: Any, j: Any) -> Value:
         total.set(a[i * n + j])
         for k in _range(n, 0, j):
-            total.set(b.fma(-factor[i * n + k], factor[j * n + k], total.value))
+            total.set(b.fma(-factor[i, k], factor[j, k], total.value))
         return total.value
 
     for j in _range(n, 0, n):
-        factor[j * n + j] = root = b.unary("sqrt", remainder(j, j))
+        factor[j, j] = root = b.unary("sqrt", remainder(j, j))
         for i in _range(n, j + 1, n):
-            factor[i * n + j], factor[j * n + i] = remainder(i, j) * (1 / root), 0
+            factor[i, j], target[j * n + i] = remainder(i, j) * (1 / root), 0
 
 
 def _copy_lower(b: Builder, target: Pointer, source: Pointer, n: Value) -> None:
@@ -132,7 +154,7 @@ def _cholesky(site: RoutineSite, x: Array) -> Array:
     with site.space.batches((out, 2), (x, 2)) as (factor, a):
         ok = b.local("bool", initial=True)
         for _ in _if(b, n <= _TINY):
-            _tiny_cholesky(b, factor, a, n)
+            _tiny_cholesky(n, factor, a)
         for _ in _if(b, n > _TINY):
             _copy_lower(b, factor, a, n)
             for _ in _if(b, n <= _KERNEL_ROWS):
@@ -147,9 +169,10 @@ def _cholesky(site: RoutineSite, x: Array) -> Array:
     return out
 
 
-def _tiny_adjoint(b: Builder, s: Square, factor: Square, cotangent: Square) -> None:
+def _tiny_adjoint(n: Value, target: Pointer, *operands: Pointer) -> None:
     """Solve `tril(s @ factor) = tril(cotangent)` for a symmetric `s`, from its last column back."""
-    n, total = s.n, b.local(s.corner.dtype)
+    b, (s, factor, cotangent) = n.builder, (_Tiny(x, n) for x in (target, *operands))
+    total = b.local(target.dtype)
     for step in _range(n, 0, n):
         j = n - 1 - step
         inverse = 1 / factor[j, j]
@@ -158,11 +181,9 @@ def _tiny_adjoint(b: Builder, s: Square, factor: Square, cotangent: Square) -> N
             total.set(cotangent[i, j])
             for later in _range(n, 0, step):  # The newest element comes last, to overlap its wait.
                 k = n - 1 - later
-                total.set(b.fma(-s[i, k], factor[k, j], total.value))
-            s[i, j] = s[j, i] = total.value * inverse
-    for i in _range(n, 0, n):
-        for j in _range(n, i + 1, n):
-            s[i, j] = 0
+                total.set(b.fma(-s[b.max(i, k), b.min(i, k)], factor[k, j], total.value))
+            target[j * n + i] = 0
+            s[i, j] = total.value * inverse
 
 
 def _blocked_adjoint(site: RoutineSite, s: Square, factor: Square) -> None:
@@ -201,9 +222,9 @@ def _cholesky_adjoint(site: RoutineSite, left: Array, right: Array) -> Array:
     out = site.new(left.dtype, [*site.batch_shape((left, 2), (right, 2)), n, n])
     with site.space.batches((out, 2), (left, 2), (right, 2)) as pointers:
         s, factor, cotangent = (Square(pointer, n, n) for pointer in pointers)
-        for _ in _if(b, n <= _TINY):
-            _tiny_adjoint(b, s, factor, cotangent)
-        for _ in _if(b, n > _TINY):
+        for _ in _if(b, n <= _UNROLLED):
+            _tiny_adjoint(n, *pointers)
+        for _ in _if(b, n > _UNROLLED):
             _copy_lower(b, s.corner, cotangent.corner, n)
             _blocked_adjoint(site, s, factor)
         for i in _range(n, 0, n):

@@ -35,7 +35,7 @@ def gaussian_slopes(cov, y):
 def test_a_gaussians_gradient_at_sizes_around_each_block(mode):
     cov, y = pt.dmatrix("cov"), pt.dvector("y")
     fn = tl.function([cov, y], [la.cholesky(cov), tl.grad(gaussian(cov, y), cov)], mode=mode)
-    sizes = {"JAX": [201], "FAST_COMPILE": [1, 19]}.get(mode, [0, 1, *range(15, 51), 1025])
+    sizes = {"JAX": [201], "FAST_COMPILE": [1, 19]}.get(mode, [0, 1, *range(11, 51), 1025])
     for n in sizes:
         matrix, values = kernel(n), np.cos(np.arange(n))
         factor, slopes = fn(matrix + np.triu(np.full((n, n), np.nan), 1), values)
