@@ -187,14 +187,15 @@ def unit(m):
     if m.chance(0.2):
         return m.parameter("unit")
     z, other = real(m), m.parameter("real")
+    odds, squared_odds = (lambda t: t.exp(t(z))), (lambda t: t.exp(2 * t(z)))
     return m.random.choice(
         [
             lambda t: t.sigmoid(t(z)),
             lambda t: 1 - t.sigmoid(t(z)),
             lambda t: 1 / (1 + t.exp(-t(z))),
-            lambda t: t.exp(t(z)) / (1 + t.exp(t(z))),
-            lambda t: t.exp(2 * t(z)) / (t.exp(2 * t(z)) + 1),
-            lambda t: t.exp(t(z)) / (t.exp(t(other)) + t.exp(t(z))),
+            lambda t: t(odds) / (1 + t(odds)),
+            lambda t: t(squared_odds) / (t(squared_odds) + 1),
+            lambda t: t(odds) / (t.exp(t(other)) + t(odds)),
             lambda t: 1 - t.exp(-t.exp(t(z) / 2)),
             lambda t: t.exp(-t.exp(-t(z) / 2)),
             lambda t: t.ndtr(t(z) / 2),

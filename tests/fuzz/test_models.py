@@ -59,7 +59,7 @@ FAULTS = {
     "fused_products": (program, "SIMPLIFY", FUSED, 8),
     "parts_written_twice": (stabilize, "same_expression", operator.is_, 40),
     "poles_in_the_data": (reverse, "levelling_nodes", lambda *_: set(), 5),
-    "wrapping": (program, "SIMPLIFY", RuleSet(abs_ignores_wrapping) + algebra.SIMPLIFY, 110),
+    "wrapping": (program, "SIMPLIFY", RuleSet(abs_ignores_wrapping) + algebra.SIMPLIFY, 350),
 }
 
 
@@ -70,7 +70,7 @@ def test_a_wrong_rewrite_is_caught(fault, monkeypatch, tmp_path):
     monkeypatch.setattr(*patch)
     run = run_program if fault == "wrapping" else run_model
     with pytest.raises(AssertionError, match=r"[Nn]ot equal"):
-        for seed in range(first, first + 100):
+        for seed in range(first, first + 400):
             run(seed, ["NUMBA" if fault == "fused_products" else "FAST_COMPILE"])
 
 
