@@ -37,11 +37,19 @@ class RepeatedNuts(Nuts):
         if (drawn := cursor.iteration - self.settings.tune) < 0:
             return super().steps(state, cursor, count, stop, limits)
         first = cursor._replace(iteration=self.settings.tune + _REPEATS * drawn)
-        made = super().steps(state, first, _REPEATS * count, stop, limits)
-        if len(made.info) % _REPEATS:
-            return self.no_transitions(state)
-        last, rounds = slice(_REPEATS - 1, None, _REPEATS), made.info.reshape(-1, _REPEATS)
-        info = made.info[last].copy()
+        parts = [super().steps(state, first, _REPEATS * count, stop, limits)]
+        done = len(parts[0].info)
+        while missing := -done % _REPEATS:
+            if stop[0]:
+                return self.no_transitions(state)
+            parts.append(super().steps(parts[-1].state, first.after(done), missing, stop, limits))
+            done += len(parts[-1].info)
+        positions, logp, infos = (
+            np.concatenate([getattr(part, name) for part in parts])
+            for name in ("positions", "logp", "info")
+        )
+        last, rounds = slice(_REPEATS - 1, None, _REPEATS), infos.reshape(-1, _REPEATS)
+        info = infos[last].astype(self.info)
         for name, combine in _COMBINED.items():
             info[name] = combine(rounds[name], axis=1)  # type: ignore[operator]
-        return Transitions(made.state, made.positions[last], made.logp[last], info)
+        return Transitions(parts[-1].state, positions[last], logp[last], info)
