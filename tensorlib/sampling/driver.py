@@ -16,15 +16,16 @@ from tensorlib import machine
 from tensorlib.native import threads
 from tensorlib.sampling import trace
 from tensorlib.sampling.callback import Callback, DrawReporter
-from tensorlib.sampling.chain import ChainState, start_chain
+from tensorlib.sampling.chain import ChainState, chain_at, start_chain
 from tensorlib.sampling.diagnostics import SamplingWarning, advice
 from tensorlib.sampling.draws import Draws, MemoryDraws
-from tensorlib.sampling.kernel import KernelFactory
+from tensorlib.sampling.kernel import KernelFactory, Setup
 from tensorlib.sampling.planning import choose_target
 from tensorlib.sampling.progress import Progress
 from tensorlib.sampling.seeds import chain_keys
 from tensorlib.sampling.segment import Segment
 from tensorlib.sampling.settings import Settings, checked_count
+from tensorlib.sampling.stopping import UntilEss
 from tensorlib.sampling.target import Target
 from tensorlib.sampling.workers import Run
 
@@ -49,8 +50,13 @@ def sample_with(
     keep_warmup: bool = False,
     callback: Callback | None = None,
     progressbar: bool = True,
+    until_ess: float | None = None,
+    choose_setup: Callable[[Target, Settings], Setup] | None = None,
 ) -> Any:
-    """Sample `model` with the kernel `make_kernel(target, settings)`. See `sample` for the rest."""
+    """Sample `model` with the kernel `make_kernel(target, settings)`. See `sample` for the rest.
+
+    `choose_setup` may exchange the kernel, the settings and the starts once the target is known.
+    """
     thread_limit = threads.count() if cores is None else checked_count("cores", cores, 1)
     cores = machine.processors() if cores is None else thread_limit
     _check_arguments(executor, callback, keep_warmup, store)
@@ -71,9 +77,14 @@ def sample_with(
         with _without_collections():
             target = choose_target(model, mode, reparameterize)
         _check_target(target, settings)
+        setup = choose_setup(target, settings) if choose_setup else Setup(make_kernel, settings)
+        make_kernel, settings = setup.make_kernel, setup.settings
+        until = None if until_ess is None else UntilEss(until_ess, target.joint, settings)
         kernel = make_kernel(target, settings)
 
         def start(index: int, key: int) -> ChainState:
+            if setup.positions:
+                return chain_at(kernel, setup.positions[index], index, key)
             return start_chain(kernel, index, key, starts[index], jitter)
 
         if store is None:
@@ -88,7 +99,7 @@ def sample_with(
         reporter = None if callback is None else DrawReporter(callback, settings, draws.chains)
         display = Progress(kernel, draws.chains) if progressbar else None
         listeners: list[Callable[[Segment], None]] = [x for x in (display, reporter) if x]
-        run = Run(draws, listeners, records_warmup=keep_warmup or callback is not None)
+        run = Run(draws, listeners, keep_warmup or callback is not None, until)
         # A mistake in the labels must not wait for the end of a long run.
         run.check_when(imported, lambda: trace.as_trace(draws.datasets(list(range(len(keys))), 0)))
         with display.shown(run.failures) if display else contextlib.nullcontext():
@@ -158,6 +169,7 @@ def _check_target(target: Target, settings: Settings) -> None:
 def _finish(run: Run, draws: Draws, reporter: DrawReporter | None) -> Any:
     """The trace of a run that has ended, with a warning for each thing that went wrong."""
     chains, length = draws.rectangle(None if reporter is None else reporter.reached)
+    length = min(length, draws.settings.kept(run.end))  # A store may hold a longer, earlier run.
     if run.failures and not length:
         index, error = min(run.failures.items())
         error.add_note(f"This stopped chain {index}, and no chain has any draws.")
@@ -170,6 +182,7 @@ def _finish(run: Run, draws: Draws, reporter: DrawReporter | None) -> Any:
     with contextlib.suppress(KeyboardInterrupt):  # This late, Ctrl-C costs only the advice.
         if not run.interrupted:
             messages.extend(advice(draws.kernel, draws.review(chains, length)))
+            messages.extend(run.until.advice() if run.until else ())
     if run.interrupted:
         messages.append(f"Sampling was interrupted{'' if length else ' in warm-up'}. {holds}")
     datasets = draws.datasets(chains, length)

@@ -21,7 +21,7 @@ from tensorlib.sampling.review import Review
 from tensorlib.sampling.settings import Settings
 from tensorlib.sampling.target import Target
 
-__all__ = ["Cursor", "Kernel", "KernelFactory", "PythonKernel", "Transitions"]
+__all__ = ["Cursor", "Kernel", "KernelFactory", "PythonKernel", "Setup", "Transitions"]
 
 
 class Cursor(NamedTuple):
@@ -120,3 +120,11 @@ class PythonKernel(Kernel):
 
 # Usually a kernel's class. Workers call it too, so it must pickle.
 KernelFactory = Callable[[Target, Settings], Kernel]
+
+
+class Setup(NamedTuple):
+    """How a target is to be sampled. Chains start at the `positions`, if there are any."""
+
+    make_kernel: KernelFactory
+    settings: Settings
+    positions: Sequence[np.ndarray] = ()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
@@ -12,6 +13,7 @@ import numpy as np
 from tensorlib.sampling.callback import Callback
 from tensorlib.sampling.driver import sample_with
 from tensorlib.sampling.nuts.adaptation import adaptive_nuts
+from tensorlib.sampling.nuts.warm_start import warm_setup
 from tensorlib.sampling.settings import Settings
 from tensorlib.sampling.spelling import accepts_pymc_spelling
 
@@ -44,6 +46,8 @@ def sample(
     keep_warmup: bool = False,
     callback: Callback | None = None,
     reparameterize: bool = True,
+    until_ess: float | None = None,
+    warm_start: Any = None,
 ) -> Any:
     """Draw from a posterior with the No-U-Turn sampler.
 
@@ -78,6 +82,10 @@ def sample(
             of warm-up. Raising `KeyboardInterrupt` returns the draws that it has been given.
         reparameterize: Whether to whiten or sum out latent Gaussians, as `sampling.plan` shows.
             The draws are of the variables as written either way.
+        until_ess: Stop once every element of every parameter has this bulk and tail ESS, and an
+            R-hat of at most 1.01. `draws` is then the most to take, and reaching it warns.
+        warm_start: An earlier trace of this model, perhaps on other data. If its draws still fit
+            the posterior, chains start from them and warm-up takes 100 transitions.
 
     Returns:
         An `xarray.DataTree` with ArviZ 1, or an `arviz.InferenceData` with ArviZ 0.x.
@@ -87,6 +95,8 @@ def sample(
     settings = Settings(
         draws, tune, chains, thin, max_treedepth, target_accept, metric, var_names, log_likelihood
     )
+    if warm_start is not None and initvals is not None:
+        raise ValueError("sample: warm_start and initvals both say where to start; give one.")
     return sample_with(
         adaptive_nuts,
         model,
@@ -102,4 +112,6 @@ def sample(
         keep_warmup=keep_warmup,
         callback=callback,
         progressbar=progressbar,
+        until_ess=until_ess,
+        choose_setup=None if warm_start is None else functools.partial(warm_setup, warm_start),
     )

@@ -14,16 +14,16 @@ from tensorlib.graph.basic import Variable
 from tensorlib.graph.traversal import ancestors
 from tensorlib.model.data import check_lengths, dim_lengths, stale_data
 from tensorlib.model.joint import Joint, generators, naming, select
-from tensorlib.model.labels import axis_order, describe_labels, label_keys
 from tensorlib.model.model import as_joint
 from tensorlib.model.rows import ForEachRow
 from tensorlib.ops.scalar import isnan
 from tensorlib.random.stream import RandomStream
 from tensorlib.sampling.diagnostics import SamplingWarning
+from tensorlib.sampling.fitted import fitted_draws, posterior_of
 from tensorlib.sampling.on_demand import Formulas, too_large
 from tensorlib.sampling.settings import checked_count
 from tensorlib.sampling.spelling import accepts_pymc_spelling
-from tensorlib.sampling.trace import axis_names, build_trace, trace_name
+from tensorlib.sampling.trace import build_trace
 
 __all__ = ["compute_log_likelihood", "sample_posterior_predictive", "sample_prior_predictive"]
 
@@ -90,9 +90,9 @@ def sample_posterior_predictive(
             "There is nothing to predict: declare an observed variable, or name tracked values "
             "in var_names."
         )
-    posterior, fitted = _posterior(trace), joint.parameters.keys() - unseen.keys()
+    posterior, fitted = posterior_of(trace), joint.parameters.keys() - unseen.keys()
     needed = _needed(joint, wanted, given=fitted)
-    given = _fitted_draws(joint, [name for name in needed if name in fitted], posterior)
+    given = fitted_draws(joint, [name for name in needed if name in fitted], posterior)
     drawn = [name for name in needed if name not in given]
     key = _key(seed, _POSTERIOR_STREAM)
     results = _simulate(joint, wanted, drawn, given, _leading(posterior), key, mode)
@@ -112,12 +112,12 @@ def compute_log_likelihood(
     The result is a new trace, whose `log_likelihood` holds every observed variable, or the
     `var_names`. For `arviz.loo`, put that group into `trace`.
     """
-    joint, posterior = as_joint(model), _posterior(trace)
+    joint, posterior = as_joint(model), posterior_of(trace)
     if not (names := select(joint.observations, var_names, "observed variable")):
         raise ValueError("There is no likelihood to compute: declare an observed variable.")
     wanted = {name: joint.terms[name].logp for name in names}
     needed = _needed(joint, wanted, given=joint.variables)
-    given = _fitted_draws(joint, [name for name in joint.parameters if name in needed], posterior)
+    given = fitted_draws(joint, [name for name in joint.parameters if name in needed], posterior)
     results = _simulate(joint, wanted, [], given, _leading(posterior), 0, mode)
     # A vector or a series has one term, so the dims of its elements are not among the axes.
     dims = {name: joint.dims.get(name, ())[: x.ndim - 2] for name, x in results.items()}
@@ -227,95 +227,12 @@ class _Step:
         return formulas.arrays({key: x[0, 0, ...] for key, x in first.items()}, lazy, given, seeds)
 
 
-def _posterior(trace: Any) -> Any:
-    """The posterior group of a trace, or a dataset that is one."""
-    try:
-        # `arviz.extract` stacks chains and draws along an axis called "sample".
-        if {"sample", "draw"}.intersection(getattr(trace, "dims", ())) == {"sample"}:
-            trace = trace.drop_vars(["sample", "chain", "draw"], errors="ignore")
-            trace = trace.rename(sample="draw").expand_dims("chain")
-        posterior = trace if "draw" in getattr(trace, "dims", ()) else trace["posterior"]
-    except (IndexError, KeyError, TypeError):
-        posterior = None
-    if not {"chain", "draw"} <= set(getattr(posterior, "dims", ())):
-        raise ValueError(
-            "Expected a trace whose posterior has chain and draw axes, as `sample` returns, "
-            f"not this {type(trace).__name__}."
-        )
-    return posterior
-
-
 def _labels(posterior: Any) -> dict[str, np.ndarray]:
     return {axis: posterior[axis].values for axis in ("chain", "draw")}
 
 
 def _leading(posterior: Any) -> tuple[int, ...]:
     return tuple(map(len, _labels(posterior).values()))
-
-
-def _fitted_draws(joint: Joint, names: Iterable[str], posterior: Any) -> dict[str, np.ndarray]:
-    """The draws of some parameters, with their axes and groups in the model's order."""
-    draws = {}
-    for name in names:  # A comprehension would change the `stacklevel` of a warning in Python 3.11.
-        draws[name] = _draws_of(joint, name, posterior)
-    return draws
-
-
-def _draws_of(joint: Joint, name: str, posterior: Any) -> np.ndarray:
-    if trace_name(name) not in posterior.data_vars:
-        raise ValueError(
-            f"The trace has no draws of the parameter {name!r}. Sample this model, and if you "
-            "pass var_names, include that parameter. To predict with values that are drawn from "
-            f"its distribution, as for a new group, pass new=[{name!r}]."
-        )
-    kind = joint.variables[name].value.type
-    dims = axis_names(name, joint.dims.get(name, ()), kind.ndim)
-    draws = posterior[trace_name(name)].transpose("chain", "draw", ...)
-    if draws.ndim == 2 + kind.ndim:
-        axes = axis_order(draws.dims[2:], [trace_name(dim) for dim in dims])
-        draws = draws.transpose("chain", "draw", *axes)
-    if not kind.admits(draws.shape[2:]):
-        raise ValueError(
-            f"The parameter {name!r} has shape {kind.shape}, but its draws in the trace have shape "
-            f"{draws.shape[2:]}: the trace is from another model, or a selection from one."
-        )
-    for dim, axis in zip(dims, draws.dims[2:], strict=True):
-        theirs = draws[axis].to_index()
-        draws = draws.isel({axis: _positions(name, dim, joint.coords.get(dim), theirs)})
-    return np.asarray(draws.values, kind.dtype)
-
-
-def _positions(name: str, dim: str, labels: Any, in_trace: Any) -> list[int] | slice:
-    """Where each of the model's `labels` along `dim` is among those `in_trace`."""
-    numbered = list(range(len(in_trace)))  # What a trace has along an axis without labels.
-    ours, theirs = numbered if labels is None else label_keys(labels), label_keys(in_trace)
-    if ours == theirs:
-        return slice(None)
-    position = {key: at for at, key in enumerate(theirs)}
-    if len(position) == len(theirs) and position.keys() == set(ours):
-        return [position[key] for key in ours]
-    if labels is None:
-        return slice(None)
-    if theirs == numbered and position.keys().isdisjoint(ours):
-        warnings.warn(
-            f"The trace has no labels along {dim!r}, so the draws of {name!r} are taken to be in "
-            f"the order {describe_labels(labels)}. Label them with `assign_coords` to be sure.",
-            SamplingWarning,
-            stacklevel=6,
-        )
-        return slice(None)
-    if unknown := [label for label, key in zip(labels, ours, strict=True) if key not in position]:
-        raise ValueError(
-            f"The trace has no draws of {name!r} for {describe_labels(unknown)} along {dim!r}; it "
-            f"has {describe_labels(in_trace)}. If the groups were only renamed, relabel the trace "
-            "with `assign_coords`. For groups that were not fitted, declare a parameter of their "
-            "own and name it in `new`."
-        )
-    raise ValueError(
-        f"The draws of {name!r} cannot be matched to the model, because labels along {dim!r} "
-        f"repeat: the model has {describe_labels(labels)} and the trace "
-        f"{describe_labels(in_trace)}. Keep the order of the fit, or give each label once."
-    )
 
 
 def _trace(joint: Joint, groups: dict[str, dict[str, np.ndarray]], labels: dict[str, Any]) -> Any:

@@ -52,17 +52,19 @@ class _Rows(NamedTuple):
     info: np.ndarray
 
 
-def advance(kernel: Kernel, chain: ChainState, limits: SegmentLimits, stop: np.ndarray) -> Segment:
-    """Run a chain until the time is up, the buffers are full, it ends, or `stop[0]` is set."""
+def advance(
+    kernel: Kernel, chain: ChainState, end: int, limits: SegmentLimits, stop: np.ndarray
+) -> Segment:
+    """Run a chain up to the iteration `end`, or until time or room is up or `stop[0]` is set."""
     settings, now = kernel.settings, time.perf_counter()
     deadline = now + limits.seconds
     # Beside its record, a draw has a position and a gradient.
     room = max(1, _SEGMENT_BYTES // (limits.draw_bytes + 2 * chain.state.position.nbytes))
     kept, warming, infos = [], [], []
-    while room and now < deadline and (first := chain.cursor.iteration) < settings.iterations:
+    while room and now < deadline and (first := chain.cursor.iteration) < end:
         is_warmup = first < settings.tune
         count = 1 + int(min(deadline - now, limits.seconds / _BATCHES) / chain.seconds_per_draw)
-        count = min(count, room, (settings.tune if is_warmup else settings.iterations) - first)
+        count = min(count, room, (settings.tune if is_warmup else end) - first)
         made = kernel.steps(chain.state, chain.cursor, count, stop)
         if not (done := len(made.info)):
             break

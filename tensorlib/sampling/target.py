@@ -39,6 +39,7 @@ class Target:
     Attributes:
         joint: The model as written. Names, labels, data and a store's digest come from it alone.
         density: What the kernels move on.
+        forward: The consecutive parts of a position, as graphs of the model's inputs.
         is_reparameterized: Whether positions differ from points.
         is_marginal: Whether positions leave out parameters, which are drawn for the record.
     """
@@ -46,7 +47,7 @@ class Target:
     is_reparameterized = is_marginal = False
 
     def __init__(self, joint: Joint, density: Density) -> None:
-        self.joint, self.density = joint, density
+        self.joint, self.density, self.forward = joint, density, joint.free
 
     def centre(self, initvals: Mapping[str, Any] | None, exact: bool) -> np.ndarray:
         """The position that starts are jittered around.

@@ -31,6 +31,7 @@ class WhitenedTarget(Target):
         self._whitened, self._is_latent = whitening.joint, whitening.is_latent
         self._recorder = Recorder(self._whitened, self.density.mode)
         self._log_jacobian = whitening.log_jacobian
+        self.forward = [self._whitened.source.forward[x] for x in self._whitened.free]  # type: ignore[union-attr]
 
     def centre(self, initvals: Mapping[str, Any] | None, exact: bool) -> np.ndarray:
         point, latent = initial_point(self.joint, initvals), self._is_latent
@@ -76,7 +77,8 @@ class SummedOutTarget(WhitenedTarget):
 
     def __init__(self, whitening: Whitening, mode: Any) -> None:
         super().__init__(whitening, mode, whitening.summed_out())
-        self._logp = self._whitened.logp()
+        self._logp, parameters = self._whitened.logp(), self.joint.parameters.items()
+        self.forward = [p.free for name, p in parameters if name not in whitening.latent]
 
     def _completed(self, positions: np.ndarray) -> np.ndarray:
         whole = np.zeros((*positions.shape[:-1], self._is_latent.size))

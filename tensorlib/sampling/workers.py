@@ -23,6 +23,7 @@ from tensorlib.sampling.chain import ChainState
 from tensorlib.sampling.draws import Draws
 from tensorlib.sampling.kernel import Kernel, KernelFactory
 from tensorlib.sampling.segment import Segment, SegmentLimits, advance
+from tensorlib.sampling.stopping import UntilEss
 
 __all__ = ["Run"]
 
@@ -36,11 +37,17 @@ class Run:
     """Runs the chains of `draws` to their ends, and records any failure or interruption.
 
     Each of `listeners` is given every segment, in the calling thread, until the run is interrupted.
+    The rule `until` may end the chains early.
     """
 
     def __init__(
-        self, draws: Draws, listeners: Sequence[Callable[[Segment], None]], records_warmup: bool
+        self,
+        draws: Draws,
+        listeners: Sequence[Callable[[Segment], None]],
+        records_warmup: bool,
+        until: UntilEss | None = None,
     ) -> None:
+        self.until = until
         self.failures: dict[int, BaseException] = {}
         self.interrupted = False
         self.seconds = 0.0
@@ -48,6 +55,11 @@ class Run:
         self._checks: dict[Future[Any], Callable[[], object]] = {}
         self._pending: dict[Future[Segment], int] = {}
         self._stop = np.zeros(1, np.uint8)
+
+    @property
+    def end(self) -> int:
+        """The iteration up to which the chains run now."""
+        return self.until.pause if self.until else self._draws.settings.iterations
 
     def check_when(self, ready: Future[Any], check: Callable[[], object]) -> None:
         """Call `check` in mid-run once `ready` is done. An error in it stops all the chains."""
@@ -62,9 +74,11 @@ class Run:
         draws, blas = self._draws, BlasLibraries()
         pool = ThreadPoolExecutor(cores, thread_name_prefix="tensorlib-chain")
 
-        def task(chain: ChainState) -> Segment:
+        def task(chain: ChainState, end: int) -> Segment:
             with blas.one_thread(), threads.limit(share):
-                return advance(draws.kernel, chain, self._limits(draws.segment_seconds), self._stop)
+                return advance(
+                    draws.kernel, chain, end, self._limits(draws.segment_seconds), self._stop
+                )
 
         try:
             with blas.one_thread():  # Otherwise it would be lifted between segments.
@@ -83,29 +97,25 @@ class Run:
         return SegmentLimits(seconds, draws.draw_bytes, self._records_warmup, draws.contents)
 
     def _drive(
-        self, executor: Executor, task: Callable[[ChainState], Segment], grace: float
+        self, executor: Executor, task: Callable[[ChainState, int], Segment], grace: float
     ) -> None:
         def submit(index: int) -> None:
             chain = self._draws.chains[index]
-            if index in self.failures or chain.cursor.iteration >= self._draws.settings.iterations:
+            if index in self.failures or chain.cursor.iteration >= self.end:
                 return
             try:
-                self._pending[executor.submit(task, chain)] = index
+                self._pending[executor.submit(task, chain, self.end)] = index
             except RuntimeError as error:  # The executor broke or was shut down.
                 self.failures[index] = error
 
         began = time.perf_counter()
         try:
-            for index in range(len(self._draws.chains)):
-                submit(index)
-            while self._pending:
-                # The timeout lets Python notice a Ctrl-C that another thread received.
-                done = wait(self._pending, 0.1, FIRST_COMPLETED).done
-                # In a set's order, one chain could overtake another again and again.
-                for future in [future for future in self._pending if future in done]:
-                    submit(self._collect(future))
-                for ready in [ready for ready in self._checks if ready.done()]:
-                    self._checks.pop(ready)()
+            goes_on = True
+            while goes_on:
+                for index in range(len(self._draws.chains)):
+                    submit(index)
+                self._collect_all(submit)
+                goes_on = self._goes_on()
         except KeyboardInterrupt:
             self.interrupted = True
         finally:
@@ -114,6 +124,21 @@ class Run:
         for future in wait(started, grace).done:
             self._collect(future)
         self.seconds = time.perf_counter() - began
+
+    def _collect_all(self, submit: Callable[[int], None]) -> None:
+        """Collect segments and `submit` the next of each chain, until none is left."""
+        while self._pending:
+            # The timeout lets Python notice a Ctrl-C that another thread received.
+            done = wait(self._pending, 0.1, FIRST_COMPLETED).done
+            # In a set's order, one chain could overtake another again and again.
+            for future in [future for future in self._pending if future in done]:
+                submit(self._collect(future))
+            for ready in [ready for ready in self._checks if ready.done()]:
+                self._checks.pop(ready)()
+
+    def _goes_on(self) -> bool:
+        alive = [index for index in range(len(self._draws.chains)) if index not in self.failures]
+        return bool(self.until and alive and self.until.goes_on(self._draws, alive))
 
     def _collect(self, future: Future[Segment]) -> int:
         """Safe to repeat, as it will be if Ctrl-C lands in the middle."""
@@ -130,10 +155,12 @@ class Run:
         return index
 
 
-def _advance_remotely(payload: bytes, limits: SegmentLimits, chain: ChainState) -> Segment:
+def _advance_remotely(
+    payload: bytes, limits: SegmentLimits, chain: ChainState, end: int
+) -> Segment:
     kernel = _unpack_kernel(payload)
     with BlasLibraries().one_thread(), threads.limit(1):
-        return advance(kernel, chain, limits, np.zeros(1, np.uint8))
+        return advance(kernel, chain, end, limits, np.zeros(1, np.uint8))
 
 
 class _GraphPickler(pickle.Pickler):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from tensorlib.sampling.kernel import Cursor, Kernel, Transitions
 from tensorlib.sampling.nuts.kernel import Nuts
+from tensorlib.sampling.nuts.metric import Metric
 from tensorlib.sampling.nuts.repeated import RepeatedNuts
 from tensorlib.sampling.nuts.restart import looks_stuck, restart_if_stuck
 from tensorlib.sampling.nuts.state import NutsState
@@ -20,7 +22,7 @@ from tensorlib.sampling.settings import Settings
 from tensorlib.sampling.starts import find_start
 from tensorlib.sampling.target import Target
 
-__all__ = ["WindowAdaptation", "adaptive_nuts"]
+__all__ = ["WindowAdaptation", "adaptive_nuts", "warmup_for"]
 
 # On the low side, which errs towards the diagonal metric.
 _NANOSECONDS_PER_ELEMENT = 0.2
@@ -49,10 +51,17 @@ class AdaptationState(NamedTuple):
         return self.inner.logp
 
 
-def adaptive_nuts(target: Target, settings: Settings) -> WindowAdaptation:
-    """The kernel of `sample`."""
+def warmup_for(target: Target, settings: Settings, metric: Metric | None = None) -> Warmup:
+    """The schedule that suits a target's size and cost."""
     density = target.density
-    warmup = Warmup(settings, density.ndim, _NANOSECONDS_PER_ELEMENT * density.work)
+    return Warmup(settings, density.ndim, _NANOSECONDS_PER_ELEMENT * density.work, metric)
+
+
+def adaptive_nuts(
+    target: Target, settings: Settings, metric: Metric | None = None
+) -> WindowAdaptation:
+    """The kernel of `sample`. It learns a `metric` unless it is given one."""
+    density, warmup = target.density, warmup_for(target, settings, metric)
     kind = RepeatedNuts if target.is_marginal and density.ndim <= _MOST_REPEATED else Nuts
     return WindowAdaptation(kind(target, settings, warmup.max_rank), warmup)
 
@@ -73,7 +82,10 @@ class WindowAdaptation(Kernel):
     def init(self, position: np.ndarray) -> AdaptationState:
         """The state at the start of warm-up."""
         inner = self._inner.init(position)
-        step = self._warmup.step_search(inner.step.log_step, iteration=0)
+        log_step = inner.step.log_step
+        if metric := self._warmup.metric:  # On a normal posterior, the best step is about d**-0.25.
+            inner, log_step = inner._replace(metric=metric), -0.25 * math.log(position.size)
+        step = self._warmup.step_search(log_step, iteration=0)
         no_draws = np.empty((2, 0, position.size))
         return AdaptationState(inner._replace(step=step), no_draws, no_draws)
 

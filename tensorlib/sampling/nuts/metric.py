@@ -51,6 +51,12 @@ class Metric(NamedTuple):
         """The number of directions."""
         return self.variances.size
 
+    def mean_square(self, gradients: np.ndarray) -> float:
+        """That of the elements of some gradients, in coordinates where the metric is a sphere."""
+        scaled = gradients * self.scale
+        along = (scaled @ self.directions.T) ** 2 @ (self.variances - 1)
+        return float(((scaled**2).sum() + along.sum()) / scaled.size)
+
 
 def initial_metric(gradient: np.ndarray) -> Metric:
     """A first guess from one gradient: the steeper a coordinate, the narrower."""

@@ -55,13 +55,17 @@ _FEWEST_FOR_SHARE = 50  # In a shorter window, the share of splits is mostly noi
 class Warmup:
     """The schedule for one run. `gradient_cost` is a rough guess in nanoseconds.
 
+    If the `metric` is known already, only the step size is tuned.
+
     Attributes:
         restart_checks: The iterations at which a stuck chain may be restarted.
         rival_length: The iterations that a fresh chain runs before it is compared with a stuck one.
     """
 
-    def __init__(self, settings: Settings, ndim: int, gradient_cost: float) -> None:
-        self._settings = settings
+    def __init__(
+        self, settings: Settings, ndim: int, gradient_cost: float, metric: Metric | None = None
+    ) -> None:
+        self._settings, self.metric = settings, metric
         # Nanoseconds for a leapfrog step under a diagonal metric, and for each further direction.
         self._step_cost = 150 + 3 * ndim + gradient_cost
         self._direction_cost = 4 + 0.3 * ndim
@@ -73,7 +77,7 @@ class Warmup:
 
         self._stops = [settings.tune, settings.iterations]
         stop = settings.tune * (1 - _STEP_ONLY_SHARE)
-        while stop >= _FIRST_WINDOW:
+        while stop >= _FIRST_WINDOW and metric is None:
             self._stops.insert(0, int(stop))
             stop /= _WINDOW_GROWTH
 
@@ -115,7 +119,7 @@ class Warmup:
         if iteration >= self._settings.tune:
             return state._replace(step=step._replace(target=state.step.target), splits=0)
         step = step._replace(target=self._next_target(state, iteration))
-        metric = widen_slowest(self._estimate(history[0], history[1], state.metric), *history)
+        metric = self.estimate(history[0], history[1], state.metric)
         return state._replace(step=step, metric=metric, splits=0)
 
     def _next_target(self, state: NutsState, iteration: int) -> float:
@@ -130,7 +134,11 @@ class Warmup:
         rejection = (1 - state.step.target) * math.sqrt(_SPLIT_SHARE / share)
         return float(np.clip(1 - rejection, least, _RAISED_TARGETS[1]))
 
-    def _estimate(self, positions: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
+    def estimate(self, positions: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
+        """The metric that some draws and their gradients call for."""
+        return widen_slowest(self._fitted(positions, gradients, previous), positions, gradients)
+
+    def _fitted(self, positions: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
         metric = diagonal_metric(positions, gradients, previous)
         if self._settings.metric != "auto":
             return low_rank_metric(positions, gradients, metric, self.max_rank)
@@ -144,5 +152,6 @@ class Warmup:
         if iteration >= self._settings.tune:
             gain = 0.0
         else:
-            gain = _ROUGH_GAIN if iteration < _ROUGH_ITERATIONS else _FINE_GAIN
+            is_rough = iteration < _ROUGH_ITERATIONS and self.metric is None
+            gain = _ROUGH_GAIN if is_rough else _FINE_GAIN
         return StepSize.starting_at(log_step, gain, self._settings.target_accept)
