@@ -12,6 +12,7 @@ from tensorlib.graph.basic import Apply
 from tensorlib.native.elementwise import neutral
 from tensorlib.native.loop_order import LoopOrder
 from tensorlib.native.statements import (
+    MANY_COLUMNS,
     SMALL,
     Access,
     Assign,
@@ -23,10 +24,6 @@ from tensorlib.native.statements import (
     Statement,
     loops_over,
 )
-
-# Data with at least this many values for each row are stored in panels. As separate columns they
-# would be more streams than the processor prefetches.
-_MIN_PANEL_COLUMNS = 8
 
 
 def choose_layouts(
@@ -148,4 +145,4 @@ def _suits_panels(access: Access, simd: Axis, dimension: int) -> bool:
             if not isinstance(n, int) or not any(axis.extent == n for axis in inner):
                 return False
             columns *= n
-    return columns >= _MIN_PANEL_COLUMNS
+    return columns >= MANY_COLUMNS

@@ -53,9 +53,16 @@ class LoopOrder:
             for axis in _long_axes(statement):
                 self._members[self._family(axis)].append((statement, axis))
             self._count_strided_accesses(statement)
-        self._inside = {
-            axis for m in self._members.values() if self._fits_inside(m) for _, axis in m
+        # The lengths of each axis that is summed over for every lane, and of that SIMD axis.
+        self._summed = {
+            (axis.extent, simd.extent)
+            for statement in nests
+            if statement.target.involves(simd := self._best(statement))
+            for axis in _long_axes(statement)
+            if not statement.target.involves(axis)
         }
+        fitting = filter(self._fits_inside, self._members.values())
+        self._inside = {axis for members in fitting for _, axis in members}
 
     def sort(self, statement: Assign) -> None:
         """Set each loop's kind and sort them: long ones outside, the SIMD one, then short ones.
@@ -101,12 +108,14 @@ class LoopOrder:
         for access in _operands(statement):
             buffer = access.buffer
             for at, index in enumerate(access.index):
-                for axis in filter(index.involves, _long_axes(statement)):
-                    if (axis, 1) not in index.terms:
-                        self._strided.update({self._family(axis), self._family((buffer, at))})
-                    elif self._is_row_major(buffer) and any(n != 1 for n in buffer.shape[at + 1 :]):
-                        counts = self._transposed if buffer.is_prepared else self._strided
-                        counts[self._family(axis)] += 1
+                axes = [axis for axis in _long_axes(statement) if index.involves(axis)]
+                steady = [axis for axis in axes if (axis, 1) in index.terms]
+                self._strided.update(self._family(axis) for axis in axes if axis not in steady)
+                if axes and not steady:  # Nor should its writer make this dimension the fastest.
+                    self._strided[self._family((buffer, at))] += 1
+                if self._is_row_major(buffer) and any(n != 1 for n in buffer.shape[at + 1 :]):
+                    counts = self._transposed if buffer.is_prepared else self._strided
+                    counts.update(map(self._family, steady))
 
     def _is_row_major(self, buffer: Buffer) -> bool:
         return buffer.is_pinned or buffer in self._row_major
@@ -118,21 +127,25 @@ class LoopOrder:
             return ()
         return -self._strided[family], min(_length(axis), MAX_INNER + 1), -self._transposed[family]
 
+    def _best(self, statement: Assign) -> Axis:
+        return max(_long_axes(statement), key=self._rank)
+
     def _fits_inside(self, members: Sequence[tuple[Assign, Axis]]) -> bool:
         """Whether a family of long axes goes inside the SIMD loop, as a wide matrix's columns do.
 
-        That pays if it is summed over for each row: the rows' further work, and the product with
-        the transposed matrix, then join the same pass. Every statement must have room for it.
+        That pays if such an axis is summed over for each row: the rows' further work, and the
+        product with the transposed matrix, then join the same pass. Every statement must have room.
         """
-        is_summed, tiles = False, 0.0
+        tiles = 0.0
         for statement, axis in members:
-            simd = max(_long_axes(statement), key=self._rank)
+            simd = self._best(statement)
+            if (axis.extent, simd.extent) not in self._summed or _length(simd) <= _length(axis):
+                return False
             short = [_length(each) for each in statement.axes if _length(each) <= SMALL]
-            if _length(simd) <= _length(axis) or _length(axis) * math.prod(short) > MAX_INNER:
+            if _length(axis) * math.prod(short) > MAX_INNER:
                 return False
             full = [x for x in _operands(statement) if x.involves(axis) and x.involves(simd)]
             if any(self._is_row_major(x.buffer) and not x.buffer.is_prepared for x in full):
                 return False  # Each of its rows or columns would be a stream of its own.
-            is_summed |= statement.target.involves(simd) and not statement.target.involves(axis)
             tiles += _length(axis) if statement.target in full else 0
-        return is_summed and tiles <= _MAX_TILE_VALUES
+        return tiles <= _MAX_TILE_VALUES

@@ -12,7 +12,8 @@ from typing import Any
 from tensorlib.native import elementwise
 from tensorlib.native.ir import INDEX, Local, Pointer, Type, Value
 from tensorlib.native.loop_costs import code_size, is_mostly_indexing, unrolls
-from tensorlib.native.memory import Array, Workspace, product
+from tensorlib.native.memory import Array, Workspace
+from tensorlib.native.prefetch import CACHE_LINE, distance_ahead
 from tensorlib.native.schedule import Loop, contracted_dimensions
 from tensorlib.native.statements import (
     MAX_INNER,
@@ -39,10 +40,6 @@ _MAX_REGISTER_TOTALS = 8
 _LONG_LOOP = 8
 # A loop that gathers or scatters holds an index for each lane, and more would not fit in registers.
 _MAX_INDEXED_LANES = 8
-# Panels are prefetched about this many bytes ahead, which covers the latency of main memory. For
-# wider panels that measured slower, and so it does for data that stay in the second-level cache.
-_PREFETCH_BYTES, _MIN_PREFETCHED_BYTES = 12 * 1024, 4 * 2**20
-_CACHE_LINE = 64
 
 Bounds = tuple[Value, Value]
 
@@ -302,27 +299,21 @@ class LoopWriter:
         if not (simd and self._lanes and access.involves(simd)):
             return self._read_lane(access, None)
         if self._is_contiguous(access, simd):
-            self._prefetch(access)
+            self._prefetch(access, simd)
             return self._load(self._address(access), self._lanes.width, self._lanes.count)
         return self.b.pack([self._read_lane(access, lane) for lane in self._each_lane(simd)])
 
-    def _prefetch(self, access: Access) -> None:
-        """Ask for the part of a later panel that `access` will read, if this loop is its first."""
+    def _prefetch(self, access: Access, simd: Axis) -> None:
+        """Ask for what a contiguous read will need later. In a window, the first lag does so."""
         assert self._lanes
-        buffer, array = access.buffer, self._array(access.buffer)
-        if not array.panel or self._lanes.count is not None:
+        along = next(index for index in access.index if index.steps_with(simd))
+        lags = (atom for atom, _ in along.terms if isinstance(atom, Axis) and atom is not simd)
+        if self._lanes.count is not None or any(self._counters[x].constant != 0 for x in lags):
             return
-        first = next(reader for reader in buffer.readers if self._lanes.loop in reader.loops)
-        assert isinstance(first, Assign)
-        itemsize, size = Type(buffer.dtype).itemsize, product(array.shape).constant
-        panel = array.columns.constant * array.panel
-        if (
-            (access, False) in first.reads()
-            and panel * itemsize <= _PREFETCH_BYTES
-            and (size is None or size * itemsize >= _MIN_PREFETCHED_BYTES)
-        ):
-            ahead = self._address(access) + _PREFETCH_BYTES // (panel * itemsize) * panel
-            for lane in range(0, self._lanes.width, _CACHE_LINE // itemsize):
+        distance = distance_ahead(access, self._array(access.buffer), self._lanes.loop)
+        if distance is not None:
+            ahead, itemsize = self._address(access) + distance, Type(access.buffer.dtype).itemsize
+            for lane in range(0, self._lanes.width, CACHE_LINE // itemsize):
                 (ahead + lane).prefetch()
 
     def _masked(self, value: Value, fill: Any, lanes: range | None = None) -> Value:

@@ -16,6 +16,8 @@ SMALL = 32
 # The most elements that the axes inside a SIMD loop may span together. Each is a SIMD value of one
 # or two registers on the stack, so that a temporary is about as large as a first-level cache.
 MAX_INNER = 512
+# A loop that reads this many columns of data in step outruns the processor's prefetching.
+MANY_COLUMNS = 8
 
 
 @dataclass(eq=False, repr=False)

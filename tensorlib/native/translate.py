@@ -5,6 +5,7 @@ transposes and gathers, produce no statement: they become index arithmetic in th
 other op becomes a call to its routine. Loop order and layout are left to `layout.py`.
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -27,6 +28,7 @@ from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import Cast, Elemwise
 from tensorlib.ops.indexing import Flip, Slice, SliceUpdate
 from tensorlib.ops.reduce import Reduce
+from tensorlib.ops.scalar import switch
 from tensorlib.ops.shape import Broadcast, Concat, Dim, DimShuffle, Iota, Retype
 from tensorlib.rewrite.lowering import Put, Take, Windows
 from tensorlib.rewrite.program import Program
@@ -34,6 +36,10 @@ from tensorlib.rewrite.program import Program
 _VIEWS = DimShuffle | Broadcast | Retype | Slice | Flip | Check | Take | Windows | Iota
 # Later passes recurse over expressions, so a long chain of ops is cut into statements this deep.
 _MAX_NESTING = 12
+# A few arrays of this many doubles overflow the second-level cache.
+_MIN_STREAMED = 2**16
+# With more booleans than this, choosing a value takes longer than loading it.
+_MAX_FLAGS = 2
 
 Point = Sequence[Index]
 
@@ -62,7 +68,7 @@ class Translation:
         extents = {n for shape in program.shapes.values() for n in shape if isinstance(n, Variable)}
         operands = (x for node in program.nodes for x in node.inputs)
         self._uses = Counter([*operands, *program.outputs, *extents])
-        self._nested = self._find_nested()
+        self._nested = self._find_nested(self._find_indicators())
         self._inner_reductions = self._find_inner_reductions()
         # The loops that those have added to the reduction being built.
         self._inner_axes: list[Axis] = []
@@ -74,14 +80,17 @@ class Translation:
         self._preparing = False
         self.outputs = [self._whole(x) for x in program.outputs]
 
-    def _find_nested(self) -> set[Variable]:
-        """Find the elementwise results that can be inlined into their only user's expression."""
-        nested, depth = set(), dict[Variable, int]()
+    def _find_nested(self, indicators: set[Variable]) -> set[Variable]:
+        """Find the elementwise results that can be inlined into their only user's expression.
+
+        The `indicators` are inlined into all their users, so their own operands must be stored.
+        """
+        nested, depth = set(indicators), dict[Variable, int]()
         for node in self.program.nodes:
             if not isinstance(node.op, Elemwise | Cast | Reduce):
                 continue
             depth[node.out] = 0
-            for x in node.inputs:
+            for x in () if node.out in indicators else node.inputs:
                 if (
                     isinstance(x.op, Elemwise | Cast)
                     and self._uses[x] == 1
@@ -92,6 +101,27 @@ class Translation:
                     nested.add(x)
                     depth[node.out] = max(depth[node.out], depth[x] + 1)
         return nested
+
+    def _find_indicators(self) -> set[Variable]:
+        """Find the long floating-point arrays of data that a few booleans decide, such as weights.
+
+        They are inlined wherever they are used. A loop over that many rows waits for memory, and
+        the booleans take an eighth of the bytes.
+        """
+        flags: dict[Variable, int] = {}
+        for node in self.program.nodes:
+            is_choice = node.op == switch or isinstance(node.op, Cast)
+            if not (is_choice and node in self._prepared and node.out.dtype == "float64"):
+                continue
+            size = math.prod(
+                n if isinstance(n, int) else _MIN_STREAMED for n in self._size(node.out)
+            )
+            flag, *choices = node.inputs
+            # A choice that is an array of doubles would have to be read after all.
+            count = 1 + sum(flags.get(x, _MAX_FLAGS) for x in choices if self._size(x))
+            if flag.dtype == "bool" and size >= _MIN_STREAMED and count <= _MAX_FLAGS:
+                flags[node.out] = count
+        return set(flags)
 
     def _find_inner_reductions(self) -> set[Variable]:
         """Find the reductions whose only use is another of the same kind, which can do both."""

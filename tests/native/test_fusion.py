@@ -19,7 +19,7 @@ GROUP, SPEND = np.sort(rng.integers(0, 20, ROWS)), rng.gamma(1.0, size=(ROWS, 4)
 
 def linear(m):
     mean = m.param("a", dist.Normal()) + pt.dot(X, m.param("b", dist.Normal(), shape=5))
-    m.observe("y", dist.Normal(mean, m.param("sigma", dist.HalfNormal())), Y)
+    m.observe("y", dist.StudentT(4, mean, m.param("sigma", dist.HalfNormal())), Y)
 
 
 def logistic(m):
@@ -41,6 +41,11 @@ def media_mix(m):
     carried = geometric_adstock(SPEND, m.param("keep", dist.Beta(1, 3), shape=4), l_max=8)
     mean = (m.param("beta", dist.HalfNormal(), shape=4) * pt.tanh(carried)).sum(axis=1)
     m.observe("y", dist.Normal(mean, m.param("sigma", dist.HalfNormal())), Y)
+
+
+def long_memory(m):
+    carried = geometric_adstock(SPEND, m.param("keep", dist.Beta(1, 3), shape=4), l_max=52)
+    m.observe("y", dist.Normal(pt.tanh(carried).sum(axis=1), 1.0), Y)
 
 
 def wide(m):
@@ -96,7 +101,8 @@ def passes_and_buffers(declare):
 
 
 @pytest.mark.parametrize(
-    "declare", [linear, logistic, hierarchical, mixture, media_mix, wide, geo_media_mix]
+    "declare",
+    [linear, logistic, hierarchical, mixture, media_mix, long_memory, wide, geo_media_mix],
 )
 def test_a_gradient_takes_one_pass_over_the_rows_and_stores_none(declare):
     assert passes_and_buffers(declare) == (1, 0)

@@ -57,6 +57,22 @@ def test_both_products_with_a_matrix_of_data_at_any_number_of_rows(mode, columns
 
 
 @native
+def test_weights_that_flags_in_the_data_decide(mode):
+    kept, sign = (tl.shared(np.zeros(0, bool)) for _ in range(2))
+    weights, scale = pt.switch(kept, pt.switch(sign, 2.0, -0.5), 0.0), pt.dscalar("scale")
+    outputs = [scale * weights, weights, pt.cumsum(weights[::-1]), scale * kept.astype("float64")]
+    function = tl.function([scale], outputs, mode)
+    for n in 0, 37:
+        a, b = np.random.default_rng(0).random((2, n)) < 0.6
+        kept.set_value(a)
+        sign.set_value(b)
+        want = np.where(a, np.where(b, 2, -0.5), 0)
+        expected = [3 * want, want, np.cumsum(want[::-1]), 3 * a]
+        for got, each in zip(function(3.0), expected, strict=True):
+            assert_close(got, each)
+
+
+@native
 def test_a_reduction_of_a_reduction(mode):
     x = pt.tensor("x", shape=(None, 3, None, 1))
     kept = x.sum(2, keepdims=True)
