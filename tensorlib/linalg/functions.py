@@ -22,7 +22,7 @@ from tensorlib.ops.composite import Composite, StopGradient
 from tensorlib.ops.control import IfElse
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import window
-from tensorlib.ops.linalg import on_diagonal
+from tensorlib.ops.linalg import Sylvester, on_diagonal
 from tensorlib.ops.reduce import Reduce, reduce
 from tensorlib.ops.scalar import abs, ceil, eq, exp2, log2, switch
 from tensorlib.ops.scan import loop
@@ -42,6 +42,8 @@ from tensorlib.tensor.shape import specify_shape
 
 # A fixed count, of which most are skipped, lets JAX differentiate the loop too.
 _MAX_SQUARINGS = 40
+# Up to this many unknowns, one linear system for them all is quicker than two Schur forms.
+_MAX_FLATTENED = 64
 
 
 def trace(X: Any) -> Variable:
@@ -51,8 +53,11 @@ def trace(X: Any) -> Variable:
 
 
 def matrix_dot(*args: Any) -> Variable:
-    """The `dot` product of all the arguments, from left to right."""
-    return functools.reduce(dot, map(as_variable, args))
+    """The `dot` product of all the arguments, which is cheapest from the end that is a vector."""
+    xs = [*map(as_variable, args)]
+    if [x.ndim for x in xs] == [2] * (len(xs) - 1) + [1]:
+        return functools.reduce(lambda vector, matrix: dot(matrix, vector), reversed(xs))
+    return functools.reduce(dot, xs)
 
 
 def matrix_power(M: Any, n: int) -> Variable:
@@ -157,26 +162,37 @@ def _solve_flattened(operator: Variable, q: Variable) -> Variable:
     return Reshape()(flat, *lengths(flat)[:-1], m, n)
 
 
+def _is_small(a: Variable, b: Variable) -> bool:
+    m, n = a.type.shape[-1], b.type.shape[-1]
+    return m is not None and n is not None and m * n <= _MAX_FLATTENED
+
+
 def solve_discrete_lyapunov(A: Any, Q: Any, method: str = "bilinear") -> Variable:
     """The `X` with `A @ X @ A.T - X + Q = 0`: the stationary covariance of a linear process.
 
-    Either `method` solves for all elements of `X` at once, which suits up to some dozens of rows.
+    The `method` "bilinear" turns it into a continuous equation. "direct" solves for all elements of
+    `X` at once, which suits up to some dozens of rows.
     """
     check_option("solve_discrete_lyapunov", "method", method, ["bilinear", "direct"])
     a, q = as_floats(*(as_matrix("solve_discrete_lyapunov", x, square=True) for x in (A, Q)))
-    product = _kron(a, a, 2)
-    return _solve_flattened(identity_like(product) - product, q)
+    if method == "direct" or _is_small(a, a):
+        product = _kron(a, a, 2)
+        return _solve_flattened(identity_like(product) - product, q)
+    inverse = inv(a + identity_like(a))
+    return solve_continuous_lyapunov(identity_like(a) - 2 * inverse, -2 * inverse @ q @ inverse.mT)
 
 
 def solve_sylvester(A: Any, B: Any, Q: Any) -> Variable:
-    """The `X` with `A @ X + X @ B = Q`, for up to some dozens of rows and columns."""
+    """The `X` with `A @ X + X @ B = Q`. JAX mode suits up to some dozens of rows and columns."""
     a, b, q = as_floats(*(as_matrix("solve_sylvester", x, square=True) for x in (A, B)), Q)
     q = as_matrix("solve_sylvester", q)
     q = specify_shape(q, [*[None] * (q.ndim - 2), length(a, -1), length(b, -1)])
+    if not _is_small(a, b):
+        return Sylvester()(a, b, q)
     return _solve_flattened(_kron(a, identity_like(b), 2) + _kron(identity_like(a), b.mT, 2), q)
 
 
 def solve_continuous_lyapunov(A: Any, Q: Any) -> Variable:
-    """The `X` with `A @ X + X @ A.T = Q`, for up to some dozens of rows."""
+    """The `X` with `A @ X + X @ A.T = Q`."""
     a = as_matrix("solve_continuous_lyapunov", A, square=True)
     return solve_sylvester(a, a.mT, Q)

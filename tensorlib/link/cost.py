@@ -51,6 +51,7 @@ _FACTORISATIONS = {
     "QR": 2.0,
     "Eigh": 15.0,
     "SVD": 30.0,
+    "Sylvester": 40.0,
 }
 _LIBRARY_CALL, _PYTHON_CALL = 3000, 10**5
 # An operation costs a whole SIMD register, however few of its lanes it uses.

@@ -14,7 +14,16 @@ from tensorlib.native.cholesky import Panel, Square, factorise, solve_adjoint
 from tensorlib.native.ir import INDEX, Builder, Pointer, Type, Value
 from tensorlib.native.memory import Array
 from tensorlib.native.region import RoutineSite, routine
-from tensorlib.ops.linalg import LU, QR, SVD, Cholesky, CholeskyAdjoint, Eigh, TriangularSolve
+from tensorlib.ops.linalg import (
+    LU,
+    QR,
+    SVD,
+    Cholesky,
+    CholeskyAdjoint,
+    Eigh,
+    Sylvester,
+    TriangularSolve,
+)
 from tensorlib.rewrite.matrices import TransposedSolve
 
 # Up to this many rows, a library spends longer on its preparations than on the arithmetic.
@@ -378,8 +387,10 @@ def _eigh(site: RoutineSite, x: Array) -> list[Array]:
         for _ in _if(b, n > 0):
             b.copy(columns, a, n * n)
             after = integers, 5 * n + 3
-            _with_workspace(site, "syevd", "V", "L", n, columns, n, values, after=after)
-            _transpose(b, vectors, columns, n)
+            job = "V" if site.is_used(site.node.outputs[1]) else "N"
+            _with_workspace(site, "syevd", job, "L", n, columns, n, values, after=after)
+            if job == "V":
+                _transpose(b, vectors, columns, n)
     return outputs
 
 
@@ -388,6 +399,7 @@ def _svd(site: RoutineSite, x: Array) -> list[Array]:
     b, (*batch, m, n) = site.b, x.shape
     k = b.min(m, n)
     job, columns, rows = ("A", m, n) if site.op.full else ("S", k, k)
+    job = job if site.is_used(*site.node.outputs[::2]) else "N"
     outputs = [site.new(x.dtype, [*batch, *core]) for core in ([m, columns], [k], [rows, n])]
     spare, integers = site.new(x.dtype, [m, n]).pointer, site.new("int32", [8 * k]).pointer
     with site.space.batches(*zip([*outputs, x], [2, 1, 2, 2], strict=True)) as (u, s, vh, a):
@@ -400,3 +412,53 @@ def _svd(site: RoutineSite, x: Array) -> list[Array]:
                 for i, j in _elements(b, size, size):
                     basis[i * size + j] = i.eq(j).to(x.dtype)
     return outputs
+
+
+def _schur(site: RoutineSite, form: Pointer, vectors: Pointer, a: Pointer, n: Value) -> None:
+    """Find the real Schur form of what Fortran sees at `a`, and its vectors."""
+    real, imaginary = (site.new(a.dtype, [n]).pointer for _ in range(2))
+    unused, count = form, site.b.local("int32").pointer  # Those for sorting the eigenvalues.
+    site.b.copy(form, a, n * n)
+    arguments = "V", "N", unused, n, form, n, count, real, imaginary, vectors, n
+    _with_workspace(site, "gees", *arguments, after=(unused,))
+
+
+@routine(Sylvester)
+def _sylvester(site: RoutineSite, *operands: Array) -> Array:
+    """Fortran sees the transposed equation, with `n` rows and the second matrix on the left."""
+    b, dtype, (m, n) = site.b, operands[2].dtype, operands[2].shape[-2:]
+    out = site.new(dtype, [*site.batch_shape(*((each, 2) for each in operands)), m, n])
+    s, u, t, v = (site.new(dtype, [size, size]).pointer for size in (n, n, m, m))
+    spare, scale = site.new(dtype, [m, n]).pointer, b.local(dtype)
+    one, zero = b.by_reference(1, dtype), b.by_reference(0, dtype)
+
+    def change_basis(x: Pointer, source: Pointer, flags: str, factor: Pointer) -> None:
+        gemm = symbols.blas(_prefixed("gemm", x))
+        _fortran(site, gemm, flags[0], "N", n, m, n, one, u, n, source, n, zero, spare, n)
+        _fortran(site, gemm, "N", flags[1], n, m, m, factor, spare, n, v, m, zero, x, n)
+
+    parts = ((each, 2) for each in (out, *operands))
+    with b.when(b.min(m, n) > 0), site.space.batches(*parts) as (x, first, second, q):
+        ok, is_lyapunov = b.local("bool", initial=True), b.local("bool", initial=m.eq(n))
+        for matrix, size in (first, m), (second, n):
+            with b.loop(size * size) as at:
+                ok.set(ok.value & (abs(matrix[at]) < np.inf))
+        for i, j in _elements(b, b.select(m.eq(n), n, 0), n):
+            is_lyapunov.set(is_lyapunov.value & first[i * n + j].eq(second[j * n + i]))
+        with b.when(ok.value):
+            _schur(site, s, u, second, n)
+            with b.when(is_lyapunov.value):  # A matrix's form serves its transpose too.
+                b.copy(t, s, n * n)
+                b.copy(v, u, n * n)
+            with b.when(~is_lyapunov.value):
+                _schur(site, t, v, first, m)
+            change_basis(x, q, "TN", one)
+            letter = b.by_reference(b.select(is_lyapunov.value, ord("T"), ord("N")), "int8")
+            trsyl, status = symbols.lapack(_prefixed("trsyl", x)), b.local("int32")
+            arguments = "N", letter, 1, n, m, s, n, t, m, x, n, scale.pointer, status.pointer
+            _fortran(site, trsyl, *arguments)
+            ok.set(status.value.eq(0))
+            change_basis(x, x, "NT", b.by_reference(1 / scale.value, dtype))
+        with b.when(~ok.value), b.loop(m * n) as at:
+            x[at] = np.nan
+    return out

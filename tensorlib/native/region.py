@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from tensorlib.graph.basic import Apply, Constant, describe_work
+from tensorlib.graph.basic import Apply, Constant, Variable, describe_work
 from tensorlib.graph.op import Primitive
 from tensorlib.graph.subgraph import is_literal
 from tensorlib.native.ir import Builder, Pointer, Type
@@ -18,7 +18,7 @@ from tensorlib.native.pieces import SplitLoop, is_worth_splitting
 from tensorlib.native.schedule import Loop, schedule
 from tensorlib.native.statements import Assign, Buffer, Routine, Statement
 from tensorlib.ops.control import Check, Cond
-from tensorlib.ops.shape import Dim
+from tensorlib.ops.shape import Dim, Reshape
 from tensorlib.rewrite.program import Program
 from tensorlib.rewrite.simplifier import Require
 
@@ -54,6 +54,12 @@ class RoutineSite:
     @property
     def space(self) -> Workspace:
         return self.region.space
+
+    def is_used(self, *outputs: Variable) -> bool:
+        """Whether anything reads these outputs of the node. If not, they may stay unfilled."""
+        program = self.region.program
+        operands = (x for node in program.nodes for x in node.inputs)
+        return not set(outputs).isdisjoint([*program.outputs, *operands])
 
     def new(self, dtype: str, shape: Sequence[Any]) -> Array:
         """Allocate an uninitialised row-major array, for an output or as scratch."""
@@ -162,7 +168,10 @@ class Region:
                     own.update(fresh)
                     lasts = [lasting and buffer in kept for buffer in fresh]
                     if isinstance(statement, Routine):
-                        self._routine(statement, lasts)
+                        source = statement.inputs[0] if statement.inputs else None
+                        is_last_use = source in own and last_use[source] == at
+                        if not self._reshape_in_place(statement, kept, own, is_last_use):
+                            self._routine(statement, lasts)
                     elif isinstance(statement, Assign) and fresh:
                         self._make_room(statement, writer, *lasts)
                 if split:
@@ -191,6 +200,29 @@ class Region:
             self.arrays[buffer] = Array([], self._loops.value_of(statement.value))
         elif array := writer.make_room(buffer, lasting, home=self._loops):
             self.arrays[buffer] = array
+
+    def _reshape_in_place(
+        self, statement: Routine, kept: Collection[Buffer], own: set[Buffer], is_last_use: bool
+    ) -> bool:
+        """Let the result of a reshape use its operand's memory, if that is safe.
+
+        It takes over a slot that would now be freed, or borrows memory that outlives the region.
+        """
+        if not isinstance(statement.node.op, Reshape):
+            return False
+        (source, *sizes), (result,) = statement.inputs, statement.outputs
+        old = self.array(source)
+        if not (sizes and old.shape):
+            return False
+        new = Array([self.array(size).item for size in sizes], old.pointer)
+        if source in own and old.slot is not None:
+            if not is_last_use or source in kept:
+                return False
+            new.slot, old.slot = old.slot, None
+        elif result in kept:
+            return False
+        self.arrays[result] = new
+        return True
 
     def _routine(self, statement: Routine, lasting: list[bool]) -> None:
         """Write a routine, and take its results as buffers, copying those that it does not own."""

@@ -246,3 +246,36 @@ class SVD(Primitive):
 
     def evaluate(self, a: np.ndarray) -> list[np.ndarray]:
         return list(np.linalg.svd(a, self.full))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sylvester(Primitive):
+    """The `x` with `a @ x + x @ b = q`, by the method of Bartels and Stewart.
+
+    Leading axes broadcast. It is all NaN unless `a` and `b` are finite and the solution is unique.
+    """
+
+    core = 2
+
+    def extents(self, shapes: StaticShapes, a: Variable, b: Variable, q: Variable) -> Shape:
+        sides = zip(_matrices(shapes, q)[1:], (a, b), strict=True)
+        m, n = (shapes.same(side, _squares(shapes, x)[1]) for side, x in sides)
+        return (*shapes.broadcast(a, b, q, core=2), m, n)
+
+    def evaluate(self, *operands: np.ndarray) -> np.ndarray:
+        from scipy.linalg import schur
+
+        batch = np.broadcast_shapes(*(x.shape[:-2] for x in operands))
+        a, b, q = (np.broadcast_to(x, batch + x.shape[-2:]) for x in operands)
+        result = np.full(q.shape, np.nan, q.dtype)
+        for at in _positions(result):
+            if np.isfinite(a[at]).all() and np.isfinite(b[at]).all():
+                (s, u), (t, v) = schur(a[at]), schur(b[at])
+                y, scale, failed = _routine("lapack", "trsyl", q)(s, t, u.T @ q[at] @ v)
+                result[at] = np.nan if failed else u @ y @ v.T / scale
+        return result
+
+    def vjp(self, cotangent: Variable, out: Variable, *operands: Variable) -> Cotangents:
+        a, b, _ = operands
+        adjoint = self(a.mT, b.mT, cotangent)
+        return [-adjoint @ out.mT, -out.mT @ adjoint, adjoint]

@@ -7,7 +7,16 @@ from jax import Array
 from jax.lax import linalg
 
 from tensorlib.link.jax.registry import LoweringSite, lowers
-from tensorlib.ops.linalg import LU, QR, SVD, Cholesky, CholeskyAdjoint, Eigh, TriangularSolve
+from tensorlib.ops.linalg import (
+    LU,
+    QR,
+    SVD,
+    Cholesky,
+    CholeskyAdjoint,
+    Eigh,
+    Sylvester,
+    TriangularSolve,
+)
 
 # The gradient of a Cholesky factor is found block by block, which takes a fifth of the arithmetic
 # of its closed form. Each block adds to XLA's time to compile, and smaller ones gain nothing.
@@ -70,3 +79,15 @@ def _eigh(op: Eigh, site: LoweringSite, a: Array) -> list[Array]:
 @lowers(SVD)
 def _svd(op: SVD, site: LoweringSite, a: Array) -> list[Array]:
     return list(linalg.svd(a, full_matrices=op.full))
+
+
+@lowers(Sylvester)
+def _sylvester(op: Sylvester, site: LoweringSite, a: Array, b: Array, q: Array) -> Array:
+    """Solve for all elements at once. JAX's Schur form has no derivative, and needs a CPU."""
+
+    def solve(a: Array, b: Array, q: Array) -> Array:
+        left, right = (jnp.eye(n, dtype=q.dtype) for n in q.shape)
+        operator = jnp.kron(a, right) + jnp.kron(left, b.T)
+        return jnp.linalg.solve(operator, q.ravel()).reshape(q.shape)
+
+    return jnp.vectorize(solve, signature="(m,m),(n,n),(m,n)->(m,n)")(a, b, q)
