@@ -5,21 +5,23 @@ over a block. So each of its results is checked against that error, and summed d
 stands well clear.
 """
 
+import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorlib.native.fft import CyclicConvolution
 from tensorlib.native.ir import Builder, Pointer, Type, Value
-from tensorlib.native.memory import Array
+from tensorlib.native.memory import Array, Workspace
 from tensorlib.native.region import RoutineSite, routine
 from tensorlib.ops.products import Convolve
 
 # Sums in flight: as many registers as it takes to hide the latency of a multiply-add.
 _REGISTERS = 4
-# The error of an FFT's result is a few times 2^-53 of the product of its operands' norms. It is
-# kept if the sizes of its terms add up to this share of that product, so its error is within 1e-11
-# of their sum. Results of signals with a steady scale nearly all pass.
-_TRUSTED_SHARE = 2.0**-13
+# The error of an FFT's result is largest for constants and pure tones, at 2^-50 of the product of
+# the operands' norms. A result is kept if the sizes of its terms add up to this share of that
+# product, so its error is within 1e-11 of their sum. With a steady scale, nearly all pass.
+_TRUSTED_SHARE = 2.0**-12
 # The least sum of squares that underflow cannot have made too small.
 _MIN_SQUARES = 1e-280
 # Terms summed between two looks at whether they are large enough to vouch for the FFT's result.
@@ -175,28 +177,38 @@ def _fft_length(b: Builder, size: Value, lags: Value) -> Value:
     return best.value
 
 
+def _convolve_line(space: Workspace, arguments: Sequence[Value], dtype: str, is_fast: bool) -> None:
+    """Write the procedure for one convolution. `length` is that of its transform, or 0."""
+    b, (*addresses, scratch, size, n, lags, start, length) = space.b, arguments
+    out, longer, shorter, weights = (Pointer(address, dtype) for address in addresses)
+    with b.loop(lags) as lag:
+        weights[lag] = shorter[lags - 1 - lag]
+    line = _Line(b, space.lanes, out, size, longer, n, weights, lags, start - lags + 1)
+    if is_fast:
+        with b.when(length > 0):
+            line.transform(CyclicConvolution(b, space.lanes, Pointer(scratch, "float64"), length))
+            b.finish(0)
+    line.sum_directly()
+
+
 @routine(FastConvolve)
 @routine(Convolve)
 def _convolve(site: RoutineSite, x: Array, kernel: Array, start: Array, count: Array) -> Array:
+    """The code for a line is long, so all convolutions of one kind share it."""
     b, size, x_is_longer = site.b, count.item, x.shape[-1] >= kernel.shape[-1]
     n, lags = b.max(x.shape[-1], kernel.shape[-1]), b.min(x.shape[-1], kernel.shape[-1])
     out = site.new(x.dtype, [*site.batch_shape((x, 1), (kernel, 1)), size])
-    weights, offset = site.new(x.dtype, [lags]).pointer, start.item - lags + 1
-    is_fast = isinstance(site.op, FastConvolve)
-    fft = CyclicConvolution(site, _fft_length(b, size, lags)) if is_fast else None
-    with site.space.batches((out, 1), (x, 1), (kernel, 1)) as (target, *operands):
-        longer, shorter = (
-            Pointer(b.select(x_is_longer, one.address, other.address), x.dtype)
-            for one, other in (operands, operands[::-1])
-        )
-        with b.loop(lags) as lag:
-            weights[lag] = shorter[lags - 1 - lag]
-        line = _Line(b, site.space.lanes, target, size, longer, n, weights, lags, offset)
-        if fft is None:
-            line.sum_directly()
-        else:
-            with b.when(fft.length.eq(0)):
-                line.sum_directly()
-            with b.when(fft.length > 0):
-                line.transform(fft)
+    weights = scratch = site.new(x.dtype, [lags]).pointer
+    length = b.const(0)
+    if is_fast := isinstance(site.op, FastConvolve):
+        length = _fft_length(b, size, lags)
+        scratch = site.new("float64", [CyclicConvolution.scratch_size(length)]).pointer
+        CyclicConvolution(b, site.space.lanes, scratch, length).write_twiddles()
+    name = f"{'fast' if is_fast else 'direct'}_convolve_{x.dtype}"
+    write = functools.partial(_convolve_line, dtype=x.dtype, is_fast=is_fast)
+    with site.space.batches((out, 1), (x, 1), (kernel, 1)) as (target, one, other):
+        longer = b.select(x_is_longer, one.address, other.address)
+        shorter = b.select(x_is_longer, other.address, one.address)
+        addresses = target.address, longer, shorter, weights.address, scratch.address
+        site.space.shared(name, write, *addresses, size, n, lags, start.item, length)
     return out

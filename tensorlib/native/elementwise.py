@@ -11,6 +11,9 @@ from tensorlib.native import symbols, vecmath
 from tensorlib.native.ir import Value
 from tensorlib.ops.elemwise import Cast, Elemwise
 
+# Below this, doubles hold every integer, and no rounded quotient of two passes another integer.
+_WHOLE_DOUBLES = 2.0**52
+
 
 def _extreme(a: Value, b: Value, choose: Callable[[Value, Value], Value]) -> Value:
     """The maximum or minimum by `choose`, with NaN propagated as NumPy does."""
@@ -22,17 +25,43 @@ def _sign(x: Value) -> Value:
     return x.builder.select(x > 0, 1, below)
 
 
+def _float_remainder(x: Value, y: Value) -> Value:
+    """`x` less a whole multiple of `y`, exactly, and smaller than `y`. Its sign may be either."""
+    b = x.builder
+
+    def by_library() -> Value:
+        return b.apply(symbols.libc("fmod"), x, y)
+
+    if not b.has_fma:
+        return by_library()
+    times = b.unary("trunc", x / y)
+    is_usual = (abs(times) < _WHOLE_DOUBLES) & (abs(y) < math.inf)
+    return vecmath.unless(~is_usual, b.fma(-times, y, x), by_library)
+
+
+def _truncated_quotient(x: Value, y: Value) -> Value:
+    """`x / y` as in C, for a divisor other than 0 and -1. Only floats have a SIMD division."""
+    b, dtype = x.builder, x.type.dtype
+    if x.type.lanes == y.type.lanes == 1:
+        return x // y
+    dividend = x.to("float64")
+    is_huge = abs(dividend) >= _WHOLE_DOUBLES
+    quotient = (b.select(is_huge, 0.0, dividend) / y.to("float64")).to(dtype)
+    return quotient if x.type.itemsize < 8 else vecmath.unless(is_huge, quotient, lambda: x // y)
+
+
 def _divmod(x: Value, y: Value) -> tuple[Value, Value]:
     """The quotient rounded down, and a remainder with the divisor's sign."""
     b, dtype = x.builder, x.type.dtype
     if x.type.is_float:
-        rest = b.apply(symbols.libc("fmod"), x.to("float64"), y.to("float64")).to(dtype)
+        rest = _float_remainder(x.to("float64"), y.to("float64")).to(dtype)
         quotient, by_zero = b.unary("rint", (x - rest) / y), x / y
     else:
         # The processor traps on these two divisors.
         negates = y.eq(-1) if dtype[0] == "i" else y.ne(y)
         safe = b.select(y.eq(0) | negates, 1, y)
-        rest, quotient, by_zero = x % safe, b.select(negates, -x, x // safe), y
+        quotient = _truncated_quotient(x, safe)
+        rest, quotient, by_zero = x - quotient * safe, b.select(negates, -x, quotient), y
     wraps = rest.ne(0) & ((rest < 0) ^ (y < 0))
     quotient = b.select(y.eq(0), by_zero, b.select(wraps, quotient - 1, quotient))
     return quotient, b.select(wraps, rest + y, rest)

@@ -10,13 +10,14 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tensorlib.native.ir import Pointer, Type, Value
-from tensorlib.native.region import RoutineSite
+from tensorlib.native.ir import Builder, Pointer, Type, Value
 from tensorlib.native.symbols import libc
 
 # Blocks of up to this many complex numbers (16 KiB) go through all their levels while they are in
 # the first-level cache.
 _CHUNK = 1024
+# Arrays are this much more than a power of two apart, or they would share their sets in the cache.
+_GAP = 40
 
 
 class Complex(NamedTuple):
@@ -52,19 +53,22 @@ class ComplexArray(NamedTuple):
 class CyclicConvolution:
     """Convolves the `length` numbers in `data` with one kernel, in place.
 
-    `length` is a power of two that fills two registers or more. It may be 0 if the code never runs.
+    `length` is a power of two that fills two registers or more, and `scratch` has room for
+    `scratch_size(length)` doubles. `write_twiddles` must have run on it first.
     """
 
-    def __init__(self, site: RoutineSite, length: Value) -> None:
-        def new(count: Value) -> ComplexArray:
-            return ComplexArray(*(site.new("float64", [count]).pointer for _ in range(2)))
+    def __init__(self, b: Builder, lanes: int, scratch: Pointer, length: Value) -> None:
+        self._b, self._lanes, self.length, self._blocks = b, lanes, length, length // lanes
+        self.data, self._kernel, self._twiddles = (
+            ComplexArray(scratch + first * (length + _GAP), scratch + second * (length + _GAP))
+            for first, second in ((0, 1), (2, 4), (6, 7))
+        )
 
-        self._b, self._lanes, self.length = site.b, site.space.lanes, length
-        self._blocks = length // self._lanes
-        self.data, self._kernel, self._twiddles = new(length), new(2 * length), new(self._blocks)
-        self._write_twiddles()
+    @staticmethod
+    def scratch_size(length: Value) -> Value:
+        return 8 * (length + _GAP)
 
-    def _write_twiddles(self) -> None:
+    def write_twiddles(self) -> None:
         """At any level, block `j` has `exp(i pi t)`, where `t` is the bits of `j` reversed."""
         b, count = self._b, self._blocks >> 1
         with b.loop(count) as j:

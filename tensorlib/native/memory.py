@@ -11,7 +11,7 @@ import functools
 import math
 import operator
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -110,6 +110,17 @@ class Workspace:
         b = Builder(f"{name}{len(self._module)}", parameters, INDEX, self.b.has_fma, False)
         address = Pointer(b.parameters[0], "ptr").load()
         return Workspace(b, self.frame, address, self.lanes, self._module)
+
+    def shared(
+        self, name: str, write: Callable[[Workspace, Sequence[Value]], None], *args: Value
+    ) -> None:
+        """Call a procedure that cannot fail. On its first use, `write` writes its body."""
+        if all(procedure.name != name for procedure in self._module):
+            b = Builder(name, [POINTER, *(x.type for x in args)], INDEX, self.b.has_fma, False)
+            space = Workspace(b, self.frame, b.parameters[0], self.lanes, self._module)
+            write(space, b.parameters[1:])
+            space.finish(0)
+        self.b.call(name, INDEX, self.frame_address, *args)
 
     def word(self, position: int, dtype: str = "int64") -> Pointer:
         """A pointer to a word of the frame."""

@@ -13,7 +13,7 @@ from tensorlib.ops.shape import DimShuffle
 
 # `syrk` does half of the work of `gemm`, but has no quick path for small matrices. It pays from
 # about this many multiplications on.
-_MIN_SYMMETRIC_WORK = 10**6
+_MIN_SYMMETRIC_WORK = 10**5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +35,17 @@ def blas_product(a: Variable, b: Variable) -> Variable:
     """`a @ b` as a `Gemm`. The inner lengths must have been checked."""
     flags = _is_transpose(a), _is_transpose(b)
     return Gemm(flags)(a.mT if flags[0] else a, b.mT if flags[1] else b)
+
+
+def combination_of_rows(a: Variable, b: Variable) -> Variable | None:
+    """`a @ b` as a `Gemm`, if it is a weighted sum of contiguous rows of unknown size.
+
+    A loop would keep its totals in memory, and for short rows wait for each store.
+    """
+    if b.type.shape == (None, 1) and _is_transpose(a) and a.type.shape == (None, None):
+        return Gemm((False, False))(b.mT, a.mT).mT
+    is_plain = b.type.shape == (None, None) and not _is_transpose(b)
+    return blas_product(a, b) if is_plain and a.type.shape == (1, None) else None
 
 
 def _is_transpose(x: Variable) -> bool:
@@ -73,8 +84,14 @@ def _gemm(site: RoutineSite, left: Array, right: Array) -> Array:
     ):
 
         def general() -> None:
-            operands = y, right.shape[-1], x, left.shape[-1]
-            _blas(b, "gemm", dtype, second, first, n, m, k, 1.0, *operands, 0.0, c, n)
+            # `gemm` would first copy the matrix, which takes longer than its product with a vector.
+            if m.constant in (None, 1):
+                with b.when(m.eq(1)):
+                    shape, step = right.shape[:-3:-1], b.const(1)
+                    _blas(b, "gemv", dtype, second, *shape, 1.0, y, shape[0], x, step, 0.0, c, step)
+            with b.when(m > 1):
+                operands = y, right.shape[-1], x, left.shape[-1]
+                _blas(b, "gemm", dtype, second, first, n, m, k, 1.0, *operands, 0.0, c, n)
 
         if left is not right or first == second:
             general()

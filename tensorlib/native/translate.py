@@ -5,6 +5,7 @@ transposes and gathers, produce no statement: they become index arithmetic in th
 other op becomes a call to its routine. Loop order and layout are left to `layout.py`.
 """
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from typing import Any
 
 from tensorlib.graph.basic import Apply, Constant, Variable
 from tensorlib.native.statements import (
+    SMALL,
     Access,
     Assign,
     Axis,
@@ -300,15 +302,17 @@ class Translation:
 
     def _concatenate(self, buffer: Buffer, pieces: Sequence[Variable], axis: int) -> None:
         """Add a statement for each piece, which copies it to its place in `buffer`."""
-        start = Index()
-        for piece in pieces:
-            shape = self._shape(piece)
-            axes, point = loops_over(shape)
+        sizes = [self._shape(piece)[axis] for piece in pieces]
+        starts = itertools.accumulate(map(self._scalar, sizes), Index.plus, initial=Index())
+        placed = list(zip(pieces, starts, strict=False))
+        if len(buffer.shape) > 1:  # The first piece decides the layout, so narrow ones go last.
+            placed.sort(key=lambda pair: (pair[0].type.shape[axis] or SMALL + 1) <= SMALL)
+        for piece, start in placed:
+            axes, point = loops_over(self._shape(piece))
             place = list(point)
             place[axis] = start.plus(point[axis])
             element = self._element(piece, point)
             self._assign(axes, Access(buffer, tuple(place)), element, is_disjoint=True)
-            start = start.plus(self._scalar(shape[axis]))
 
     def _update(self, node: Apply, op: SliceUpdate | Put) -> None:
         """Translate a slice update or a scatter, in place if nothing else uses the old value."""

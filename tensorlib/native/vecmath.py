@@ -64,7 +64,7 @@ def _times_sign_of(value: Value, x: Value) -> Value:
     return (value.bits_as("uint64") ^ (x.bits_as("uint64") & _SIGN_BIT)).bits_as("float64")
 
 
-def _unless(is_rare: Value, usual: Value, rare: Callable[[], Value]) -> Value:
+def unless(is_rare: Value, usual: Value, rare: Callable[[], Value]) -> Value:
     """`usual`, with `rare()` where `is_rare` holds: computed only if it does in some lane."""
     b = usual.builder
     result = b.local(usual.type, initial=usual)
@@ -268,7 +268,7 @@ def _turned_sine(turns: Value, sine: Value, cosine: Value) -> Value:
 
 def _unless_large(name: str, x: Value, usual: Value) -> Value:
     """`usual`, or the C library's function `name` for an angle that needs more bits of pi."""
-    return _unless(abs(x) > _MAX_ANGLE, usual, lambda: x.builder.apply(libc(name), x))
+    return unless(abs(x) > _MAX_ANGLE, usual, lambda: x.builder.apply(libc(name), x))
 
 
 @_scalars_by("sin")
@@ -406,7 +406,7 @@ def gammaln(x: Value) -> Value:
         inverse, _polynomial(inverse * inverse, coefficients.STIRLING), 0.4189385332046727
     )
     usual = b.select(large, b.fma(x - 0.5, logarithm - 1, series), small)
-    return _unless(x < 0, usual, lambda: b.select(x > -math.inf, b.apply(libc("lgamma"), x), x))
+    return unless(x < 0, usual, lambda: b.select(x > -math.inf, b.apply(libc("lgamma"), x), x))
 
 
 def _digamma_of_positive(x: Value) -> Value:
@@ -435,7 +435,7 @@ def digamma(x: Value) -> Value:
         cotangent = b.select(steep, math.pi / tangent, math.pi * tangent)
         return b.select(t.eq(0), math.nan, positive - cotangent)
 
-    return _unless(x < 0, positive, reflected)
+    return unless(x < 0, positive, reflected)
 
 
 @_scalars_by("erf")

@@ -258,12 +258,12 @@ def jv(v: Any, x: Any) -> Variable:
 
 def j0(x: Any) -> Variable:
     """`jv(0, x)`."""
-    return jv(0, x)
+    return _in_double(bessel.j0, x)
 
 
 def j1(x: Any) -> Variable:
     """`jv(1, x)`."""
-    return jv(1, x)
+    return _in_double(bessel.j1, x)
 
 
 def expit(x: Any) -> Variable:

@@ -160,6 +160,8 @@ def product(p):
     n, others = p.values[x].shape[-1], p.shape(p.random.randint(0, 1))
     if p.chance(0.2) and x.ndim > 1:
         return x @ x.mT if p.chance(0.5) else x.mT @ x
+    if p.chance(0.2) and x.ndim > 1:
+        return p.fresh([p.values[x].shape[-2]]) @ x
     return pt.outer(x.ravel(), p.fresh([2])) if p.chance(0.1) else x @ p.fresh([n, *others])
 
 

@@ -110,3 +110,60 @@ def test_column_major_arguments(mode):
         fn(np.asfortranarray(a), b, 300)
     with pytest.raises(TypeError, match="expected shape"):
         fn(a.T, b, 0)
+
+
+def test_vectors_times_matrices(mode):
+    x, u, v, row = pt.matrix(), pt.vector(), pt.vector(), pt.matrix()
+    fn = tl.function([x, u, v, row], [u @ x, x.T @ u, v @ x.T, row @ x.T], mode=mode)
+    rng = np.random.default_rng(0)
+    for m, n in (50, 3), (1, 7), (0, 4), (4, 0):
+        a, b, c = (rng.integers(-9, 9, shape) * 1.0 for shape in [(m, n), m, n])
+        expected = [b @ a, b @ a, a @ c, [a @ c]]
+        for actual, wanted in zip(fn(a, b, c, c[None]), expected, strict=True):
+            assert_equal(actual, wanted, strict=True)
+    assert np.isnan(fn(np.full((9, 9), np.inf), *np.zeros((2, 9)), np.zeros((1, 9)))[0]).all()
+
+
+@pytest.mark.parametrize("mode", ["NUMBA", "C"])
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int64", "uint64", "int32"])
+def test_quotients_next_to_whole_numbers(mode, dtype):
+    rng = np.random.default_rng(0)
+    bits = 8 * np.dtype(dtype).itemsize - 2
+    times, divisors = (2 ** rng.uniform(0, bits, 4000) for _ in range(2))
+    kept = times * divisors < 2.0**bits
+    times, divisors = (np.sort(each[kept]) for each in (times, divisors))
+    if dtype[0] != "u":
+        times, divisors = (each * rng.choice([-1, 1], len(each)) for each in (times, divisors))
+    divisors = divisors[::-1].astype(dtype)
+    whole = np.trunc(times).astype(dtype) * divisors
+    near = [np.nextafter(whole, 0), np.nextafter(whole, 2 * whole)] if dtype[0] == "f" else []
+    a = np.array([whole, whole - 1, whole + 1, *near])
+    x, y = pt.matrix(dtype=dtype), pt.vector(dtype=dtype)
+    quotient, rest = tl.function([x, y], [x // y, x % y], mode=mode)(a, divisors)
+    assert_equal(rest, a % divisors, strict=True)
+    exact = abs(a // divisors) < (2.0 ** (np.finfo(dtype).nmant - 2) if near else np.inf)
+    assert_equal(quotient[exact], (a // divisors)[exact], strict=True)
+
+
+def test_reshapes_that_share_memory_keep_their_values(mode):
+    def values(m, x):
+        doubled, cubed = 2 * x, x**3
+        flat = doubled.reshape(-1)
+        twice = (x + 1).reshape(-1, 2).reshape(5, -1)
+        later = m.cumsum(x.reshape(-1)) + m.cumsum(cubed.reshape(-1)) + m.sort(cubed, None)
+        return [flat, doubled, twice, x.reshape(-1), later, flat[::-1] + twice.reshape(-1)]
+
+    x, a = pt.matrix(), np.arange(40_000.0).reshape(200, 200) % 17
+    turned = tl.scan(
+        lambda y: [y.reshape(-1)[::-1].reshape(y.shape), y.reshape(-1)],
+        outputs_info=[x, None],
+        n_steps=2,
+        return_updates=False,
+    )
+    fn = tl.function([x], [*values(pt, x), *turned], mode=mode)
+    first, _ = fn(a), fn(-a)
+    back = a[::-1, ::-1]
+    for actual, expected in zip(
+        first, [*values(np, a), [back, a], [a.ravel(), back.ravel()]], strict=True
+    ):
+        assert_equal(actual, expected)

@@ -310,6 +310,8 @@ _FUNCTIONS: dict[str, Function] = {
     "kve": _second_kind(bessel.kve_formula),
     "kv": _second_kind(bessel.kv_formula),
     "jv": _first_kind(_jv, inf),
+    "j0": lambda x: _FUNCTIONS["jv"](jnp.zeros_like(x), x),
+    "j1": lambda x: _FUNCTIONS["jv"](jnp.ones_like(x), x),
 }
 
 for _name, _function in _FUNCTIONS.items():

@@ -107,3 +107,5 @@ jv = scipy_row("jv", 2, _jv_partials)
 # Orders 0 and 1 have much quicker algorithms, which the von Mises and Rice densities want.
 i0e = scipy_row("i0e", 1, lambda out, x: [i1e(x) - s.sign(x) * out])
 i1e: Elemwise = scipy_row("i1e", 1, lambda out, x: [(i0e(x) + ive(2, x)) / 2 - s.sign(x) * out])
+j0 = scipy_row("j0", 1, lambda out, x: [-j1(x)])
+j1: Elemwise = scipy_row("j1", 1, lambda out, x: [(j0(x) - jv(2, x)) / 2])
