@@ -20,7 +20,7 @@ from tensorlib.sampling.on_demand import is_lazy, too_large
 
 pytestmark = pytest.mark.filterwarnings("ignore::tensorlib.sampling.SamplingWarning")
 
-X = np.linspace(-1, 1, 60).reshape(12, 5)
+X = np.linspace(1, 3, 60).reshape(12, 5)  # A mean near zero would have no relative accuracy.
 Y = 0.5 + 2 * X + np.cos(np.arange(60)).reshape(12, 5)
 RUN = {"draws": 50, "tune": 50, "chains": 2, "seed": 1, "progressbar": False}
 DRAWS = ("chain", "draw")

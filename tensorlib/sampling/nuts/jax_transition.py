@@ -84,9 +84,15 @@ def _uniform(stream: Any, number: Any) -> Any:
 def random_numbers(key: int, iterations: range, ndim: int) -> tuple[np.ndarray, np.ndarray]:
     """The stream of each iteration of a chain, and the standard normals that it starts with."""
     streams = _hashed(np.array(iterations, np.uint64) + np.uint64(key) + _INCREMENT)
-    uniforms = _uniform(streams[:, None], np.arange(1, 2 * ndim + 1))
-    radii = np.sqrt(-2.0 * np.log(uniforms[:, ::2]))
-    return streams, radii * np.cos(2.0 * np.pi * uniforms[:, 1::2])
+    uniforms = _uniform(streams[:, None], np.arange(1, _used_by_momentum(ndim) + 1))
+    radii, angles = np.sqrt(-2.0 * np.log(uniforms[:, ::2])), 2.0 * np.pi * uniforms[:, 1::2]
+    normals = np.stack([radii * np.cos(angles), radii * np.sin(angles)], axis=-1)
+    return streams, normals.reshape(uniforms.shape)[:, :ndim]
+
+
+def _used_by_momentum(ndim: int) -> int:
+    """How many uniform numbers of a stream go into its normals, which come in pairs."""
+    return ndim + ndim % 2
 
 
 def _stretched(problem: Problem, vectors: Array, powers: int | slice) -> Array:
@@ -228,7 +234,7 @@ def _transition(
         leaf = tree.n_steps.astype(int) + 1
         is_first, is_last = leaf & (leaf - 1) == 0, leaf & (leaf + 1) == 0
         # The momentum takes two numbers an element, a leaf one, and each half two more.
-        first = 2 * ndim + leaf + 2 * (63 - lax.clz(leaf))
+        first = _used_by_momentum(ndim) + leaf + 2 * (63 - lax.clz(leaf))
         for_direction, for_leaf, for_half = jnp.log(_uniform(stream, first + np.arange(3)))
 
         direction = jnp.where(for_direction < np.log(0.5), 1, -1)

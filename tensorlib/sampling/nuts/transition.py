@@ -153,14 +153,12 @@ def _apply_inverse_metric(call: Any, vector: Any, out: Any) -> None:
 
 @_inline
 def _draw_momentum(call: Any, momentum: Any) -> None:
-    for i in range(0, momentum.size, 2):  # Marsaglia's polar method gives two normals at a time.
-        a = b = square = 1.0
-        while square >= 1.0:
-            a, b = 2.0 * _uniform(call) - 1.0, 2.0 * _uniform(call) - 1.0
-            square = a * a + b * b
-        factor = math.sqrt(-2.0 * math.log(square) / square)
-        momentum[min(i + 1, momentum.size - 1)] = factor * b
-        momentum[i] = factor * a
+    for i in range(0, momentum.size, 2):  # Box and Muller's method gives two normals at a time.
+        radius, turn = math.sqrt(-2.0 * math.log(_uniform(call))), _uniform(call)
+        cosine = math.cos(2.0 * math.pi * turn)
+        sine = math.copysign(math.sqrt(1.0 - cosine * cosine), 0.5 - turn)
+        momentum[min(i + 1, momentum.size - 1)] = radius * sine
+        momentum[i] = radius * cosine
     _stretch(call, _floats(call.inverse_widths, (call.rank,)), momentum)
     scale = _floats(call.scale, (call.ndim,))
     for i in range(momentum.size):
