@@ -17,6 +17,7 @@ from scipy import sparse
 
 from tensorlib.coordinates.structure import SELECTIONS, Structure, is_linear_in, linear_operands
 from tensorlib.graph.basic import Apply, Variable, constant
+from tensorlib.model.joint import Known, evaluate_all
 from tensorlib.ops import scalar as s
 from tensorlib.ops.indexing import Gather, Scatter, Slice, SliceUpdate
 from tensorlib.ops.linalg import TriangularSolve
@@ -82,6 +83,12 @@ def times(a: Monomial, b: Monomial) -> Monomial:
     return tuple(sorted(a + b))
 
 
+def padded(monomials: list[Monomial]) -> np.ndarray:
+    """A column for each monomial, filled up with atom 0, which is the number 1."""
+    width = max([1, *map(len, monomials)])
+    return np.array([(*m, *[0] * (width - len(m))) for m in monomials], "int64").T
+
+
 class Forms:
     """Builds the forms of a model's values, given what `values` they have at one point.
 
@@ -119,6 +126,12 @@ class Forms:
             else:
                 self._forms[x] = self._coefficient(x, depth)
         return self.widened(self._forms[x])
+
+    def term_values(self, known: Known, latent: np.ndarray) -> np.ndarray:
+        """The value of each kind of term at a point, where the latent elements are `latent`."""
+        atoms = np.concatenate([[1.0], *(x.ravel() for x in evaluate_all(self.atoms, known))])
+        powers = np.r_[atoms, 1 / atoms[:0:-1]]  # So that a negative atom indexes its reciprocal.
+        return np.r_[latent, 1][self.terms.elements] * powers[padded(self.terms.monomials)].prod(0)
 
     def factor(self, x: Variable, depth: int = _MAX_DEPTH) -> Form:
         """The form of a value that is free of the latent parameters, with one term in each row."""

@@ -10,12 +10,11 @@ import operator
 import numpy as np
 
 from tensorlib.compile.sharedvalue import shared
-from tensorlib.coordinates.affine import CONSTANT, Forms, Monomial, times
+from tensorlib.coordinates.affine import CONSTANT, Forms, Monomial, padded, times
 from tensorlib.coordinates.ordering import Factorisation
 from tensorlib.coordinates.quadratic import Couplings
 from tensorlib.coordinates.sparsity import Entries, Sparsity, entries_of
 from tensorlib.graph.basic import Variable, constant
-from tensorlib.model.joint import Known, evaluate_all
 from tensorlib.ops import scalar as s
 from tensorlib.ops.indexing import Gather, Scatter
 from tensorlib.ops.shape import concat, full
@@ -54,7 +53,7 @@ class _SparseTable:
     def __init__(self, monomials: list[Monomial], length: int, full: range) -> None:
         self._full, self._matrix = full, shared(np.zeros((0, len(full))), shape=(None, len(full)))
         self._count, self._length = len(monomials), shared(np.int64(length))
-        self._factors = _padded(monomials)
+        self._factors = padded(monomials)
         self._places, self._which = shared(np.zeros(0, "int64")), shared(np.zeros(0, "int64"))
         self._numbers = shared(np.zeros(0))
 
@@ -107,21 +106,16 @@ class Precision:
         self.apart, self.factorisation = sparsity.apart, factorisation
         self._forms, self._sparsity = forms, sparsity
         self._monomials: dict[Monomial, int] = {(): 0}
-        self._atoms = concat(
+        atoms = concat(
             [constant(np.ones(1)), *(x.astype("float64").ravel() for x in forms.atoms)], 0
         )
         self.drops_couplings = not sparsity.keeps(pattern).all()
         places, _, _ = self._items(pattern, np.ones(len(forms.terms)), may_add=True)
         self._table = _table_for(list(self._monomials), places, factorisation)
-        self.vector = self._table.times(self._atoms)
+        self.vector = self._table.times(atoms)
 
-    def update(self, couplings: Couplings, known: Known, latent: np.ndarray) -> None:
-        """Take the `couplings` at the point `known`, where the latent elements are `latent`."""
-        terms, (atoms,) = self._forms.terms, evaluate_all([self._atoms], known)
-        powers = np.r_[atoms, 1 / atoms[:0:-1]]  # So that a negative atom indexes its reciprocal.
-        at_point = np.r_[latent, 1][terms.elements]
-        if self.drops_couplings:
-            at_point *= powers[_padded(terms.monomials)].prod(axis=0)
+    def update(self, couplings: Couplings, at_point: np.ndarray) -> None:
+        """Take the `couplings` at a point, where the kinds of term have the values `at_point`."""
         places, which, numbers = self._items(entries_of(couplings, self._forms), at_point)
 
         size, numbers = self.factorisation.size, np.nan_to_num(numbers, posinf=0, neginf=0)
@@ -173,9 +167,3 @@ def _bounded_product(factors: list[Variable]) -> Variable:
     """It is finite wherever the density may be, or else the map would lose those points."""
     product = functools.reduce(operator.mul, factors)
     return s.switch(abs(product) < _HUGE, product, _HUGE)
-
-
-def _padded(monomials: list[Monomial]) -> np.ndarray:
-    """A column for each monomial, filled up with atom 0, which is the number 1."""
-    width = max([1, *map(len, monomials)])
-    return np.array([(*m, *[0] * (width - len(m))) for m in monomials], "int64").T

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from tensorlib.coordinates.affine import Form, Forms, pairs
+from tensorlib.coordinates.coupled import CoupledExpansion, Use
 from tensorlib.coordinates.structure import Structure, is_linear_in, is_square, reads_values
 from tensorlib.graph.basic import Apply, Variable, constant
 from tensorlib.graph.replace import transform
@@ -73,15 +74,19 @@ class Quadratic:
             (kind, self._narrow_rows(a), self._narrow_rows(b)) for kind, a, b in self._gaussian
         ]
         self._stood_for: dict[Variable, Variable] = {}
-        self._expanded = [
-            *self._other_uses(structure.priors, weights, known, is_prior=True),
-            *self._other_uses(structure.likelihoods, weights, known, is_prior=False),
-        ]
+        self._expanded = list(self._other_uses(structure.priors, weights, known, is_prior=True))
+        observed = list(self._other_uses(structure.likelihoods, weights, known, is_prior=False))
+        self._coupled: CoupledExpansion | None = None
+        if structure.beside:
+            uses = [Use(each.stand_in, each.slope, each.once) for each in observed]
+            self._coupled = CoupledExpansion(uses, self.forms, self._with_stand_ins(known))
+        else:
+            self._expanded += observed
 
     @property
     def is_curved(self) -> bool:
         """Whether the expansion depends on the point that it is taken around."""
-        return any(each.twice is not None for each in self._expanded)
+        return bool(self._coupled) or any(each.twice is not None for each in self._expanded)
 
     @property
     def is_complete(self) -> bool:
@@ -90,8 +95,11 @@ class Quadratic:
 
     @property
     def size(self) -> int:
-        """The number of elements in the model's affine values, a measure of its cost."""
-        return sum(self._values[x].size for x in self._structure.affine if x in self._values)
+        """The number of elements in the model's affine values and curves, a measure of its cost."""
+        structure = self._structure
+        curves = [x for node in structure.nodes for x in node.outputs if x in structure.varying]
+        counted = curves if self._coupled else (x for x in structure.affine if x in self._values)
+        return sum(self._values[x].size for x in counted)
 
     @property
     def largest_curve(self) -> int:
@@ -109,24 +117,31 @@ class Quadratic:
         """Couplings with an entry wherever those at any point may have one."""
         rng = np.random.default_rng(0)  # Equal numbers might cancel.
         shapes = [each.plain.shape[0] for each in self._expanded]
-        return self._couplings([rng.uniform(1, 2, (2, size)) for size in shapes])
+        numbers = [rng.uniform(1, 2, (2, size)) for size in shapes]
+        return self._couplings(numbers, self._coupled.pattern() if self._coupled else None)
 
-    def around(self, known: Known) -> Couplings:
-        """The couplings of the expansion around a point."""
-        values = evaluate_all(list(self._stood_for.values()), known)
-        inputs = known | dict(zip(self._stood_for, values, strict=True))
+    def around(self, known: Known, terms: np.ndarray) -> Couplings:
+        """The couplings of the expansion around a point, at which the `terms` have these values."""
+        inputs = self._with_stand_ins(known)
         slopes, numbers = evaluate_all([each.slope for each in self._expanded], inputs), []
         for each, slope in zip(self._expanded, slopes, strict=True):
             curvature = 0 * slope
             if each.twice is not None and slope.size:
                 curvature = _floored(_curvature(each, inputs, slope), slope, each.is_prior)
             numbers.append((curvature, slope + curvature * inputs[each.stand_in]))
-        return self._couplings(numbers)
+        coupled = self._coupled.around(inputs, terms) if self._coupled else None
+        return self._couplings(numbers, coupled)
 
-    def _couplings(self, numbers: Sequence[Iterable[np.ndarray]]) -> Couplings:
+    def _with_stand_ins(self, known: Known) -> Known:
+        values = evaluate_all(list(self._stood_for.values()), known)
+        return known | dict(zip(self._stood_for, values, strict=True))
+
+    def _couplings(
+        self, numbers: Sequence[Iterable[np.ndarray]], coupled: tuple[Form, Form] | None
+    ) -> Couplings:
         """`numbers` has `w` and `h` for each expanded value `v`, which adds `h v - w v**2 / 2`."""
         forms = self.forms
-        pieces = list(self._gaussian)
+        pieces = [*self._gaussian, *([(False, *coupled)] if coupled else [])]
         for (_, _, is_prior, plain, once, twice), (curvature, slope) in zip(
             self._expanded, numbers, strict=True
         ):

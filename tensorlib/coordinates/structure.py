@@ -46,6 +46,7 @@ class Structure:
             hyperparameters, or that are a series.
         offset: Those that the likelihood adds to a function of the hyperparameters.
         curved: Those that some function other than a square is applied to.
+        beside: Those that the likelihood adds to a curve of hierarchical ones.
         summed: For a parameter that holds the steps of a walk, the axis along which they add up.
     """
 
@@ -60,6 +61,7 @@ class Structure:
     hierarchical: set[str] = field(default_factory=set)
     offset: set[str] = field(default_factory=set)
     curved: set[str] = field(default_factory=set)
+    beside: set[str] = field(default_factory=set)
     summed: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -86,6 +88,21 @@ def find_structure(joint: Joint) -> Structure | None:
     if not latent:
         return None
     return narrow(joint, Structure(*_bare_terms(joint), latent))
+
+
+def with_neighbours(joint: Joint, structure: Structure) -> Structure | None:
+    """The hierarchical parameters and those added to curves of them, if there are any such.
+
+    Their own means are left out, which would tie every group's parameters to all the others'.
+    """
+    terms = structure.priors, structure.likelihoods, structure.guards
+    candidates = {k: p for k, p in joint.parameters.items() if _may_be_latent(p)}
+    wide = Structure(*terms, candidates)
+    if _classify(joint, wide, ()) or not wide.beside:
+        return None
+    kept = structure.hierarchical | wide.beside
+    result = Structure(*terms, {name: p for name, p in candidates.items() if name in kept})
+    return None if _classify(joint, result, ()) or not result.beside else result
 
 
 def find_linear_part(joint: Joint) -> Structure | None:
@@ -220,6 +237,8 @@ def _classify(joint: Joint, structure: Structure, opaque: Collection[Variable]) 
             squares.add(node.out)
         elif is_product(node) and all(x in depends_on for x in node.inputs[:2]):
             scalings.append(node)
+        elif node.op in (s.add, s.sub) and not is_prior and len(moving) == 2:
+            _note_neighbours(structure, *sorted(moving, key=affine.__contains__))
         elif not is_linear and all(x in affine or x in squares for x in moving):
             structure.curved.update(depends_on[node.outputs[0]])
     return {name for node in scalings for name in _scales(structure, node, node.out in in_priors)}
@@ -256,6 +275,13 @@ def _note_series(structure: Structure, node: Apply, is_prior: bool) -> None:
         structure.hierarchical.update(
             name for name in first & second if structure.latent[name].size > _LONG_SERIES
         )
+
+
+def _note_neighbours(structure: Structure, curve: Variable, other: Variable) -> None:
+    """Note the latent parameters in `other`, if it is affine and added to a hierarchy's `curve`."""
+    inside, names = structure.depends_on[curve], structure.depends_on[other]
+    if other in structure.affine and inside.isdisjoint(names):
+        structure.beside.update(names if inside & structure.hierarchical else ())
 
 
 def _note_scale(

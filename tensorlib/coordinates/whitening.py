@@ -9,16 +9,19 @@ Without data this is non-centring, and with much data it is centring, element by
 change of variables whatever `P` and `b` are, so a poor approximation costs speed and nothing else.
 """
 
+import contextlib
+
 import numpy as np
 
 from tensorlib import tensor as pt
 from tensorlib.compile.sharedvalue import shared
 from tensorlib.coordinates.affine import Forms, TooLargeError
+from tensorlib.coordinates.blocks import NoBlocksError
 from tensorlib.coordinates.ordering import Factorisation
 from tensorlib.coordinates.precision import Precision
 from tensorlib.coordinates.quadratic import Quadratic
 from tensorlib.coordinates.sparsity import Entries, choose_sparsity, entries_of
-from tensorlib.coordinates.structure import Structure, narrow
+from tensorlib.coordinates.structure import Structure, narrow, with_neighbours
 from tensorlib.graph.basic import Variable
 from tensorlib.model.joint import Joint, evaluate_all
 from tensorlib.model.passes import Coordinates, change_coordinates
@@ -83,7 +86,8 @@ class Whitening:
         known = self.source.split(point)
         with np.errstate(all="ignore"):
             (levels,) = evaluate_all([self._levels], known)
-            self._precision.update(self._quadratic.around(known), known, levels)
+            terms = self._quadratic.forms.term_values(known, levels)
+            self._precision.update(self._quadratic.around(known, terms), terms)
 
     def summed_out(self) -> Joint:
         """The model of the hyperparameters alone, if `is_complete`. It has `u` fixed at zero."""
@@ -97,6 +101,15 @@ class Whitening:
 
 def whiten(joint: Joint, structure: Structure, point: np.ndarray) -> Whitening | None:
     """The whitening of the latent parameters, expanded around `point`, if it is worth its cost."""
+    if coupled := with_neighbours(joint, structure):
+        with contextlib.suppress(NoBlocksError):
+            whitening = _whiten(joint, coupled, point)
+            if whitening and not whitening.apart:
+                return whitening
+    return _whiten(joint, structure, point)
+
+
+def _whiten(joint: Joint, structure: Structure, point: np.ndarray) -> Whitening | None:
     opaque: set[Variable] = set()
     while True:
         excluded: set[str] = set()

@@ -79,6 +79,13 @@ def design(m):
     return lambda t: t(x) @ t(b) / 2
 
 
+def curve_and_level(m):
+    """A curve of scaled group effects, beside an intercept."""
+    each, group, x = m.parameter("real", grouped=True), m.groups(), m.column("sizes")
+    scale, level = m.parameter("positive"), m.parameter("real", grouped=True)
+    return lambda t: t.tanh(t(scale) * t(each))[t(group)] * t(x) + t(level)[t(group)]
+
+
 def ratio(m):
     x, scale, centre = m.column("signed"), m.parameter("positive"), m.parameter("real")
     return lambda t: (t(x) - t(centre)) / t(scale)
@@ -144,7 +151,7 @@ def saturation(m):
 
 def real(m):
     kinds = [effect, effect, slope, slope, design, ratio, steps, tie, log_of_product, saturation]
-    kinds += {8: [regrouped] * 3, 9: [hinge]}.get(m.seed % 10, [])
+    kinds += {7: [curve_and_level] * 4, 8: [regrouped] * 3, 9: [hinge]}.get(m.seed % 10, [])
     terms = [choose(m, *kinds) for _ in range(m.random.randint(1, 2))]
     if len(terms) == 1:
         return terms[0]
