@@ -62,7 +62,7 @@ class BlockHessian:
         turns = ([b[at] for b in self._blocks if at < b.size] for at in range(self._longest))
         falls = np.array([fall(elements) for elements in turns])
         blocks = [_semidefinite(falls[: block.size, block]) for block in self._blocks]
-        border = np.reshape([fall([at]) for at in self._border], (-1, self._size))
+        border = np.reshape([fall([at]) for at in self._border.tolist()], (-1, self._size))
         return self._assembled(blocks, border)
 
     def _assembled(self, blocks: list[np.ndarray], border: np.ndarray) -> sparse.csr_array:
