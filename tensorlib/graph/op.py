@@ -222,7 +222,12 @@ class Primitive(Op):
         return Apply(self, variables, outputs)
 
     def rebuild_node(self, node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
-        return self.make_node(*inputs).outputs
+        if len(inputs) != len(node.inputs) or not all(map(_looks_alike, inputs, node.inputs)):
+            return self.make_node(*inputs).outputs
+        outputs = [Variable(old.type) for old in node.outputs]  # Inferring them again is slow.
+        for new, old in zip(outputs, node.outputs, strict=True):
+            new.known = old.known
+        return Apply(self, inputs, outputs).outputs
 
     def evaluate_node(self, node: Apply, values: Sequence[Any]) -> list[np.ndarray]:
         results = self.evaluate(*values)
@@ -254,6 +259,11 @@ class Primitive(Op):
             for old, new, lead in zip(node.inputs, operands, leads, strict=False)
         ]
         return self.make_node(*aligned, *lengths).outputs
+
+
+def _looks_alike(x: Variable, y: Variable) -> bool:
+    """Whether two operands give a node's outputs the same types."""
+    return x is y or (x.known == y.known and (x.type is y.type or x.type == y.type))
 
 
 @cache

@@ -70,10 +70,12 @@ class TensorType(Picklable, group="graph"):
 
     def admits(self, shape: StaticShape) -> bool:
         """Whether a value of that shape, perhaps partly unknown, could have this type."""
-        return len(shape) == self.ndim and all(
-            ours is None or theirs is None or ours == theirs
-            for ours, theirs in zip(self.shape, shape, strict=True)
-        )
+        if len(shape) != self.ndim:
+            return False
+        for axis, ours in enumerate(self.shape):  # A generator would take three times as long.
+            if ours is not None and shape[axis] not in (None, ours):
+                return False
+        return True
 
     def filter(
         self, value: Any, strict: bool = False, allow_downcast: bool | None = None

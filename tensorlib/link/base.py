@@ -45,6 +45,13 @@ class Executable(ABC):
         is the same object as last time has the same contents.
         """
 
+    def value_and_grad(
+        self, point: np.ndarray, data: Sequence[np.ndarray]
+    ) -> tuple[float, np.ndarray]:
+        """Call a density. `data` that are the same list as last time have the same contents."""
+        logp, gradient = self([point, *data])
+        return float(logp), gradient
+
     @property
     @abstractmethod
     def cost(self) -> Cost:

@@ -25,7 +25,7 @@ from tensorlib.graph.subgraph import fingerprint
 from tensorlib.link.base import CCallable, Executable, Failure
 from tensorlib.link.cost import Cost, cost_of
 from tensorlib.native import threads
-from tensorlib.native.callbacks import CallbackFailed, take_error, view
+from tensorlib.native.callbacks import CallbackFailed, data_address, take_error, view
 from tensorlib.native.interface import Interface
 from tensorlib.native.target import current_target
 from tensorlib.rewrite.request import CompileRequest
@@ -35,12 +35,9 @@ if TYPE_CHECKING:
     from tensorlib.native.ir import Procedure
 
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
+_WORD = struct.Struct("q")
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
-# NumPy's C API fixes an array's data pointer right behind the object header. Reading it there
-# takes a fifth of the time of `array.ctypes.data`, which is felt in a small call.
-_DATA_OFFSET = object.__basicsize__
-_word_at = ctypes.c_int64.from_address
 # A smaller result is copied out of the arena while it is still in the second-level cache. From this
 # size on, it is cheaper to give its memory away and allocate again in the next call.
 _LARGE_RESULT_BYTES = 2**18
@@ -61,34 +58,51 @@ class Caller:
         weakref.finalize(self, _free_slots, self.words, interface.frame.slots).atexit = False
         self._interface, self._first_data = interface, len(interface.input_ranks) - n_data
         self._arguments = struct.Struct(f"{sum(1 + rank for rank in interface.input_ranks)}q")
+        ranks = interface.input_ranks[: self._first_data]
+        self._varying = struct.Struct(f"{sum(1 + rank for rank in ranks)}q")
         self._results = struct.Struct(f"{sum(1 + rank for _, rank in interface.outputs)}q")
         self._data: Sequence[Any] = [None] * n_data
+        self._data_list: Sequence[np.ndarray] | None = None
         self._described: tuple[int, ...] = ()
         self._views: list[np.ndarray] = []
 
     def pass_in(self, arguments: Sequence[np.ndarray]) -> None:
-        """Describe the arguments in the frame, and mark the work on data stale if they changed."""
+        """Describe the arguments in the frame. New data mark the work on data as stale."""
+        first, layout = self._first_data, self._arguments
+        if all(map(operator.is_, self._data, data := arguments[first:])):
+            arguments, layout = arguments[:first], self._varying
+        else:
+            self._data, self._data_list, self.words[0] = data, None, 0
         words: list[int] = []
         for array in arguments:
-            words += _word_at(id(array) + _DATA_OFFSET).value, *array.shape
-        self._arguments.pack_into(self.words, 8, *words)
-        if self._data and not all(map(operator.is_, self._data, arguments[self._first_data :])):
-            self._data, self.words[0] = arguments[self._first_data :], 0
+            words += data_address(array), *array.shape
+        layout.pack_into(self.words, 8, *words)
 
-    def results(self) -> list[np.ndarray]:
-        """The outputs of the last call, as arrays that the user owns."""
+    def pass_in_point(self, point: np.ndarray, data: Sequence[np.ndarray]) -> None:
+        """`pass_in` for a density. With the same list of data, only an address has to change."""
+        if data is self._data_list:
+            _WORD.pack_into(self.words, 8, data_address(point))
+        else:
+            self.pass_in([point, *data])
+            self._data_list = data
+
+    def views(self) -> list[np.ndarray]:
+        """The outputs of the last call, where they lie in the arena."""
         described = self._results.unpack_from(self.words, 8 + self._arguments.size)
-        views = self._views
         if described != self._described:
             words = iter(described)
-            views = self._views = [
+            self._views = [
                 view(next(words), dtype, [next(words) for _ in range(rank)])
                 for dtype, rank in self._interface.outputs
             ]
             self._described = described
+        return self._views
+
+    def results(self) -> list[np.ndarray]:
+        """The outputs of the last call, as arrays that the user owns."""
         return [
             array.copy() if array.nbytes < _LARGE_RESULT_BYTES else self._hand_over(position, array)
-            for position, array in enumerate(views)
+            for position, array in enumerate(self.views())
         ]
 
     def _hand_over(self, position: int, array: np.ndarray) -> np.ndarray:
@@ -195,6 +209,22 @@ class NativeExecutable(Executable):
             if status := self._run(caller.address):
                 raise self._error(status, arguments)
             return caller.results()
+        finally:
+            self._idle.append(caller)
+
+    def value_and_grad(
+        self, point: np.ndarray, data: Sequence[np.ndarray]
+    ) -> tuple[float, np.ndarray]:
+        try:
+            caller = self._idle.pop()
+        except IndexError:
+            caller = self._new_caller()
+        try:
+            caller.pass_in_point(point, data)
+            if status := self._run(caller.address):
+                raise self._error(status, [point, *data])
+            logp, gradient = caller.views()
+            return logp.item(), gradient.copy()
         finally:
             self._idle.append(caller)
 

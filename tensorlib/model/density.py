@@ -9,15 +9,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tensorlib import dtypes
-from tensorlib.collapse.request import Collapsed
 from tensorlib.compile.function import explain
 from tensorlib.compile.mode import get_mode
 from tensorlib.errors import ParameterError, ShapeError
 from tensorlib.graph.basic import Constant, SharedVariable, Variable, as_variable
 from tensorlib.graph.replace import transform
 from tensorlib.graph.subgraph import Graph
-from tensorlib.link.base import CCallable, Failure
+from tensorlib.link.base import CCallable, Executable, Failure
 from tensorlib.link.cost import evaluate_cost
+from tensorlib.model.compiled import CompiledDensity
 from tensorlib.model.data import check_lengths
 from tensorlib.model.diagnosis import check_observations_fit, diagnose, reconcile
 from tensorlib.model.digest import digest
@@ -83,12 +83,11 @@ class Density(Picklable, group="model"):
         self._link()
 
     def _link(self) -> None:
-        self._collapsed = Collapsed(self._request, self._data())
-        self._executable = get_mode(self.mode).link(self._collapsed.request)
+        self._compiled = CompiledDensity(self._request, self._data(), self.mode)
         self._record = Recorder(self._joint, self.mode)
 
     def __getstate__(self) -> dict[str, Any]:
-        linked = ("_collapsed", "_executable", "_record")
+        linked = ("_compiled", "_record")
         return {name: value for name, value in vars(self).items() if name not in linked}
 
     def __setstate__(self, state: Any) -> None:
@@ -102,30 +101,51 @@ class Density(Picklable, group="model"):
         self._joint.sync()
         return [x.snapshot() for x in self._shared]
 
-    def _arguments(self) -> list[np.ndarray]:
-        """What the compiled code takes after the point: the data, and summaries of them."""
+    @property
+    def _executable(self) -> Executable:
+        return self._compiled.executable
+
+    def _code_for(self, data: list[np.ndarray]) -> tuple[Executable, list[np.ndarray]]:
+        """The compiled code, and what it takes after the point. Bad data raise `Failure`."""
+        compiled = self._compiled
+        try:
+            return compiled.executable, compiled.arguments(data)
+        except ShapeError:
+            pass
+        # Either the data are at fault, or terms that were batched no longer have one shape.
+        try:
+            self._request.graph.evaluate(self._at_origin(data))
+        except ShapeError as error:
+            raise Failure(ShapeError) from error
+        except (AssertionError, IndexError, ValueError):
+            pass
+        self._compiled = compiled = CompiledDensity(self._request, data, self.mode)
+        return compiled.executable, compiled.arguments(data)
+
+    def _at_origin(self, data: list[np.ndarray]) -> list[np.ndarray]:
+        """Arguments for the graph as written, for finding a fault in the data."""
+        return [*self._joint.split(np.zeros(self.ndim)).values(), *data]
+
+    def _code(self) -> tuple[Executable, list[np.ndarray]]:
+        """`_code_for` the present data, with any fault in the user's terms."""
         data = self._data()
         try:
-            return self._collapsed.arguments(data)
+            return self._code_for(data)
         except Failure as failure:
-            explain(
-                failure,
-                self._request.graph,
-                [*self._joint.split(np.zeros(self.ndim)).values(), *data],
-            )
+            explain(failure, self._request.graph, self._at_origin(data))
 
     def value_and_grad(self, x: Any) -> tuple[float, np.ndarray]:
         """The log-density and its gradient; -inf and zeros where a parameter is invalid."""
         point, data = as_points(x, self.ndim), self._data()
         try:
-            logp, gradient = self._executable([point, *self._collapsed.arguments(data)])
+            executable, arguments = self._code_for(data)
+            return executable.value_and_grad(point, arguments)
         except Failure as failure:
             if issubclass(failure.error, ShapeError):
                 check_observations_fit(self._joint, point)
             if not issubclass(failure.error, ParameterError):
                 explain(failure, self._request.graph, [*self._joint.split(point).values(), *data])
             return -np.inf, np.zeros(self.ndim)
-        return float(logp), gradient
 
     def c_callable(self) -> contextlib.AbstractContextManager[CCallable]:
         """A context with the `address` and `user_data` of the density as a C function.
@@ -134,18 +154,21 @@ class Density(Picklable, group="model"):
         It returns 0, a positive status at a bad point, or a negative one for a fatal error. Each
         thread takes its own, which keeps the data of the moment when it was taken.
         """
-        return self._executable.c_callable(self._arguments())
+        executable, arguments = self._code()
+        return executable.c_callable(arguments)
 
     @property
     def jax_logp(self) -> Callable[[Any], Any]:
         """In JAX mode, the log-density at the present data, for `jit`, `grad` and `vmap`."""
         if self.mode != "JAX":
             raise ValueError(f"jax_logp needs a density compiled in JAX mode, not {self.mode}.")
-        return self._executable.logp(self._arguments())  # type: ignore[attr-defined]
+        executable, arguments = self._code()
+        return executable.logp(arguments)  # type: ignore[attr-defined]
 
     def _jax_value_and_grad(self) -> tuple[Callable[..., Any], list[Any]]:
         """In JAX mode, a traceable `f(x, *arrays)`, and the arrays for the present data."""
-        return self._executable.density(self._arguments())  # type: ignore[attr-defined]
+        executable, arguments = self._code()
+        return executable.density(arguments)  # type: ignore[attr-defined]
 
     @property
     def source(self) -> str:
@@ -158,7 +181,8 @@ class Density(Picklable, group="model"):
 
         It is estimated from the compiled program, and is the same on every machine.
         """
-        return evaluate_cost(self._executable.cost, [np.empty(self.ndim), *self._arguments()])
+        executable, arguments = self._code()
+        return evaluate_cost(executable.cost, [np.empty(self.ndim), *arguments])
 
     def constrain(
         self, x: Any, names: Iterable[str] | None = None, *, seeds: Any = None
@@ -172,8 +196,8 @@ class Density(Picklable, group="model"):
 
     def log_likelihood(self, x: Any) -> dict[str, np.ndarray]:
         """The log-density of each observation at `x`, which may have leading axes."""
-        joint = self._joint
-        return self._record({name: joint.terms[name].logp for name in joint.observations}, x)
+        terms = self._joint.terms
+        return self._record({name: terms[name].logp for name in self._joint.observations}, x)
 
     def unconstrain(self, values: Mapping[str, Any]) -> np.ndarray:
         """The flat vector for every parameter's constrained value. Other entries are ignored."""
@@ -188,12 +212,13 @@ class Density(Picklable, group="model"):
     def explain(self, x: Any) -> str:
         """Each term's value at `x`, and the cause of any value or gradient that is not finite."""
         point = as_points(x, self.ndim)
-        report, arguments = diagnose(self._joint, point), [point, *self._arguments()]
+        report, (executable, data) = diagnose(self._joint, point), self._code()
+        arguments = [point, *data]
         try:
-            is_finite = all(np.isfinite(x).all() for x in self._executable(arguments))
+            is_finite = all(np.isfinite(x).all() for x in executable(arguments))
         except Failure:
             is_finite = False
-        return str(reconcile(report, optimize(self._executable.request), arguments, is_finite))
+        return str(reconcile(report, optimize(executable.request), arguments, is_finite))
 
     @property
     def dims(self) -> dict[str, Dims]:
@@ -235,7 +260,7 @@ def density_of(joint: Joint, mode: Any, jacobian: bool = True) -> Density:
 
 def collapse_notes(density: Density) -> list[str]:
     """Sentences that say how the density's sums over rows have been shortened."""
-    return density._collapsed.notes
+    return density._compiled.notes
 
 
 def _joint_of(logp: Variable, variables: Sequence[Variable]) -> Joint:

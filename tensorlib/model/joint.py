@@ -253,7 +253,8 @@ class Joint(Picklable, group="model"):
 
 
 def as_points(x: Any, ndim: int, batched: bool = False) -> np.ndarray:
-    points = np.require(x, "float64", ("C", "A", "E"))
+    is_ready = type(x) is np.ndarray and x.dtype == float and x.flags.carray  # `require` is slow.
+    points = x if is_ready else np.require(x, "float64", ("C", "A", "E"))
     if (points.shape[-1:] if batched else points.shape) != (ndim,):
         raise ShapeError(f"A point of this model has shape ({ndim},), but got {points.shape}.")
     return points

@@ -5,6 +5,9 @@ each output's. The callee leaves each output in memory from `malloc`, which the 
 """
 
 import ctypes
+import functools
+import math
+import struct
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,8 +18,16 @@ from tensorlib.graph.basic import Apply
 from tensorlib.native.interface import descriptions
 from tensorlib.native.symbols import address
 
-_malloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", ctypes.CDLL(None)))
+# A `PYFUNCTYPE` keeps the GIL, which takes longer to give up than this takes to run.
+_malloc = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", ctypes.CDLL(None)))
 _pending = threading.local()
+
+# NumPy's C API fixes an array's data pointer right behind the object header. Reading it there
+# takes a fifth of the time of `array.ctypes.data`, which is felt in a small call.
+_DATA_OFFSET = object.__basicsize__
+_word_at = ctypes.c_int64.from_address
+# Each thread's arrays stay in place from call to call, so a set of views is kept for this many.
+_KEPT_VIEWS = 64
 
 
 class CallbackFailed(Exception):
@@ -28,9 +39,14 @@ def take_error() -> BaseException | None:
     return vars(_pending).pop("error", None)
 
 
+def data_address(array: np.ndarray) -> int:
+    """The address of an array's first element."""
+    return _word_at(id(array) + _DATA_OFFSET).value
+
+
 def view(start: int, dtype: str, shape: Sequence[int]) -> np.ndarray:
     """The array at an address, without a copy."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     memory: Any = (ctypes.c_char * size).from_address(start) if size else None
     return np.ndarray(shape, dtype, memory)
 
@@ -56,22 +72,28 @@ def entry_point(node: Apply) -> int:
         if numba_glue.is_jit_enabled():
             compiled = vars(node)["entry_point"] = numba_glue.native_entry_point(node, function)
             return compiled.address
-    places = descriptions(x.ndim for x in node.inputs + node.outputs)
+    places = descriptions(x.ndim for x in node.inputs)
+    given, made = (
+        struct.Struct(f"{sum(1 + x.ndim for x in part)}q") for part in (node.inputs, node.outputs)
+    )
+    row_at = (ctypes.c_char * (given.size + made.size)).from_address
 
-    @ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))
-    def call(words: Any) -> int:
+    @functools.lru_cache(_KEPT_VIEWS)
+    def inputs(words: tuple[int, ...]) -> list[np.ndarray]:
+        pairs = zip(node.inputs, places, strict=True)
+        return [view(words[at][0], x.dtype, words[at][1:]) for x, at in pairs]
+
+    @ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+    def call(start: int) -> int:
         try:
-            inputs = [
-                view(words[at][0], x.dtype, words[at][1:])
-                for x, at in zip(node.inputs, places, strict=False)
-            ]
-            results = _evaluate(node, function, inputs)
-            for at, result in zip(places[len(node.inputs) :], results, strict=True):
+            row = row_at(start)
+            words: list[int] = []
+            for result in _evaluate(node, function, inputs(given.unpack_from(row))):
                 if not (memory := _malloc(result.nbytes + 1)):
                     raise MemoryError(f"There is no room for the result of {node.op}.")
-                ctypes.memmove(memory, result.ctypes.data, result.nbytes)
-                for position, word in enumerate([memory, *result.shape], at.start):
-                    words[position] = word
+                ctypes.memmove(memory, data_address(result), result.nbytes)
+                words += memory, *result.shape
+            made.pack_into(row, given.size, *words)
         except BaseException as error:  # Nothing can be raised through C.
             _pending.error = error
             return 1

@@ -73,7 +73,7 @@ class Windows(Primitive):
         return (*shapes.of(x)[:-1], shapes.value(count), shapes.value(lags))
 
     def evaluate(self, x: np.ndarray, count: np.ndarray, lags: np.ndarray) -> np.ndarray:
-        return x[..., np.arange(count)[:, None] + np.arange(lags)[::-1]]
+        return x[..., np.arange(int(count))[:, None] + np.arange(int(lags))[::-1]]
 
 
 def convolution_windows(x: Variable, start: Variable, count: Variable, lags: Variable) -> Variable:

@@ -115,7 +115,8 @@ def compute_log_likelihood(
     joint, posterior = as_joint(model), posterior_of(trace)
     if not (names := select(joint.observations, var_names, "observed variable")):
         raise ValueError("There is no likelihood to compute: declare an observed variable.")
-    wanted = {name: joint.terms[name].logp for name in names}
+    terms = joint.terms
+    wanted = {name: terms[name].logp for name in names}
     needed = _needed(joint, wanted, given=joint.variables)
     given = fitted_draws(joint, [name for name in joint.parameters if name in needed], posterior)
     results = _simulate(joint, wanted, [], given, _leading(posterior), 0, mode)
@@ -139,11 +140,12 @@ def _needed(joint: Joint, wanted: Mapping[str, Variable], given: Iterable[str]) 
     """The variables that `wanted` come from, in order, not looking behind those `given`."""
     stops = {variable.value for variable in joint.variables.values()}
     reached, needed = set(ancestors(wanted.values(), stops)), []
+    terms = joint.terms
     for name, variable in reversed(joint.variables.items()):
         if variable.value in reached:
             needed.append(name)
             if name not in given and variable.draw:
-                reached.update(ancestors([joint.terms[name].logp], stops))
+                reached.update(ancestors([terms[name].logp], stops))
     return needed[::-1]
 
 
@@ -207,7 +209,8 @@ class _Step:
         self._inputs = {name: joint.variables[name].value for name in given}
         self._outputs = {key: self._draws.get(x, x) for key, x in wanted.items()}
         # The seed also decides what the model draws from streams of its own.
-        self._theirs = generators([*wanted.values(), *(joint.terms[name].logp for name in drawn)])
+        terms = joint.terms
+        self._theirs = generators([*wanted.values(), *(terms[name].logp for name in drawn)])
         theirs = set(self._theirs)
         self._ours: list[Any] = [x for x in generators(self._draws.values()) if x not in theirs]
 

@@ -70,18 +70,23 @@ def build_dataset(
     # Data with the name of a dim become its labels, but draws cannot.
     _check_names([*arrays, *(axis for axis in lengths if leading or axis not in arrays)])
 
-    labels = xarray.Coordinates()
+    # Updating `Coordinates` one axis at a time would take cubic time in their number.
+    labels, indexes = dict[Hashable, Any](), dict[Hashable, Any]()
     taken = {trace_name(name) for name in (*arrays, *lengths)}
     for axis, length in lengths.items():
         if axis not in arrays:
             given = np.arange(length) if coords.get(axis) is None else coords[axis]
-            labels.update(_coordinates(trace_name(axis), given, {*taken, *labels}))
+            found = _coordinates(trace_name(axis), given, {*taken, *labels})
+            labels.update(found.variables)
+            indexes.update(found.xindexes)
     about = {
         "created_at": datetime.datetime.now(datetime.UTC).isoformat(),
         "inference_library": "tensorlib",
         "inference_library_version": __version__,
     }
-    return xarray.Dataset(variables, labels, {**about, **(attrs or {})})
+    return xarray.Dataset(
+        variables, xarray.Coordinates(labels, indexes), {**about, **(attrs or {})}
+    )
 
 
 def axis_names(name: str, dims: Sequence[str | None], ndim: int) -> list[str]:

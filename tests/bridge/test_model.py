@@ -339,3 +339,25 @@ def test_variables_keep_their_families_arguments_and_transforms():
     assert (mu.transform, scale.transform) == (None, "Log")
     assert {name: x.eval() for name, x in scale.law.arguments.items()} == {"alpha": 2, "beta": 4}
     assert evaluate(y.law.arguments["sigma"], {scale.value: np.array(3.0)}) == 3
+
+
+def test_many_like_terms_are_batched():
+    rng = np.random.default_rng(0)
+    data = [rng.normal(size=(2, 2 + i)) for i in range(22)]
+
+    def compiled(groups):
+        with pm.Model() as model:
+            slope = pm.Normal("slope")
+            for i, (x, y) in enumerate(groups):
+                mean = pm.Normal(f"a{i}") + slope * x
+                pm.Normal(f"y{i}", mean, pm.HalfNormal(f"s{i}"), observed=y)
+        return bridge.from_pymc(model).compile()
+
+    fewer, density = compiled(data[:17]), compiled(data)
+    assert len({len(tl.dprint(x, file="str").splitlines()) for x in (fewer, density)}) == 1
+    point = rng.normal(size=density.ndim)
+    expected = stats.norm.logpdf(point[0])
+    for (x, y), (a, log_s) in zip(data, point[1:].reshape(-1, 2), strict=True):
+        expected += stats.norm.logpdf(a) + stats.halfnorm.logpdf(np.exp(log_s)) + log_s
+        expected += stats.norm.logpdf(y, a + point[0] * x, np.exp(log_s)).sum()
+    assert_close(density.value_and_grad(point)[0], expected)

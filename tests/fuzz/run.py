@@ -1,4 +1,4 @@
-"""A long run: `python -m tests.fuzz.run {programs,models,sums} FIRST_SEED COUNT [MODE ...]`."""
+"""A long run: `python -m tests.fuzz.run {programs,models,sums,copies} FIRST COUNT [MODE ...]`."""
 
 import gc
 import sys
@@ -6,6 +6,7 @@ import traceback
 from collections import Counter
 
 from tests.fuzz.checks import check_batching, check_gradient, check_values
+from tests.fuzz.like_terms import check_like_terms
 from tests.fuzz.model_checks import check_model
 from tests.fuzz.models import RandomModel
 from tests.fuzz.programs import Program
@@ -25,7 +26,12 @@ def run_model(seed, modes):
 
 
 def main(kind, first, count, *modes):
-    run_seed = {"programs": run_program, "models": run_model, "sums": check_row_sum}[kind]
+    run_seed = {
+        "programs": run_program,
+        "models": run_model,
+        "sums": check_row_sum,
+        "copies": check_like_terms,
+    }[kind]
     outcomes = Counter()
     gc.freeze()  # Graphs are cycles, and each collection of them would also walk all of SciPy.
     for seed in range(int(first), int(first) + int(count)):

@@ -193,7 +193,7 @@ def _step(
     return end, (search.chosen > 0) & (search.chosen <= halvings), search.is_irreversible > 0
 
 
-def _slot(leaf: Array) -> Array:
+def _slot(leaf: Any) -> Array:
     """The row in which a leaf is kept, by the run of equal bits that its number ends in."""
     parity = leaf & 1
     bits = leaf ^ -parity
@@ -208,7 +208,7 @@ def _phase(point: Array) -> Array:
 def _turning_half(leaves: Array, leaf: Array, direction: Array) -> Array:
     """Half the size of the smallest tree that ends at `leaf` and makes a U-turn; 0 if none does."""
 
-    def test(half: Array) -> Array:
+    def test(half: Any) -> Any:
         first, left, right = leaf + 1 - 2 * half, leaf - half, leaf + 1 - half
         slots = _slot(jnp.stack([first, first, left, leaf, right, leaf]))
         starts, ends = jnp.split(leaves.at[slots].get(mode="promise_in_bounds"), 2)
@@ -272,7 +272,7 @@ def _transition(
         tree = Tree(*carry[-1])
         return (tree.outcome == GREW) & ((tree.n_steps.astype(int) + 1) >> problem.max_depth == 0)
 
-    carry = start, start, start, start, jnp.zeros((slots, 2, ndim)), np.array(Tree(), float)
+    carry: Any = start, start, start, start, jnp.zeros((slots, 2, ndim)), np.array(Tree(), float)
     *_, drawn, _, tree = lax.while_loop(grows, add_leaf, carry)
     return drawn, tree
 
