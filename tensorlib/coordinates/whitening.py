@@ -198,7 +198,8 @@ class _Factor:
 
 
 def _run(vector: Variable, schedule: Schedule) -> Variable:
-    return eliminate(vector, shared(schedule.runs, shape=(None, 5)), shared(schedule.targets))
+    runs, targets = shared(schedule.runs, shape=(None, 5)), shared(schedule.targets)
+    return eliminate(vector, runs, targets, shared(schedule.reach()))
 
 
 def _flat(parts: list[Variable]) -> Variable:

@@ -16,6 +16,8 @@ from tensorlib.graph.shapes import Shape, StaticShapes
 from tensorlib.ops.control import Check
 from tensorlib.ops.shape import length
 
+_OUTSIDE = "A schedule reaches outside its arrays."
+
 
 class Schedule(NamedTuple):
     """Runs of updates `v[targets[start + k]] -= v[a] / v[pivot] * v[b + k]`, in order.
@@ -31,12 +33,20 @@ class Schedule(NamedTuple):
     runs: np.ndarray
     targets: np.ndarray
 
+    def reach(self) -> np.int64:
+        """The least length of a vector that the schedule stays within."""
+        pivot, a, b, start, stop = self.runs.T
+        is_negative = (self.runs < 0).any() or (self.targets < 0).any()
+        if is_negative or (start > stop).any() or (stop > self.targets.size).any():
+            raise IndexError(_OUTSIDE)
+        return np.r_[pivot + 1, a + 1, b + stop - start, self.targets + 1, 0].max()
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Eliminate(Primitive):
     """`Eliminate()(v, runs, targets)` is the vector `v` after a schedule's updates.
 
-    Build it with `eliminate`, which checks that the schedule stays within its arrays.
+    Build it with `eliminate`, which checks that the schedule stays within the vector.
     """
 
     def extents(self, shapes: StaticShapes, v: Variable, *schedule: Variable) -> Shape:
@@ -89,11 +99,6 @@ def _reciprocal(x: float) -> float:
     return 1 / x if x else math.inf
 
 
-def eliminate(v: Variable, runs: Variable, targets: Variable) -> Variable:
-    """The float64 vector `v` after the updates of a `Schedule`."""
-    size, check = length(v, 0), Check(IndexError, "A schedule reaches outside its arrays.")
-    pivot, a, b, start, stop = (runs[:, column] for column in range(5))
-    inside = ((pivot | a | b | start) >= 0) & (pivot < size) & (a < size)
-    inside &= (start <= stop) & (stop <= length(targets, 0)) & (stop - start <= size - b)
-    runs = check(runs, inside)
-    return Eliminate()(v, runs, check(targets, (targets >= 0) & (targets < size)))
+def eliminate(v: Variable, runs: Variable, targets: Variable, reach: Variable) -> Variable:
+    """The float64 vector `v` after the updates of a `Schedule`, whose `reach` is given too."""
+    return Eliminate()(Check(IndexError, _OUTSIDE)(v, reach <= length(v, 0)), runs, targets)

@@ -13,7 +13,16 @@ from tensorlib.version import __version__
 # For the first part of a name, the packages that may define it, those most often needed first.
 PACKAGES = {
     "graph": ("graph", "random"),
-    "op": ("ops", "linalg", "random", "gradient", "compile", "printing", "rewrite"),
+    "op": (
+        "ops",
+        "linalg",
+        "random",
+        "gradient",
+        "compile",
+        "printing",
+        "rewrite",
+        "collapse.summaries",
+    ),
     "function": ("compile", "rewrite.request"),
     "distribution": ("distributions",),
     "constraint": ("distributions",),

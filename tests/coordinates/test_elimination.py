@@ -6,10 +6,14 @@ import pytest
 import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib.coordinates.ordering import factorise
-from tensorlib.ops.sparse import eliminate
+from tensorlib.ops.sparse import Schedule, eliminate
 from tests.support import assert_close, central_differences
 
 SIZE = 9
+
+
+def after(v, schedule):
+    return eliminate(v, *map(pt.constant, (*schedule, schedule.reach())))
 
 
 @pytest.mark.parametrize("density", [0, 0.25, 1])
@@ -30,9 +34,9 @@ def test_a_solve_a_determinant_and_their_gradient(density, mode):
         return np.sin(solved).sum() + np.linalg.slogdet(matrix)[1]
 
     v = pt.dvector("v")
-    factored = eliminate(v, *map(pt.constant, plan.forward()))
+    factored = after(v, plan.forward())
     reordered = pt.concatenate([factored[: 2 * SIZE], factored[2 * SIZE :][plan.by_rows]])
-    solved = eliminate(reordered, *map(pt.constant, plan.backward()))[SIZE : 2 * SIZE]
+    solved = after(reordered, plan.backward())[SIZE : 2 * SIZE]
     cost = pt.sin(solved / factored[:SIZE]).sum() + pt.log(factored[:SIZE]).sum()
     value, slopes = tl.function([v], [cost, tl.grad(cost, v)], mode)(start)
     assert_close(value, dense(start))
@@ -56,7 +60,6 @@ def test_an_arrow_is_ordered_without_fill_and_a_costly_matrix_is_given_up():
     ],
 )
 def test_a_schedule_cannot_reach_outside_its_arrays(run, target, mode):
-    v, runs, targets = pt.dvector(), pt.tensor(dtype="int64", shape=(None, 5)), pt.ivector()
-    function = tl.function([v, runs, targets], eliminate(v, runs, targets), mode)
+    v, schedule = pt.dvector(), Schedule(np.array([run]), np.array([target], "int32"))
     with pytest.raises(IndexError, match="outside its arrays"):
-        function(np.ones(3), [run], np.array([target], "int32"))
+        tl.function([v], after(v, schedule), mode)(np.ones(3))

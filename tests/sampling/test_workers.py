@@ -22,7 +22,7 @@ def press_ctrl_c_at(iteration):
 
 
 def test_ctrl_c_returns_the_draws_so_far(schools, quick, assert_same_draws, on_transitions):
-    on_transitions(press_ctrl_c_at(200 + 3 * 200))  # Here a draw takes three transitions.
+    on_transitions(press_ctrl_c_at(200 + 3 * 200))  # A draw may take three transitions.
     with pytest.warns(SamplingWarning, match="interrupted"):
         trace = quick(schools, draws=10**6, cores=1)
     chains, length = trace["posterior"]["mu"].shape

@@ -13,7 +13,7 @@ import numpy as np
 from tensorlib.sampling.kernel import Cursor, Kernel, Transitions
 from tensorlib.sampling.nuts.kernel import Nuts
 from tensorlib.sampling.nuts.metric import Metric
-from tensorlib.sampling.nuts.repeated import RepeatedNuts
+from tensorlib.sampling.nuts.repeated import repeated_steps, repeats_for
 from tensorlib.sampling.nuts.restart import looks_stuck, restart_if_stuck
 from tensorlib.sampling.nuts.state import NutsState
 from tensorlib.sampling.nuts.warmup import Warmup
@@ -28,19 +28,19 @@ __all__ = ["WindowAdaptation", "adaptive_nuts", "warmup_for"]
 _NANOSECONDS_PER_ELEMENT = 0.2
 # About the square root of the longest history, which makes the two kinds of copying cost alike.
 _MOST_RECENT = 24
-# With more parameters, one transition already gives most of an effective draw.
-_MOST_REPEATED = 8
 
 
 class AdaptationState(NamedTuple):
     """The state of NUTS, and the (positions, gradients) of the warm-up draws still in use.
 
     The latest of those wait in `recent`, so that adding a draw does not copy the whole `history`.
+    After warm-up, a draw takes as many transitions as `repeats` says.
     """
 
     inner: NutsState
     history: np.ndarray
     recent: np.ndarray
+    repeats: int = 1
 
     @property
     def position(self) -> np.ndarray:
@@ -61,9 +61,8 @@ def adaptive_nuts(
     target: Target, settings: Settings, metric: Metric | None = None
 ) -> WindowAdaptation:
     """The kernel of `sample`. It learns a `metric` unless it is given one."""
-    density, warmup = target.density, warmup_for(target, settings, metric)
-    kind = RepeatedNuts if target.is_marginal and density.ndim <= _MOST_REPEATED else Nuts
-    return WindowAdaptation(kind(target, settings, warmup.max_rank), warmup)
+    warmup = warmup_for(target, settings, metric)
+    return WindowAdaptation(Nuts(target, settings, warmup.max_rank), warmup)
 
 
 class WindowAdaptation(Kernel):
@@ -97,6 +96,9 @@ class WindowAdaptation(Kernel):
         self, state: AdaptationState, cursor: Cursor, count: int, stop: np.ndarray
     ) -> Transitions:
         """Make up to `count` transitions, but none past the schedule's next stop."""
+        if state.repeats > 1 and cursor.iteration >= self.settings.tune:
+            made = repeated_steps(self._inner, state.repeats, state.inner, cursor, count, stop)
+            return made._replace(state=state._replace(inner=made.state))
         origin = state
         if cursor.iteration in self._warmup.restart_checks:
             rival = functools.partial(self._warm_up_rival, cursor.chain, stop)
@@ -117,6 +119,8 @@ class WindowAdaptation(Kernel):
             state = self._remember(state, made, first)
             if end == warmup.next_stop(first):
                 state = state._replace(inner=warmup.adapt(state.inner, state.history, end))
+                if end < self.settings.tune:
+                    state = state._replace(repeats=repeats_for(self.target, state.history[0]))
         return made._replace(state=state)
 
     def _remember(self, state: AdaptationState, made: Transitions, first: int) -> AdaptationState:

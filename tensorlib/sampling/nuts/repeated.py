@@ -1,4 +1,8 @@
-"""Several NUTS transitions for each draw, where recording a draw costs as much as making it."""
+"""Several NUTS transitions for each draw, where recording a draw costs as much as making it.
+
+That is so for the few scales that are left when a hierarchy is summed out. In one or two skewed
+dimensions, NUTS gives only about a third of an effective draw for a transition.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +10,14 @@ import numpy as np
 
 from tensorlib.sampling.kernel import Cursor, Transitions
 from tensorlib.sampling.nuts.kernel import Nuts
-from tensorlib.sampling.nuts.state import NutsState, TreeLimits
+from tensorlib.sampling.nuts.state import NutsState
+from tensorlib.sampling.target import Target
 
-__all__ = ["RepeatedNuts"]
+__all__ = ["repeated_steps", "repeats_for"]
 
-# In one or two skewed dimensions NUTS gives about a third of an effective draw for a transition.
-_REPEATS = 3
+_MOST_REPEATS = 3
+_MOST_ELEMENTS = 8  # With more, the transitions cost more than recording and compiling.
+_CORRELATION = 0.25  # Between successive draws. It leaves about 60% of them effective.
 # How a draw's statistic follows from those of its transitions. Any other is the last one's.
 _COMBINED = {
     "n_steps": np.sum,
@@ -22,34 +28,36 @@ _COMBINED = {
 }
 
 
-class RepeatedNuts(Nuts):
-    """NUTS that keeps every third transition after warm-up, for the few scales of a hierarchy."""
+def repeats_for(target: Target, positions: np.ndarray) -> int:
+    """How many transitions a draw should take, given the positions after consecutive ones."""
+    if not target.is_marginal or positions.shape[1] > _MOST_ELEMENTS or len(positions) < 2:
+        return 1
+    with np.errstate(all="ignore"):
+        jumps = (np.diff(positions, axis=0) ** 2).mean(axis=0) / positions.var(axis=0)
+    worst = 1 - jumps.min() / 2
+    enough = (n for n in range(1, _MOST_REPEATS) if max(worst, 0) ** n <= _CORRELATION)
+    return next(enough, _MOST_REPEATS)
 
-    def steps(
-        self,
-        state: NutsState,
-        cursor: Cursor,
-        count: int,
-        stop: np.ndarray,
-        limits: TreeLimits | None = None,
-    ) -> Transitions:
-        """Make up to `count` draws. If it is stopped in the middle of one, all are dropped."""
-        if (drawn := cursor.iteration - self.settings.tune) < 0:
-            return super().steps(state, cursor, count, stop, limits)
-        first = cursor._replace(iteration=self.settings.tune + _REPEATS * drawn)
-        parts = [super().steps(state, first, _REPEATS * count, stop, limits)]
-        done = len(parts[0].info)
-        while missing := -done % _REPEATS:
-            if stop[0]:
-                return self.no_transitions(state)
-            parts.append(super().steps(parts[-1].state, first.after(done), missing, stop, limits))
-            done += len(parts[-1].info)
-        positions, logp, infos = (
-            np.concatenate([getattr(part, name) for part in parts])
-            for name in ("positions", "logp", "info")
-        )
-        last, rounds = slice(_REPEATS - 1, None, _REPEATS), infos.reshape(-1, _REPEATS)
-        info = infos[last].astype(self.info)
-        for name, combine in _COMBINED.items():
-            info[name] = combine(rounds[name], axis=1)  # type: ignore[operator]
-        return Transitions(parts[-1].state, positions[last], logp[last], info)
+
+def repeated_steps(
+    nuts: Nuts, repeats: int, state: NutsState, cursor: Cursor, count: int, stop: np.ndarray
+) -> Transitions:
+    """Make up to `count` draws after warm-up. A stop in the middle of one drops them all."""
+    tune = nuts.settings.tune
+    first = cursor._replace(iteration=tune + repeats * (cursor.iteration - tune))
+    parts = [nuts.steps(state, first, repeats * count, stop)]
+    done = len(parts[0].info)
+    while missing := -done % repeats:
+        if stop[0]:
+            return nuts.no_transitions(state)
+        parts.append(nuts.steps(parts[-1].state, first.after(done), missing, stop))
+        done += len(parts[-1].info)
+    positions, logp, infos = (
+        np.concatenate([getattr(part, name) for part in parts])
+        for name in ("positions", "logp", "info")
+    )
+    last, rounds = slice(repeats - 1, None, repeats), infos.reshape(-1, repeats)
+    info = infos[last].astype(nuts.info)
+    for name, combine in _COMBINED.items():
+        info[name] = combine(rounds[name], axis=1)  # type: ignore[operator]
+    return Transitions(parts[-1].state, positions[last], logp[last], info)
