@@ -41,6 +41,19 @@ def test_one_slow_coordinate_among_many_gets_its_own_spread_as_its_scale():
     np.testing.assert_allclose(after.scale, 1, 0.15)
 
 
+@pytest.mark.parametrize("is_correlated", [False, True])
+def test_warm_up_rests_only_when_it_has_nothing_to_learn(is_correlated):
+    m, widths = tl.Model(), np.geomspace(0.1, 10, 2000)
+    x = m.param("x", dist.Normal(0, widths))
+    if is_correlated:
+        m.potential("sum", -0.5 * (x / widths).sum() ** 2)
+    trace = tl.sample(m, 300, chains=1, seed=1, keep_warmup=True, progressbar=False)
+    steps = trace["warmup_sample_stats"]["n_steps"].values[0]
+    assert (steps[400:850] == 1).all() != is_correlated
+    assert steps[850:].mean() > 7
+    assert abs((trace["posterior"]["x"].values / widths).var() - 1) < 0.02
+
+
 def test_a_stuck_chain_keeps_its_scales():
     still, previous = np.ones((20, 3)), Metric.diagonal(np.array([1.0, 2.0, 3.0]))
     metric = low_rank_metric(still, still, diagonal_metric(still, still, previous), 3)

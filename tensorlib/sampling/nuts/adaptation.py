@@ -15,7 +15,7 @@ from tensorlib.sampling.nuts.kernel import Nuts
 from tensorlib.sampling.nuts.metric import Metric
 from tensorlib.sampling.nuts.repeated import repeated_steps, repeats_for
 from tensorlib.sampling.nuts.restart import looks_stuck, restart_if_stuck
-from tensorlib.sampling.nuts.state import NutsState
+from tensorlib.sampling.nuts.state import MAX_HALVINGS, NutsState, TreeLimits
 from tensorlib.sampling.nuts.warmup import Warmup
 from tensorlib.sampling.review import Review
 from tensorlib.sampling.settings import Settings
@@ -34,6 +34,7 @@ class AdaptationState(NamedTuple):
     """The state of NUTS, and the (positions, gradients) of the warm-up draws still in use.
 
     The latest of those wait in `recent`, so that adding a draw does not copy the whole `history`.
+    A chain that `is_resting` has nothing more to learn until the last window, and takes few steps.
     After warm-up, a draw takes as many transitions as `repeats` says.
     """
 
@@ -41,6 +42,7 @@ class AdaptationState(NamedTuple):
     history: np.ndarray
     recent: np.ndarray
     repeats: int = 1
+    is_resting: bool = False
 
     @property
     def position(self) -> np.ndarray:
@@ -99,6 +101,8 @@ class WindowAdaptation(Kernel):
         if state.repeats > 1 and cursor.iteration >= self.settings.tune:
             made = repeated_steps(self._inner, state.repeats, state.inner, cursor, count, stop)
             return made._replace(state=state._replace(inner=made.state))
+        if state.is_resting:
+            return self._resting_steps(state, cursor, count, stop)
         origin = state
         if cursor.iteration in self._warmup.restart_checks:
             rival = functools.partial(self._warm_up_rival, cursor.chain, stop)
@@ -118,10 +122,33 @@ class WindowAdaptation(Kernel):
         if first < self.settings.tune:
             state = self._remember(state, made, first)
             if end == warmup.next_stop(first):
-                state = state._replace(inner=warmup.adapt(state.inner, state.history, end))
-                if end < self.settings.tune:
-                    state = state._replace(repeats=repeats_for(self.target, state.history[0]))
+                state = self._adapted(state, end)
         return made._replace(state=state)
+
+    def _adapted(self, state: AdaptationState, iteration: int) -> AdaptationState:
+        inner = self._warmup.adapt(state.inner, state.history, iteration)
+        if iteration >= self.settings.tune:
+            return state._replace(inner=inner)
+        repeats = repeats_for(self.target, state.history[0])
+        if not self._warmup.has_learned_all(state.inner, inner, state.history, iteration):
+            return state._replace(inner=inner, repeats=repeats)
+        fixed = inner._replace(step=inner.step._replace(gain=0.0))
+        return AdaptationState(fixed, state.recent, state.recent, repeats, is_resting=True)
+
+    def _resting_steps(
+        self, state: AdaptationState, cursor: Cursor, count: int, stop: np.ndarray
+    ) -> Transitions:
+        """Transitions of one fixed step, up to the window that tunes that alone."""
+        end = self._warmup.last_window
+        limits = TreeLimits(1, MAX_HALVINGS)
+        made = self._inner.steps(
+            state.inner, cursor, min(count, end - cursor.iteration), stop, limits
+        )
+        inner, is_resting = made.state, cursor.iteration + len(made.info) < end
+        if not is_resting:
+            search = self._warmup.step_search(inner.step.log_step, end)
+            inner = inner._replace(step=search, splits=0)
+        return made._replace(state=state._replace(inner=inner, is_resting=is_resting))
 
     def _remember(self, state: AdaptationState, made: Transitions, first: int) -> AdaptationState:
         """`state` with those draws of `made` that the next stop will find in `history`."""

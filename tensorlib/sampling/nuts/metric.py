@@ -19,6 +19,7 @@ __all__ = [
     "low_rank_metric",
     "truncate",
     "widen_slowest",
+    "worst_correlation",
 ]
 
 _RIDGE = 1e-5  # Keeps the covariances invertible where the draws do not span the subspace.
@@ -117,6 +118,13 @@ def truncate(metric: Metric, draws: int, step_cost: float, direction_cost: float
     stiffness = ndim * noise + np.cumsum(left**-2 - 1)[::-1]
     rank = np.argmin(widest**0.5 * stiffness**0.25 * (step_cost + ranks * direction_cost))
     return Metric(metric.scale, metric.directions[:rank], metric.variances[:rank])
+
+
+def worst_correlation(positions: np.ndarray) -> float:
+    """The highest correlation that a coordinate has from one draw to the next; 1 if it is stuck."""
+    with np.errstate(all="ignore"):
+        jumps = (np.diff(positions, axis=0) ** 2).mean(axis=0) / positions.var(axis=0)
+    return 1 - float(np.nan_to_num(jumps, posinf=0).min()) / 2
 
 
 def widen_slowest(metric: Metric, positions: np.ndarray, gradients: np.ndarray) -> Metric:

@@ -15,6 +15,7 @@ from tensorlib.sampling.nuts.metric import (
     low_rank_metric,
     truncate,
     widen_slowest,
+    worst_correlation,
 )
 from tensorlib.sampling.nuts.state import MAX_HALVINGS, NutsState, TreeLimits
 from tensorlib.sampling.nuts.stepsize import StepSize
@@ -50,6 +51,12 @@ _RAISING_SHARE, _SPLIT_SHARE = 0.08, 0.03
 # shorter steps cost more gradients and gave no more effective draws.
 _RAISED_TARGETS = (0.8, 0.95)
 _FEWEST_FOR_SHARE = 50  # In a shorter window, the share of splits is mostly noise.
+# A chain may rest only after its estimates have had a few hundred draws, and only if a leapfrog
+# step takes so many nanoseconds that the rest of the windows would take a tenth of a second.
+_EARLIEST_REST, _CHEAPEST_REST = 250, 5000
+# Chance moves the worst of thousands of scales by about this factor from one estimate to the next.
+_STEADY_FACTOR = 1.5
+_MIXING_CORRELATION = 0.85  # It leaves each coordinate about twenty effective draws so far.
 
 
 class Warmup:
@@ -58,6 +65,7 @@ class Warmup:
     If the `metric` is known already, only the step size is tuned.
 
     Attributes:
+        last_window: The iteration from which only the step size is tuned.
         restart_checks: The iterations at which a stuck chain may be restarted.
         rival_length: The iterations that a fresh chain runs before it is compared with a stuck one.
     """
@@ -80,6 +88,8 @@ class Warmup:
         while stop >= _FIRST_WINDOW and metric is None:
             self._stops.insert(0, int(stop))
             stop /= _WINDOW_GROWTH
+
+        self.last_window = self._last_stop(settings.tune - 1)
 
         earliest, latest = (share * settings.tune for share in _RESTART_SHARES)
         earliest = max(earliest, _EARLIEST_RESTART)
@@ -121,6 +131,23 @@ class Warmup:
         step = step._replace(target=self._next_target(state, iteration))
         metric = self.estimate(history[0], history[1], state.metric)
         return state._replace(step=step, metric=metric, splits=0)
+
+    def has_learned_all(
+        self, before: NutsState, after: NutsState, history: np.ndarray, iteration: int
+    ) -> bool:
+        """Whether `adapt` changed so little, in a chain that mixes, that more windows add nothing.
+
+        A metric with directions always gains from more draws, and so does a raised target.
+        """
+        if iteration < _EARLIEST_REST or self._step_cost < _CHEAPEST_REST:
+            return False
+        if self.next_stop(iteration) >= self._settings.tune:
+            return False
+        is_plain = before.metric.rank == after.metric.rank == 0
+        is_plain &= after.step.target == self._settings.target_accept
+        change = abs(np.log(after.metric.scale / before.metric.scale)).max()
+        is_steady = is_plain and change < math.log(_STEADY_FACTOR)
+        return is_steady and worst_correlation(history[0]) < _MIXING_CORRELATION
 
     def _next_target(self, state: NutsState, iteration: int) -> float:
         """The acceptance rate to seek, given how many transitions of the last window split."""
