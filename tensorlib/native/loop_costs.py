@@ -14,6 +14,9 @@ _UNROLL_BUDGET = 128
 # Loops of two or three, as over a mixture's components, get more: few copies are made, and even a
 # body with several transcendental functions (30 instructions each) then stays in registers.
 _VERY_SHORT, _VERY_SHORT_BUDGET = 3, 400
+# Each addition waits for the one before, and all that uses a sum waits for the last. Joining
+# another partial sum costs one more addition, which pays for about this many terms.
+_TERMS_PER_SUM, _MAX_PARTIAL_SUMS = 4, 4
 
 
 def code_size(item: Loop | Statement | Expression) -> int:
@@ -34,6 +37,15 @@ def unrolls(loop: Loop) -> bool:
         return False
     budget = _VERY_SHORT_BUDGET if loop.axis.extent <= _VERY_SHORT else _UNROLL_BUDGET
     return loop.axis.extent * sum(map(code_size, loop.body)) <= budget
+
+
+def partial_sums(reduction: Assign) -> int:
+    """Into how many partial sums to split a sum over one unrolled loop, to shorten its latency."""
+    last = reduction.loops[-1]
+    is_sum = reduction.combiner == "add" and reduction.target.buffer.dtype.startswith("float")
+    if not (is_sum and reduction.local_from == last.depth and unrolls(last)):
+        return 1
+    return max(1, min(last.axis.extent // _TERMS_PER_SUM, _MAX_PARTIAL_SUMS))
 
 
 @functools.lru_cache(256)

@@ -11,7 +11,7 @@ from typing import Any
 
 from tensorlib.native import elementwise
 from tensorlib.native.ir import INDEX, Local, Pointer, Type, Value
-from tensorlib.native.loop_costs import code_size, is_mostly_indexing, unrolls
+from tensorlib.native.loop_costs import code_size, is_mostly_indexing, partial_sums, unrolls
 from tensorlib.native.memory import Array, Workspace
 from tensorlib.native.prefetch import CACHE_LINE, distance_ahead
 from tensorlib.native.schedule import Loop, contracted_dimensions
@@ -59,6 +59,8 @@ class _Tile:
 
     cells: Local
     strides: dict[Any, int]
+    # For a single sum, how many partial sums it has, to which the terms go in turn.
+    chains: int = 1
 
 
 def _strides(extents: dict[Any, Any]) -> tuple[dict[Any, int], int]:
@@ -383,6 +385,9 @@ class LoopWriter:
     def _total_cell(self, statement: Assign) -> tuple[Local, Value]:
         """A reduction's accumulator, and the position in it for the current iteration."""
         tile = self._tiles[statement]
+        if tile.chains > 1:
+            term = self._counters[statement.axes[-1]].constant
+            return tile.cells, self.b.const(term % tile.chains)
         offsets = (self._counters[axis] * stride for axis, stride in tile.strides.items())
         return tile.cells, sum(offsets, self.b.const(0))
 
@@ -418,6 +423,12 @@ class LoopWriter:
             {axis: axis.extent for axis in inside if statement.target.involves(axis)}
         )
         width = self._total_width(statement, size)
+        if (chains := 1 if self._compact else partial_sums(statement)) > 1:
+            cells = self.b.local(Type(dtype, width), chains)
+            for chain in range(chains):
+                cells[chain] = 0
+            self._tiles[statement] = _Tile(cells, {}, chains)
+            return
         self._tiles[statement] = _Tile(self.b.local(Type(dtype, width), size), strides)
         for _ in self._kept_points(statement):
             cells, at = self._total_cell(statement)
@@ -441,6 +452,10 @@ class LoopWriter:
 
     def _finish_total(self, statement: Assign) -> None:
         """Store a reduction's accumulator to its target, combining the lanes if need be."""
+        if (tile := self._tiles[statement]).chains > 1:
+            sums = [tile.cells[chain] for chain in range(tile.chains)]
+            self._store(statement, functools.reduce(Value.__add__, sums))
+            return
         for _ in self._kept_points(statement):
             cells, at = self._total_cell(statement)
             self._loaded = self._loaded.new_child()
