@@ -7,6 +7,7 @@ CSV file and the names of its columns, fit that. The last periods are held out a
 import argparse
 import math
 import sys
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,15 @@ import numpy as np
 import pandas as pd
 import sales_table
 from media_figures import draw_fit, draw_returns
-from media_model import CHANNEL_PARAMETERS, INTERVAL, Study, build_model, flat_draws, predict
+from media_model import (
+    CHANNEL_PARAMETERS,
+    INTERVAL,
+    Study,
+    build_model,
+    flat_draws,
+    predict,
+    uninformed_channels,
+)
 from media_returns import (
     LEAST_CHANGE,
     MOST_CHANGE,
@@ -100,6 +109,12 @@ def report_returns(trace: Any, study: Study, truth: Truth | None, args: argparse
     else:
         (args.output / "geo_returns.csv").unlink(missing_ok=True)  # It would be another table's.
     print(f"\n{describe_returns(table)}\n\n{describe_budget(budget)}\n")
+    if names := uninformed_channels(trace, study):
+        caution = (
+            f"Caution: these data say little about {', '.join(names)}. Their returns and best "
+            "spend rest largely on the prior; varying their spend in an experiment would tell more."
+        )
+        print(textwrap.fill(caution, 100), end="\n\n")
     draw_returns(response, table, budget, truth).savefig(args.output / "returns.png")
 
 
@@ -171,4 +186,5 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a name's letters.
     main()

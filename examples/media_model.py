@@ -120,6 +120,11 @@ def calendar_terms(index: pd.DatetimeIndex, training: int) -> pd.DataFrame:
     return pd.DataFrame(terms, index)
 
 
+def prior_effect(study: Study) -> np.ndarray:
+    """Before seeing sales, we expect a channel's effect to go with its part of the budget."""
+    return 0.5 * study.average_spend / study.average_spend.sum()
+
+
 def build_model(study: Study) -> tl.Model:
     data, geo = study.data(study.training), ("geo",) if study.geos else ()
     coords = {"date": study.dates[study.training], "channel": study.channels}
@@ -129,9 +134,7 @@ def build_model(study: Study) -> tl.Model:
     target = m.data("target", data["target"], dims=(*geo, "date"))
     scale = m.data("average_sales", study.average_sales, dims=geo)[..., None]
 
-    # Before seeing sales, we expect a channel's effect to go with its part of the budget.
-    budget = study.average_spend / study.average_spend.sum()
-    effect = m.param("effect", dist.HalfNormal(0.5 * budget), dims="channel")
+    effect = m.param("effect", dist.HalfNormal(prior_effect(study)), dims="channel")
     retention = m.param("retention", dist.Beta(1.5, 2.5), dims="channel")
     half_saturation = m.param("half_saturation", dist.LogNormal(0.3, 0.8), dims="channel")
     baseline = m.param("baseline", dist.Normal(0.7, 0.5), dims=geo)
@@ -163,6 +166,13 @@ def predict(model: tl.Model, trace: Any, study: Study, periods: slice, seed: int
 
 def flat_draws(values: Any) -> np.ndarray:
     return np.concatenate(values.to_numpy())
+
+
+def uninformed_channels(trace: Any, study: Study) -> list[str]:
+    """Those whose effect still has over half of the variance that it had before seeing sales."""
+    before = (1 - 2 / np.pi) * prior_effect(study) ** 2
+    after = flat_draws(trace["posterior"]["effect"]).var(axis=0)
+    return [name for name, left in zip(study.channels, after / before, strict=True) if left > 0.5]
 
 
 def channel_draws(trace: Any, study: Study, most: int) -> list[np.ndarray]:

@@ -270,6 +270,7 @@ def from_arguments(args: argparse.Namespace) -> Sales:
 
 
 if __name__ == "__main__":
+    sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a name's letters.
     parser = argparse.ArgumentParser(description="Print a table as the demo reads it.")
     add_arguments(parser)
     try:

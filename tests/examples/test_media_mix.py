@@ -32,7 +32,9 @@ def test_simulated_effects_are_recovered(demo, tmp_path, capsys):
     assert ((summary["mean"] - summary["true"]).abs() < width).all()
     assert (width["retention"] < 0.2).all() and (width["effect"] < 0.05).all()
     assert (summary["R-hat"] < 1.02).all() and (summary["ESS"] > 400).all()
-    inside = capsys.readouterr().out.split("Held out: ")[1].split(" of 13 ")[0]
+    printed = capsys.readouterr().out
+    assert "Caution" not in printed
+    inside = printed.split("Held out: ")[1].split(" of 13 ")[0]
     assert int(inside) >= 9
     assert az.from_netcdf(tmp_path / "trace.nc")["posterior"]["effect"].shape == (4, 400, 3)
     assert imread(tmp_path / "media_mix.png").std() > 0 < imread(tmp_path / "returns.png").std()
@@ -71,6 +73,14 @@ def test_returns_and_the_best_budget_are_those_of_the_true_curves(demo):
     assert (budget.best > 0.5 * total * shares).all() and (budget.best < 2 * total * shares).all()
     for giver, taker in itertools.permutations(np.eye(3), 2):
         assert sales_of(budget.best + 100 * (taker - giver)) < sales_of(budget.best)
+
+
+def test_a_channel_whose_effect_is_as_wide_as_its_prior_is_named(demo):
+    study = demo.Study(demo.simulate(seed=1)[0], holdout=5)
+    scales = 0.5 * study.average_spend / study.average_spend.sum() * [0.1, 1, 0.5]
+    draws = abs(np.random.default_rng(0).normal(0, scales, (2, 500, 3)))
+    trace = {"posterior": {"effect": xr.DataArray(draws)}}
+    assert demo.uninformed_channels(trace, study) == ["search"]
 
 
 def test_geos_of_different_sizes_and_effects_are_fitted(demo, tmp_path):
