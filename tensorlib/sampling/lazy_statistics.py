@@ -7,7 +7,7 @@ array is made. For any other array they do just what they did.
 
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -35,10 +35,23 @@ def install() -> None:
             owner.psislw = smoothed
 
 
+def _takes_pieces(function: Any, options: Mapping[str, Any]) -> bool:
+    """Whether `function` is known to treat each element apart. Others are refused as for Dask.
+
+    One that works along an axis which it was not given as a core dim would be silently wrong.
+    """
+    if options.get("dask") != "forbidden":
+        return options.get("dask") == "parallelized"
+    while isinstance(function, functools.partial):
+        function = function.func
+    is_arviz = str(getattr(function, "__module__", "")).startswith("arviz")
+    return is_arviz or isinstance(function, np.ufunc) or bool(options.get("vectorize"))
+
+
 def _applied_to_slabs(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def apply(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        if options.get("dask") == "allowed" or not any(map(is_lazy, args)):
+        if not (any(map(is_lazy, args)) and _takes_pieces(function, options)):
             return original(function, *args, **options)
         signature = options["signature"]
         if options.get("vectorize"):
@@ -64,6 +77,7 @@ def _smoothed_in_slabs(original: Callable[..., Any]) -> Callable[..., Any]:
             log_weights,
             input_core_dims=[["__sample__"]],
             output_core_dims=[["__sample__"], []],
+            dask="parallelized",
         )
         return weights.rename("log_weights"), shapes.rename("pareto_shape")
 

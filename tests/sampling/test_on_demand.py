@@ -120,7 +120,11 @@ LARGE_RESULTS = {
     "pickle": lambda x: pickle.loads(pickle.dumps(x)),
     "reordered": lambda x: x.isel(geo=[4, 0, 2], draw=slice(None, None, -1)).astype("float32"),
     "sorted": lambda x: xr.apply_ufunc(
-        np.sort, x * WEIGHTS, input_core_dims=[["draw"]], output_core_dims=[["draw"]]
+        np.sort,
+        x * WEIGHTS,
+        input_core_dims=[["draw"]],
+        output_core_dims=[["draw"]],
+        dask="parallelized",
     ),
     "without core dims": lambda x: xr.apply_ufunc(np.hypot, x, WEIGHTS),
 }
@@ -136,7 +140,9 @@ def test_an_analysis_gives_what_it_does_in_numpy(fit, name):
 
 def test_a_function_that_mixes_the_elements_is_refused(fit):
     with pytest.raises(ValueError, match=r"piece by piece.*load"):
-        xr.apply_ufunc(np.ravel, fit["posterior"]["mu"])
+        xr.apply_ufunc(np.ravel, fit["posterior"]["mu"], dask="parallelized")
+    with pytest.raises(ValueError, match=r"chunked array.*load"):
+        xr.apply_ufunc(np.cumsum, fit["posterior"]["mu"], kwargs={"axis": 1})
 
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
@@ -158,6 +164,14 @@ def test_a_saved_trace_holds_the_values(fit, kind, tmp_path):
     fit.to_netcdf(path) if kind == "netcdf" else tree.to_zarr(path)
     with xr.open_datatree(path, engine="h5netcdf" if kind == "netcdf" else kind) as saved:
         np.testing.assert_allclose(saved["posterior"]["mu"], mean_of(fit["posterior"]), 1e-12)
+
+
+def test_values_follow_the_parameters_that_were_summed_out(make_schools):
+    tl.config.trace_bytes = 10_000
+    posterior = tl.sample(make_schools(), **RUN)["posterior"]
+    assert is_lazy(posterior["theta"])
+    expected = posterior["mu"] + posterior["tau"] * posterior["z"]
+    np.testing.assert_allclose(posterior["theta"], expected, rtol=1e-12)
 
 
 def test_a_large_variable_in_a_store_is_read_in_blocks(fit, tmp_path):
@@ -227,7 +241,9 @@ def test_memory_stays_far_below_the_size_of_the_values(tmp_path, monkeypatch):
         with dask.config.set(num_workers=2):
             (mu * WEIGHTS).sum(DRAWS)
             xr.Dataset({"mu": mu}).to_netcdf(tmp_path / "mu.nc", engine="h5netcdf")
-        xr.apply_ufunc(np.ptp, mu, input_core_dims=[["draw"]], kwargs={"axis": -1})
+        xr.apply_ufunc(
+            np.ptp, mu, input_core_dims=[["draw"]], kwargs={"axis": -1}, dask="parallelized"
+        )
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
