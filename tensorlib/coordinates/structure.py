@@ -219,7 +219,9 @@ def _classify(joint: Joint, structure: Structure, opaque: Collection[Variable]) 
         )
         is_prior = node.outputs[0] in in_priors
         has_offset = node.op in (s.add, s.sub) and len(moving) == 1
-        if (has_offset and not is_prior) or not residuals.isdisjoint(moving):
+        # To the common mean of some other effects, those effects are as observations.
+        is_mean = has_offset and _long_axes(node.out) > _long_axes(moving[0])
+        if (has_offset and not is_prior) or is_mean or not residuals.isdisjoint(moving):
             residuals.update(node.outputs)
         is_linear = is_linear_in(node, depends_on)
         # A condition or an index that moves with the hyperparameters is no fixed linear map.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import importlib
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -67,7 +66,6 @@ def sample_with(
         # Importing what a trace needs takes longer than many fits, so it goes on beside the work.
         importer = ThreadPoolExecutor(1, thread_name_prefix="tensorlib-import")
         held.callback(importer.shutdown, wait=False)
-        importer.submit(importlib.import_module, "xarray")
 
         if store is not None:
             from tensorlib.sampling.store import StoredDraws, was_reparameterized

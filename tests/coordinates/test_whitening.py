@@ -11,6 +11,7 @@ import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib import distributions as dist
 from tensorlib.coordinates import sparsity
+from tensorlib.distributions import transforms
 from tensorlib.sampling import SamplingWarning, plan, planning
 from tensorlib.sampling.planning import choose_target
 from tests.coordinates import blocks
@@ -159,6 +160,19 @@ def test_blocks_that_multiply_each_other_stay_as_written():
     s = m.param("s", dist.HalfNormal(1), shape=2)
     a, b = m.param("a", dist.Normal(0, s[0]), shape=4), m.param("b", dist.Normal(1, s[1]), shape=3)
     m.observe("y", dist.Normal(a[blocks.GROUP] * b[blocks.OTHER], 1), Y)
+    assert set(plan(m, "FAST_COMPILE").coordinates.values()) == {"as written"}
+
+
+def test_the_mean_of_effects_that_are_not_latent_is_left_alone():
+    m = tl.Model()
+    centre, scale = m.param("centre", dist.Normal()), m.param("scale", dist.HalfNormal())
+    m.param(
+        "effects",
+        dist.Normal(centre, scale),
+        shape=3,
+        transform=transforms.ordered,
+        initval=[0, 1, 2],
+    )
     assert set(plan(m, "FAST_COMPILE").coordinates.values()) == {"as written"}
 
 
