@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tensorlib.collapse import rows
-from tensorlib.collapse.rows import Data
+from tensorlib.collapse.rows import Data, is_costly
 from tensorlib.collapse.summaries import Summary
-from tensorlib.collapse.sums import Shortener, is_costly
+from tensorlib.collapse.sums import Shortener
 from tensorlib.errors import ParameterError, ShapeError
 from tensorlib.graph.basic import Apply, Constant, Variable
 from tensorlib.graph.op import Primitive

@@ -33,6 +33,9 @@ FEWEST_ROWS = 500
 LARGEST_SHARE = 0.5
 # A longer sum is probably `x = x + x` repeated, which doubles at each level.
 _MOST_ADDENDS = 2000
+# These take ten times as long as an exponential, or more, and so does any `Formula`.
+_COSTLY = frozenset({"gammaln", "digamma", "log_ndtr", "erfc", "erfcx", "log1mexp", "logaddexp"})
+_COSTLY_ROW = 20  # So a row with one of them counts as this many.
 
 
 class Rowed(NamedTuple):
@@ -108,7 +111,8 @@ class RowWise:
     @property
     def is_tabular(self) -> bool:
         """Whether data alone tell the rows apart, and there are enough of them to matter."""
-        return not self.opaque and self.count >= max(FEWEST_ROWS, 1)
+        weight = _COSTLY_ROW if any(is_costly(step.value.op) for step in self.steps) else 1
+        return not self.opaque and weight * self.count >= FEWEST_ROWS
 
     def is_short(self, kept: int) -> bool:
         """Whether a summary of `kept` rows is worth its cost."""
@@ -135,6 +139,11 @@ class RowWise:
             with on_behalf_of(node):
                 new[rowed] = _on_new_rows(node, rowed.axis, inputs, count)
         return new
+
+
+def is_costly(op: object) -> bool:
+    """Whether an operation is worth sparing the rows that do not need it."""
+    return isinstance(op, Formula) or (isinstance(op, s.Elemwise) and op.name in _COSTLY)
 
 
 def has_rows(x: Variable, axis: int = -1) -> bool:

@@ -14,6 +14,7 @@ from tensorlib.collapse.rows import (
     addends,
     factors,
     has_rows,
+    is_costly,
     row_combiner,
     unwrapped,
     with_checks_of,
@@ -26,12 +27,9 @@ from tensorlib.ops import scalar as s
 from tensorlib.ops.control import Check
 from tensorlib.ops.reduce import reduce
 from tensorlib.ops.shape import DimShuffle, Length, broadcast, length
-from tensorlib.ops.special.formula import Formula
 
 # Densities nest their guards and factors a few levels deep. The limit bounds the search.
 _DEEPEST = 12
-# These take ten times as long as an exponential, or more, and so does any `Formula`.
-_COSTLY = frozenset({"gammaln", "digamma", "log_ndtr", "erfc", "erfcx", "log1mexp", "logaddexp"})
 
 
 class Shortener:
@@ -71,10 +69,14 @@ class Shortener:
         """The sum of the vector `x`, if any of it can be shortened."""
         if (total := self._in_parts(x, depth)) is not None:
             return total
-        if x in self.data or (merged := self._merger.terms(x)) is None:
+        # Columns of data are summed once, which makes up for the counts if new rows do not merge.
+        terms = addends(x, self.data)
+        columns = [(sign, y.sum()) for sign, y in terms if y in self.data and has_rows(y)]
+        rest = [(sign, y) for sign, y in terms if not (y in self.data and has_rows(y))]
+        if not rest or (merged := self._merger.terms(added(rest))) is None:
             return None
         self._note(x, "are merged into", merged[1])
-        return merged[0].sum()
+        return added([(1, merged[0].sum()), *columns])
 
     def _any_sum(self, x: Variable, count: Length, depth: int) -> Variable:
         """The sum of `x` over `count` rows, shortened or not."""
@@ -154,8 +156,3 @@ class Shortener:
 
     def _note(self, x: Variable, what: str, kept: int) -> None:
         self.notes.append(f"{RowWise(self.data, Rowed(x)).count:,} rows {what} {kept:,}.")
-
-
-def is_costly(op: object) -> bool:
-    """Whether an operation is worth sparing the rows that do not need it."""
-    return isinstance(op, Formula) or (isinstance(op, s.Elemwise) and op.name in _COSTLY)
