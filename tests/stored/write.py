@@ -3,7 +3,7 @@
     python -m tests.stored.write 0.2.0
     python -m tests.stored.write 0.2.0 --pymc    # where PyMC is installed
 
-A new format of pickles gets fixtures before any release, as `format-1 --objects-only` did.
+A new format gets fixtures before any release: `format-1 --objects-only`, `format-2 --stores-only`.
 
 A fixture is never written again: it stands for what users have on their disks.
 """
@@ -23,6 +23,7 @@ from unittest import mock
 
 from tensorlib.graph.basic import Apply
 from tensorlib.ops.elemwise import FUNCTIONS
+from tensorlib.sampling.nuts.native import NativeTransitions
 from tests.stored import objects
 
 HERE = Path(__file__).parent
@@ -61,17 +62,15 @@ def write_objects(release):
 
 def write_stores(release):
     """Runs that stopped in warm-up, stopped among the draws, and finished."""
-    from tensorlib.sampling.native import NativeKernel
-
-    advance = NativeKernel.__call__
+    advance = NativeTransitions.__call__
 
     def stopping_at(last):
-        def call(self, state, count, max_depth, stop):
-            if state.iteration >= last:
+        def call(self, state, cursor, count, limits, stop):
+            if cursor.iteration >= last:
                 raise InterruptedError
-            return advance(self, state, min(count, 4), max_depth, stop)
+            return advance(self, state, cursor, min(count, 4), limits, stop)
 
-        return mock.patch.object(NativeKernel, "__call__", call)
+        return mock.patch.object(NativeTransitions, "__call__", call)
 
     def anonymous(member):
         member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
@@ -80,7 +79,7 @@ def write_stores(release):
     with (
         tempfile.TemporaryDirectory() as folder,
         tarfile.open(HERE / f"{release}.stores.tar.xz", "w:xz") as archive,
-        mock.patch("tensorlib.sampling.chain._SEGMENT_BYTES", 2000),
+        mock.patch("tensorlib.sampling.segment._SEGMENT_BYTES", 2000),
         warnings.catch_warnings(action="ignore"),
     ):
         for name, last in {"in_warm_up": 70, "interrupted": 250, "finished": 1000}.items():
@@ -98,9 +97,12 @@ if __name__ == "__main__":
     parser.add_argument("release")
     parser.add_argument("--pymc", action="store_true")
     parser.add_argument("--objects-only", action="store_true")
+    parser.add_argument("--stores-only", action="store_true")
     options = parser.parse_args()
     if options.pymc:
         write_catalogue(HERE / f"{options.release}.pymc.xz", objects.from_pymc())
+    elif options.stores_only:
+        write_stores(options.release)
     else:
         from tests.stored import catalogue
 
