@@ -60,6 +60,7 @@ def _compile_in_child() -> bytes:
     """Run this module as a program, with Numba's default settings and this process's packages."""
     environment = {name: text for name, text in os.environ.items() if not name.startswith("NUMBA_")}
     environment["NUMBA_DISABLE_INTEL_SVML"] = "1"  # Numba uses SVML wherever it finds it.
+    environment["PYTHONHASHSEED"] = "0"  # Numba walks sets of names, whose order shapes its code.
     paths = [os.path.abspath(path) for path in sys.path]
     if str(_PACKAGE.parent) not in paths:
         paths.insert(0, str(_PACKAGE.parent))
