@@ -14,7 +14,7 @@ from tensorlib.graph.replace import stand_in, transform
 from tensorlib.graph.traversal import ancestors, graph_inputs
 from tensorlib.graph.types import RandomGeneratorType, TensorType
 from tensorlib.ops.scan import loop
-from tensorlib.rewrite.batching.families import has_families
+from tensorlib.rewrite.batching.families import may_have_families
 from tensorlib.rewrite.batching.terms import BatchedOutputs
 from tensorlib.scan.basic import default_updates
 
@@ -58,7 +58,7 @@ class ForEachRow:
         self._shared = [x for x in graph_inputs(self._outputs) if isinstance(x, SharedVariable)]
 
         varying, self._batched = set(self._inputs), None
-        if has_families(self._outputs, varying, pooled):
+        if may_have_families(self._outputs, varying, pooled):
             batched = BatchedOutputs(self._outputs, self._updates, self._data(), varying, pooled)
             if batched.has_batches:
                 self._batched = batched, self._batched_loop(batched)

@@ -20,6 +20,8 @@ from tensorlib.ops.shape import Broadcast, Concat, Dim, DimShuffle, Reshape, Ret
 
 # Fewer copies compile in under a second as they are, and then need no gathers at run time.
 FEWEST_MEMBERS = 16
+# Nobody writes this many terms one by one, and looking first would take a fifth longer.
+_SURELY_A_LOOP = 100
 # Work on larger matrices takes longer to run than to compile, and has rewrites of its own.
 _LONGEST_SIDE = 32
 # A zero that reverse mode sends back through these stays zero, whatever their operands are.
@@ -120,10 +122,12 @@ class Families:
         return kind, x.dtype, _without_length(x.type.shape)
 
 
-def has_families(
+def may_have_families(
     roots: Sequence[Variable], varying: Collection[Variable], pooled: Collection[Variable] = ()
 ) -> bool:
-    """Whether there is anything to batch. This takes far less time than batching does."""
+    """A test that spares most graphs the work of preparing them for batching."""
+    if len(roots) >= _SURELY_A_LOOP:
+        return True
     return len(roots) >= FEWEST_MEMBERS and bool(Families(roots, varying, pooled).groups)
 
 

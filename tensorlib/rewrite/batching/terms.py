@@ -13,7 +13,7 @@ from tensorlib.graph.subgraph import Graph
 from tensorlib.graph.traversal import graph_inputs
 from tensorlib.graph.types import TensorType
 from tensorlib.ops.scalar import add
-from tensorlib.rewrite.batching.families import Families, has_families
+from tensorlib.rewrite.batching.families import Families, may_have_families
 from tensorlib.rewrite.batching.packing import Packing
 from tensorlib.rewrite.batching.vectorize import Vectorizer
 from tensorlib.rewrite.program import unflatten
@@ -33,7 +33,7 @@ class BatchedDensity:
     def __init__(self, request: CompileRequest, data: Sequence[np.ndarray]) -> None:
         self.request, self._written = request, request
         self._packing = Packing(())
-        if not has_families(_summands(request.graph.outputs[0]), set(request.varying)):
+        if not may_have_families(_summands(request.graph.outputs[0]), set(request.varying)):
             return
         # Rules that match a formula would not see it through the gathers that batching adds.
         stabilize = Stabilizer(STABILIZE + RuleSet(flat_at_zero))
