@@ -20,6 +20,7 @@ from tensorlib.graph.traversal import ancestors, toposort
 from tensorlib.link.base import Failure
 from tensorlib.ops import scalar as s
 from tensorlib.ops.control import Check
+from tensorlib.ops.poles import MayBeInfinite, infinite_values
 from tensorlib.ops.reduce import reduce
 from tensorlib.ops.shape import Dim
 from tensorlib.rewrite.request import CompileRequest
@@ -126,4 +127,7 @@ def _with_summaries_as_inputs(
         else:
             used += node.inputs
     proxies = {x: x.type(x.name) for x in dict.fromkeys(used) if x in summarised}
-    return Graph([*inputs, *proxies.values()], transform([logp], dict(proxies))), list(proxies)
+    # The gradient has to know of an infinity such as the logarithm of a dose of zero.
+    infinite = {x for x in infinite_values(toposort(proxies)) if x.dtype.startswith("float")}
+    marked = {x: MayBeInfinite()(new) if x in infinite else new for x, new in proxies.items()}
+    return Graph([*inputs, *proxies.values()], transform([logp], marked)), list(proxies)

@@ -7,8 +7,10 @@ only behind the functions that are found here.
 """
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from tensorlib.graph.basic import Apply, Constant, Variable
+from tensorlib.ops.composite import Identity
 from tensorlib.ops.elemwise import Elemwise
 
 # Their slopes vanish at one infinity or at both.
@@ -20,11 +22,27 @@ _KEEP_ZERO = frozenset({"neg", "abs", "sqrt", "pow", "true_div", "expm1", "log1p
 _LOGARITHMS = frozenset({"log", "log2", "log10"})
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class MayBeInfinite(Identity):
+    """Marks an input that was computed elsewhere, by a formula with a pole."""
+
+
+def infinite_values(nodes: Sequence[Apply]) -> set[Variable]:
+    """The values in a graph of data alone that a zero in the data may make infinite."""
+    return _trace(nodes, ())[1]
+
+
 def levelling_nodes(nodes: Sequence[Apply], active: Collection[Variable]) -> set[Apply]:
     """The nodes that may turn such an infinity into a finite value with a slope of zero.
 
     `active` holds the variables that depend on those of differentiation; the others are data.
     """
+    return _trace(nodes, active)[0]
+
+
+def _trace(
+    nodes: Sequence[Apply], active: Collection[Variable]
+) -> tuple[set[Apply], set[Variable]]:
     held_at_zero: set[Variable] = set()
     infinite: set[Variable] = set()
     found = set()
@@ -43,7 +61,8 @@ def levelling_nodes(nodes: Sequence[Apply], active: Collection[Variable]) -> set
             infinite.update(node.outputs)
             if name in _LEVELLING or (may_invert and inverted in infinite):
                 found.add(node)
-        if (may_invert or name in _LOGARITHMS) and may_be_zero(inverted):
+        has_pole = (may_invert or name in _LOGARITHMS) and may_be_zero(inverted)
+        if has_pole or isinstance(node.op, MayBeInfinite):
             infinite.add(node.out)
         if name in _KEEP_ZERO:
             is_held = may_be_zero(first)
@@ -54,7 +73,7 @@ def levelling_nodes(nodes: Sequence[Apply], active: Collection[Variable]) -> set
             is_held = name in ("mul", None) and any(map(may_be_zero, factors))
         if is_held:
             held_at_zero.update(node.outputs)
-    return found
+    return found, infinite
 
 
 def _scalar(x: Variable) -> float | None:

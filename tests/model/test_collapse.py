@@ -80,6 +80,11 @@ CASES = {
         lambda t, p: stats.gamma.logpdf(t["size"], p["s"], scale=np.exp(-p["b"][0])),
         "merged into 1",
     ),
+    "a curve of doses that may be zero": (
+        lambda t, p: t["real"] * pt.sigmoid(p["s"] * pt.log(t["dose"]) - p["b"][0]),
+        lambda t, p: t["real"] * t["dose"] ** p["s"] / (t["dose"] ** p["s"] + np.exp(p["b"][0])),
+        "merged into 3",
+    ),
     "categories": (
         lambda t, p: dist.logp(dist.Categorical(logit_p=linear(t, p)[:, None] * p["b"]), t["flag"]),
         lambda t, p: np.choose(t["flag"], special.log_softmax(linear(t, p) * p["b"][:, None], 0)),
