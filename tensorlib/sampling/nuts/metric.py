@@ -16,10 +16,10 @@ __all__ = [
     "Metric",
     "diagonal_metric",
     "initial_metric",
+    "lag_correlations",
     "low_rank_metric",
     "truncate",
     "widen_slowest",
-    "worst_correlation",
 ]
 
 _RIDGE = 1e-5  # Keeps the covariances invertible where the draws do not span the subspace.
@@ -120,11 +120,11 @@ def truncate(metric: Metric, draws: int, step_cost: float, direction_cost: float
     return Metric(metric.scale, metric.directions[:rank], metric.variances[:rank])
 
 
-def worst_correlation(positions: np.ndarray) -> float:
-    """The highest correlation that a coordinate has from one draw to the next; 1 if it is stuck."""
+def lag_correlations(positions: np.ndarray) -> np.ndarray:
+    """The correlation of each coordinate from one draw to the next; 1 where it is stuck."""
     with np.errstate(all="ignore"):
         jumps = (np.diff(positions, axis=0) ** 2).mean(axis=0) / positions.var(axis=0)
-    return 1 - float(np.nan_to_num(jumps, posinf=0).min()) / 2
+    return 1 - np.nan_to_num(jumps, posinf=0) / 2
 
 
 def widen_slowest(metric: Metric, positions: np.ndarray, gradients: np.ndarray) -> Metric:
@@ -135,7 +135,9 @@ def widen_slowest(metric: Metric, positions: np.ndarray, gradients: np.ndarray) 
     the step size follows the fourth root of all the stiffness together, which a few hardly change.
     """
     with np.errstate(all="ignore"):
-        widths = positions.std(axis=0) / metric.scale
+        # A long tail slows a coordinate more than its variance says, and shows in its correlation.
+        slowness = 1 + np.maximum(lag_correlations(positions), 0)
+        widths = slowness * positions.std(axis=0) / metric.scale
         stiffness = (gradients.std(axis=0) * metric.scale) ** 4
     # Rescaling a coordinate would turn the metric's directions away from those that it corrects.
     is_free = (metric.directions**2).sum(axis=0) < _MOST_LEVERAGE

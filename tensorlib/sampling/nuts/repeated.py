@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorlib.sampling.kernel import Cursor, Transitions
 from tensorlib.sampling.nuts.kernel import Nuts
-from tensorlib.sampling.nuts.metric import worst_correlation
+from tensorlib.sampling.nuts.metric import lag_correlations
 from tensorlib.sampling.nuts.state import NutsState
 from tensorlib.sampling.target import Target
 
@@ -33,7 +33,7 @@ def repeats_for(target: Target, positions: np.ndarray) -> int:
     """How many transitions a draw should take, given the positions after consecutive ones."""
     if not target.is_marginal or positions.shape[1] > _MOST_ELEMENTS or len(positions) < 2:
         return 1
-    worst = max(worst_correlation(positions), 0)
+    worst = lag_correlations(positions).max(initial=0)
     enough = (n for n in range(1, _MOST_REPEATS) if worst**n <= _CORRELATION)
     return next(enough, _MOST_REPEATS)
 

@@ -12,10 +12,10 @@ import numpy as np
 from tensorlib.sampling.nuts.metric import (
     Metric,
     diagonal_metric,
+    lag_correlations,
     low_rank_metric,
     truncate,
     widen_slowest,
-    worst_correlation,
 )
 from tensorlib.sampling.nuts.state import MAX_HALVINGS, NutsState, TreeLimits
 from tensorlib.sampling.nuts.stepsize import StepSize
@@ -147,7 +147,7 @@ class Warmup:
         is_plain &= after.step.target == self._settings.target_accept
         change = abs(np.log(after.metric.scale / before.metric.scale)).max()
         is_steady = is_plain and change < math.log(_STEADY_FACTOR)
-        return is_steady and worst_correlation(history[0]) < _MIXING_CORRELATION
+        return is_steady and lag_correlations(history[0]).max() < _MIXING_CORRELATION
 
     def _next_target(self, state: NutsState, iteration: int) -> float:
         """The acceptance rate to seek, given how many transitions of the last window split."""
