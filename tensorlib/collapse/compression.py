@@ -14,8 +14,11 @@ import numpy as np
 
 # What is left of a column that depends on those before it, as a share of its length.
 _ROUNDING = 1e-14
-# The centre ignores directions this much weaker than the strongest, along which it would be huge.
+# The centre ignores directions that keep less than this share of the columns' lengths, once other
+# columns are projected out. Along them it would be huge, and the coefficients would be lost in it.
 _WEAKEST = 1e-6
+# Sums of products of entries up to this size are far from overflowing.
+_LARGEST = 1e70
 
 Field = TypeVar("Field")  # An array, or the variable or the type that stands for it.
 
@@ -48,17 +51,24 @@ def compress(
     local: np.ndarray,
     common: np.ndarray,
 ) -> list[np.ndarray]:
-    """The fields of `Compressed`, for residuals that are multiplied by `weight`."""
+    """The fields of `Compressed`, for residuals that are multiplied by `weight`.
+
+    Raises:
+        OverflowError: If an entry is infinite or huge, and would spread NaN to the others.
+    """
     sizes, width = np.diff(starts, append=order.size), local.shape[1]
     weight, offset = (np.broadcast_to(x, order.shape)[order] for x in (weight, offset))
     local, common = local[order], common[order]
+    for x in weight, offset, local, common:
+        if (abs(x) > _LARGEST).any():
+            raise OverflowError("The data are too large to be squared.")
 
     def factors(last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return _factorise(np.vstack([local.T, common.T, last]) * weight, width, starts, sizes)
 
     centre, level = np.zeros(common.shape[1]), np.zeros(starts.size)
     if centre.size:
-        centre = _best_fit(factors(offset)[1])
+        centre = _best_fit(factors(offset)[1], np.linalg.norm(common.T * weight, axis=1))
         offset = offset + common @ centre
     if width:
         first = local[:, 0] * weight**2
@@ -93,10 +103,15 @@ def _factorise(
     return blocks, triangle
 
 
-def _best_fit(triangle: np.ndarray) -> np.ndarray:
-    """About the coefficients that minimise the squares. Any others would be right too."""
-    lengths = np.linalg.norm(triangle[:, :-1], axis=0)
+def _best_fit(triangle: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """About the coefficients that minimise the squares. Any modest ones would be right too.
+
+    The columns' `lengths` are those in the data. In the `triangle`, one that the groups' columns
+    explain, such as an intercept or a covariate of the group, is nothing but rounding error.
+    """
     if not (np.isfinite(triangle).all() and np.isfinite(lengths).all()):
         return np.zeros(lengths.size)
     lengths[lengths == 0] = 1
-    return np.linalg.lstsq(triangle[:, :-1] / lengths, -triangle[:, -1], _WEAKEST)[0] / lengths
+    left, strengths, right = np.linalg.svd(triangle[:, :-1] / lengths, full_matrices=False)
+    kept = strengths > _WEAKEST
+    return (-triangle[:, -1] @ left[:, kept] / strengths[kept]) @ right[kept] / lengths

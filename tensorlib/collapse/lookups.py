@@ -31,6 +31,8 @@ from tensorlib.rewrite.rounding import exact_nodes
 FEWEST_ROWS = 5000
 # A joint table is filled by the gathers that it replaces, so it must be far shorter than the rows.
 ROWS_PER_ENTRY = 8
+# Each pair of group effects costs a pass over the rows, to see whether they can share a table.
+_MOST_EFFECTS = 32
 # Longer blocks save few more gathers, and need more padding. Eight measured slower than four.
 _BLOCK = 4
 # The padding repeats all of a row's work, not only its gathers.
@@ -42,10 +44,11 @@ def with_cheaper_indexing(logp: Variable, data: Data) -> Variable:
     nodes = toposort([logp], skip=lambda node: isinstance(node.op, Dim))
     exact, tables = exact_nodes([logp]), {}
     results = (x for node in nodes if node.op not in (s.add, s.sub) for x in node.inputs)
-    for x in dict.fromkeys(results):
-        is_sum = x.op in (s.add, s.sub) and x.ndim == 1 and x.dtype == "float64"
-        if is_sum and x.owner not in exact and (joined := _joined(x, data)) is not None:
-            tables[x] = joined
+    with data.budget.search(logp):
+        for x in dict.fromkeys(results):
+            is_sum = x.op in (s.add, s.sub) and x.ndim == 1 and x.dtype == "float64"
+            if is_sum and x.owner not in exact and (joined := _joined(x, data)) is not None:
+                tables[x] = joined
 
     def in_blocks(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         combiner = row_combiner(node, data)
@@ -67,6 +70,8 @@ def _joined(x: Variable, data: Data) -> Variable | None:
     terms, clusters = addends(x, data), list[list[tuple[int, Variable]]]()
     kinds = {term: _kinds([term], data) for _, term in terms if term not in data}
     indexed = [pair for pair in terms if kinds.get(pair[1]) is not None]
+    if len(indexed) > _MOST_EFFECTS:
+        return None
     for pair in sorted(indexed, key=lambda pair: -kinds[pair[1]][0].size):  # type: ignore[index]
         homes = (c for c in clusters if _kinds([term for _, term in [*c, pair]], data))
         if (home := next(homes, None)) is None:
@@ -120,7 +125,9 @@ def _reduced_in_blocks(combiner: Combiner, x: Variable, data: Data) -> Variable 
         rows, is_real = _blocks(data[index])
         if rows.size <= (1 + MOST_PADDING) * by_row.count:
             terms = _blocked(x, by_row, index, unsized(rows))
-            return reduce(combiner, terms * unsized(1.0 * is_real) if combiner == "add" else terms)
+            if combiner == "add":  # Padding adds nothing, even if it repeats an infinite term.
+                terms = s.absorbing_mul(unsized(1.0 * is_real), terms)
+            return reduce(combiner, terms)
     return None
 
 
@@ -128,8 +135,12 @@ def _blocks(index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A matrix with rows of one `index` in each column, and which entries are not just padding."""
     order = np.argsort(index, kind="stable")
     _, starts, sizes = np.unique(index[order], return_index=True, return_counts=True)
+    counts = -(-sizes // _BLOCK)
+    groups = np.repeat(np.arange(sizes.size), counts)
+    turns = np.arange(groups.size) - (np.cumsum(counts) - counts)[groups]
     # Every group's first block comes before any second one, so that neighbours differ.
-    turns, groups = np.nonzero(np.arange(0, sizes.max(), _BLOCK)[:, None] < sizes)
+    by_turn = np.argsort(turns, kind="stable")
+    turns, groups = turns[by_turn], groups[by_turn]
     within = _BLOCK * turns + np.arange(_BLOCK)[:, None]
     return order[starts[groups] + within % sizes[groups]], within < sizes[groups]
 

@@ -39,14 +39,17 @@ class Merger:
     def __init__(self, data: Data) -> None:
         self._data, self._groups = data, dict[frozenset[Rowed], Groups]()
 
-    def terms(self, x: Variable) -> tuple[Variable, int] | None:
-        """The sum of the vector `x` within each kind of row, and how many there are, if it pays."""
+    def terms(self, x: Variable, depth: int = _DEEPEST) -> tuple[Variable, int] | None:
+        """The sum of the vector `x` within each kind of row, and how many there are, if it pays.
+
+        Data in which `x` is linear are looked for `depth` levels down. At 0, all data are keys.
+        """
         whole = RowWise(self._data, Rowed(x))
         if not whole.is_tabular:
             return None
-        keyed = RowWise(self._data, *map(Rowed, _fixed_values(x, self._data, _DEEPEST)))
+        keyed = RowWise(self._data, *map(Rowed, _fixed_values(x, self._data, depth)))
         kinds = self._kinds(whole, keyed)
-        return None if kinds is None else (kinds.summed(_Part(x), _DEEPEST), kinds.count)
+        return None if kinds is None else (kinds.summed(_Part(x), depth), kinds.count)
 
     def distinct(self, x: Rowed) -> Variable | None:
         """`x` on a row of each kind, if it pays. Whether all or any of it is true is unchanged."""

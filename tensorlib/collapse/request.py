@@ -19,7 +19,7 @@ from tensorlib.graph.subgraph import Graph, merge_key
 from tensorlib.graph.traversal import ancestors, toposort
 from tensorlib.link.base import Failure
 from tensorlib.ops import scalar as s
-from tensorlib.ops.control import Check
+from tensorlib.ops.control import Check, IfElse
 from tensorlib.ops.poles import MayBeInfinite, infinite_values
 from tensorlib.ops.reduce import reduce
 from tensorlib.ops.shape import Dim
@@ -31,7 +31,7 @@ _BAD_DATA = (AssertionError, IndexError, ValueError)
 
 
 class Collapsed:
-    """Chooses the rewrites that pay for the present `data`. The result is right for any data.
+    """Chooses the rewrites that pay for the present `data`. They serve for later data too.
 
     Attributes:
         request: What to compile. Its last inputs are summaries, which `arguments` supplies.
@@ -64,14 +64,23 @@ class Collapsed:
         self._summaries, self._latest = Graph(request.data, summaries), (data, values)
 
     def arguments(self, data: list[np.ndarray]) -> list[np.ndarray]:
-        """`data` and their summaries, which are computed again only if the data have changed."""
+        """`data` and their summaries, which are computed again only if the data have changed.
+
+        It raises `Failure` for bad data, and `ShapeError` for any that need other rewrites.
+        """
         if not self._summaries.outputs:
             return data
         before, values = self._latest
         if not all(map(operator.is_, data, before)):
             try:
                 values = [np.asarray(x, order="C") for x in self._summaries.evaluate(data)]
-            except _BAD_DATA as error:
+            except (*_BAD_DATA, OverflowError) as error:
+                # The summary may be for a lazy branch that these data do not take.
+                is_lazy = any(
+                    isinstance(x.op, IfElse) for x in ancestors(self.request.graph.outputs)
+                )
+                if is_lazy or isinstance(error, OverflowError):
+                    raise ShapeError("These data cannot be summarised as before.") from error
                 kind = ParameterError if isinstance(error, ParameterError) else ShapeError
                 raise Failure(kind) from error
             self._latest = data, values

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorlib.collapse.budget import Budget
 from tensorlib.collapse.summaries import take
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Apply, Constant, Variable, on_behalf_of
@@ -50,10 +51,13 @@ class Rowed(NamedTuple):
 
 
 class Data:
-    """What is known of a graph's data, given the present `values` of its data inputs."""
+    """What is known of a graph's data, given the present `values` of its data inputs.
+
+    Every walk over the graph counts its steps in `budget`.
+    """
 
     def __init__(self, values: Mapping[Variable, np.ndarray]) -> None:
-        self.values = dict(values)
+        self.values, self.budget = dict(values), Budget()
         self._is_data = dict.fromkeys(values, True)
 
     def __contains__(self, x: Variable) -> bool:
@@ -96,6 +100,7 @@ class RowWise:
                 self.steps[rowed] = operands
             elif rowed not in seen and has_rows(*rowed):
                 seen.add(rowed)
+                data.budget.step()
                 if rowed.value in data:
                     self.columns.append(rowed)
                 elif not (operands := _row_operands(rowed)):
@@ -164,7 +169,7 @@ def _row_operands(rowed: Rowed) -> list[Rowed | None]:
 def _row_axes(out: Variable, axis: int) -> list[int | None]:
     """For the first inputs of a node, the axis that becomes `axis` of its result."""
     op, inputs = out.op, out.args
-    if isinstance(op, Elemwise | Cast | Formula | Identity | StopGradient):
+    if isinstance(op, Elemwise | Cast | Formula | StopGradient) or _changes_nothing(op):
         return [axis] * len(inputs)
     if isinstance(op, Broadcast | LengthCheck | Check):
         return [axis]
@@ -203,6 +208,7 @@ def addends(x: Variable, data: Data) -> list[tuple[int, Variable]]:
     found: list[tuple[int, Variable]] = []
     pending = [(1, x)]
     while pending:
+        data.budget.step()
         sign, term = pending.pop()
         is_sum = term.op in (s.add, s.sub, s.neg) and has_rows(term) and term not in data
         if is_sum and len(found) + len(pending) < _MOST_ADDENDS:
@@ -224,12 +230,15 @@ def added(terms: Sequence[tuple[int, Variable]]) -> Variable:
 
 def unwrapped(x: Variable) -> Variable:
     """`x` without the nodes on top that only declare its lengths, or change nothing."""
-    while (
-        isinstance(x.op, Broadcast | LengthCheck | Retype | Identity)
-        and x.args[0].broadcastable == x.broadcastable
-    ):
+    while isinstance(x.op, Broadcast | LengthCheck | Retype) or _changes_nothing(x.op):
+        if x.args[0].broadcastable != x.broadcastable:
+            break
         x = x.args[0]
     return x
+
+
+def _changes_nothing(op: object) -> bool:
+    return type(op) is Identity  # Its subclasses scale, clip or forbid the gradient.
 
 
 def factors(x: Variable) -> Iterator[tuple[Variable, Variable]]:

@@ -94,7 +94,11 @@ def sum_of_squares(x: Variable, data: Data) -> tuple[Variable, int] | None:
     )
     matrices = (_side_by_side(part, like) for part in (local, common))
     table = Compressed(*Summary(compress, tuple(types))(*groups, weight, offset, *matrices))
-    return _compressed_sum(table, local, common, scale, by_row), len(data[table.rows]) + n_common
+    try:
+        kept = len(data[table.rows]) + n_common
+    except OverflowError:
+        return None
+    return _compressed_sum(table, local, common, scale, by_row), kept
 
 
 def _compressed_sum(

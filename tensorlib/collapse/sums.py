@@ -55,8 +55,19 @@ class Shortener:
         if row_combiner(node, self.data) != "add":
             return None
         (x,) = inputs
-        total = self._sum(reduce("add", x, range(1, x.ndim)), _DEEPEST)
+        total = self._sum_within_budget(reduce("add", x, range(1, x.ndim)))
         return None if total is None else [with_checks_of(total, x)]
+
+    def _sum_within_budget(self, x: Variable) -> Variable | None:
+        """The shortened sum of `x`. If the search takes too long, only equal rows are merged."""
+        earlier = list(self.notes)
+        with self.data.budget.search(x):
+            return self._sum(x, _DEEPEST)
+        self.notes = earlier
+        if (merged := self._merger.terms(x, depth=0)) is None:
+            return None
+        self._note(x, "are merged into", merged[1])
+        return merged[0].sum()
 
     def _shorter_check(self, node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         if (combiner := row_combiner(node, self.data)) in (None, "add"):

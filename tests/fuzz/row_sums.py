@@ -48,6 +48,7 @@ class RowSum:
             lambda: effects[self.data("index")],
             lambda: (scalar * effects)[self.data("index")],
             lambda: scalar * self.data("ties"),
+            lambda: effects[index := self.data("index")] + scalar * (index / 3),
             lambda: pt.dot(self.data("design"), slopes),
             lambda: pt.dot(slopes, self.data("design").T),
             lambda: (self.data("design") * varying[self.data("index")]).sum(-1),

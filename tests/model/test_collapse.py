@@ -12,6 +12,7 @@ import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib import distributions as dist
 from tensorlib.errors import ShapeError
+from tensorlib.ifelse import ifelse
 
 N, GROUPS = 6000, 30
 
@@ -247,3 +248,79 @@ def test_bad_data_are_still_reported():
     g.set_value(data["g"])
     y.set_value(np.r_[-1, data["count"][1:]])
     assert density.value_and_grad(point)[0] == -np.inf
+
+
+def gaussian(mean):
+    return (
+        lambda t, p: dist.logp(dist.Normal(mean(t, p), p["s"]), t["real"]),
+        lambda t, p: stats.norm.logpdf(t["real"], mean(t, p), p["s"]),
+    )
+
+
+@pytest.mark.parametrize(
+    "mean",
+    [
+        lambda t, p: p["a"][t["g"]] + p["b"][0] * (t["g"] / 7),
+        lambda t, p: p["a"][t["g"]] + p["b"][0] * (t["g"] / 7) + p["b"][1] * t["size"],
+        lambda t, p: p["a"][t["g"]] * t["size"] + p["b"][0] * t["size"],
+    ],
+    ids=["covariate of the group", "with one of the row", "slope and its deviations"],
+)
+def test_a_column_that_the_groups_explain_costs_no_digits(mean):
+    (ours, theirs), data = gaussian(mean), table(n=600)
+    m = build(ours, data)
+    assert "compressed" in what_was_done(m)
+    check(m.compile("FAST_COMPILE"), theirs, data)
+
+
+@pytest.mark.parametrize("at_first", [True, False])
+def test_an_infinite_residual_gives_minus_infinity(at_first):
+    (ours, theirs), good, bad = gaussian(linear), table(n=600), table(n=600)
+    bad["real"][5] = np.inf
+    m = build(ours, bad if at_first else good)
+    density = m.compile("FAST_COMPILE")
+    m.set_data(bad)
+    assert density.value_and_grad(np.zeros(density.ndim))[0] == -np.inf
+    m.set_data(good)
+    check(density, theirs, good)
+
+
+def test_padding_does_not_turn_minus_infinity_into_nan():
+    def terms(t, p):
+        return pt.log(pt.maximum(p["a"][t["g"]] * t["size"], 0))
+
+    density = build(terms, table(), fixed=True).compile("FAST_COMPILE")
+    assert density.value_and_grad(-np.ones(density.ndim))[0] == -np.inf
+
+
+def test_a_gradient_is_scaled_or_clipped_in_each_row():
+    data, a, point = table(n=600), pt.tensor("a", shape=(GROUPS,)), np.linspace(-1, 1, GROUPS)
+    g, y = data["g"], data["count"]
+    for mean, slopes in [
+        (tl.gradient.grad_scale(a[g], 3), 6 * (point[g] - y)),
+        (tl.gradient.grad_clip(a[g], -1, 1), np.clip(2 * (point[g] - y), -1, 1)),
+    ]:
+        density = tl.Density(((mean - y) ** 2).sum(), [a], "FAST_COMPILE")
+        np.testing.assert_allclose(density.value_and_grad(point)[1], np.bincount(g, slopes), 1e-12)
+
+
+def test_new_data_need_not_suit_a_branch_that_they_do_not_take():
+    a, y = pt.dscalar("a"), tl.shared(np.arange(600.0), "y")
+    logp = ifelse(y.shape[0] > 100, -((y - y[99] - a) ** 2).sum(), 3 * a)
+    density = tl.Density(logp, [a], "FAST_COMPILE")
+    y.set_value(np.zeros(5))
+    assert density.value_and_grad([2.0])[0] == 6
+
+
+@pytest.mark.parametrize(
+    "step", [lambda x, p: x - p["b"][0] * x / 50, lambda x, p: x + x], ids=["decay", "doubling"]
+)
+def test_an_unrolled_recurrence_compiles(step):
+    def mean(t, p):
+        x = p["a"][t["g"]] * t["dose"]
+        for _ in range(40):
+            x = step(x, p)
+        return x
+
+    (ours, theirs), data = gaussian(mean), table(n=600)
+    check(build(ours, data).compile("FAST_COMPILE"), theirs, data)
