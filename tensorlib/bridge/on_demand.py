@@ -78,7 +78,7 @@ class _BlockReader:
         self._array, self._block = array, np.empty(0)
         self._place: tuple[Any, ...] = ()
         draw_bytes = array.itemsize * math.prod(array.shape[sample_axes:])
-        self._rows = max(1, Sizes.now().selection // max(1, draw_bytes))
+        self._rows = max(1, Sizes.now().block // max(1, draw_bytes))
 
     def __call__(self, index: tuple[int, ...]) -> np.ndarray:
         start = index[-1] // self._rows * self._rows

@@ -1,4 +1,4 @@
-"""`LazyArray`: draws that are too many to hold, as a Dask array that gives small results in NumPy.
+"""`LazyArray`: draws that are too many to hold, as a Dask array that gives its summaries in NumPy.
 
 A plain Dask array would leave even a mean uncomputed, so that a plot would go through all the draws
 again for each line. It would also bring the whole array into memory for a statistic that needs all
@@ -33,7 +33,7 @@ _ORDER_STATISTICS = {
 
 
 class LazyArray(dask.array.Array):
-    """An array whose blocks are computed whenever they are needed, and are never kept."""
+    """An array whose blocks are computed whenever they are needed."""
 
     def __array__(self, dtype: Any = None, copy: Any = None, **kwargs: Any) -> np.ndarray:
         return np.asarray(_computed(self), dtype)
@@ -44,10 +44,16 @@ class LazyArray(dask.array.Array):
         if function in _ORDER_STATISTICS:
             return _order_statistic(function, args, kwargs)
         result = function(*_plain(args), **{key: _plain(x) for key, x in kwargs.items()})
+        # ArviZ asks of each line in a plot if it is all NaN, which one block nearly always settles.
+        if function in (np.all, np.any) and not result.ndim:
+            verdict = function(_computed(_plain(self).blocks[(0,) * self.ndim]))
+            if verdict == (function is np.any):
+                return np.asarray(verdict)
         return _settled(result, self, Sizes.now().slab)
 
     def __getitem__(self, index: Any) -> Any:
-        return _settled(_plain(self)[_plain(index)], self, Sizes.now().selection)
+        """A selection stays lazy, so that one pass can serve many of them that are joined."""
+        return _settled(_plain(self)[_plain(index)], self, most_bytes=self.itemsize)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _lazy, (_plain(self),)
@@ -100,7 +106,7 @@ def _settled(result: Any, source: LazyArray, most_bytes: int) -> Any:
         return result
     # Only a boolean index leaves a length unknown, which xarray could not label.
     if math.isnan(result.size) or (result.size < source.size and result.nbytes <= most_bytes):
-        return _computed(result)[()]
+        return _computed(result)
     return _lazy(result)
 
 

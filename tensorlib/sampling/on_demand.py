@@ -41,21 +41,18 @@ class Sizes(NamedTuple):
         slab: What a larger one still holds of its derived values; the largest summary that is
             computed at once; and the piece that a statistic over draws works on. That has a few
             temporaries of its size, and each piece costs a pass over the draws.
-        selection: The largest selection that is computed at once. It is lower, because a caller
-            may keep one for each group, and so come to hold the whole array.
         block: The draws that one thread computes at a time.
     """
 
     trace: int
     slab: int
-    selection: int
     block: int
 
     @classmethod
     def now(cls) -> Sizes:
         """The sizes that follow from `config.trace_bytes`, or from a small machine's memory."""
         trace = min(config.trace_bytes, machine.memory_bytes() // 4)
-        return cls(trace, trace // 4, trace // 32, trace // 64)
+        return cls(trace, trace // 4, trace // 64)
 
 
 def is_lazy(x: Any) -> bool:

@@ -16,6 +16,7 @@ from scipy import stats
 import tensorlib as tl
 from tensorlib import distributions as dist
 from tensorlib.random import RandomStream
+from tensorlib.sampling.lazy_array import from_blocks
 from tensorlib.sampling.on_demand import is_lazy, too_large
 
 pytestmark = pytest.mark.filterwarnings("ignore::tensorlib.sampling.SamplingWarning")
@@ -94,14 +95,13 @@ def test_changing_the_draws_in_place_does_not_change_them(fit, mode):
 
 
 WEIGHTS = xr.DataArray([1.0, 2, 3, 4, 5], dims="geo")
-SMALL_RESULTS = {
+SUMMARIES = {
     "mean": lambda x: x.mean(DRAWS),
     "sum": lambda x: x.sum(["week", "geo"]),
     "deviation": lambda x: (x - x.mean(DRAWS)).std(DRAWS, ddof=1),
     "scaled": lambda x: (WEIGHTS * np.exp(-x) / 2).max("draw"),
     "share": lambda x: (x.where(x > 0) > 1).mean(DRAWS),
-    "one element": lambda x: x.sel(week=3, geo="g1"),
-    "one draw": lambda x: x.isel(chain=1, draw=-1),
+    "one number": lambda x: x.sel(chain=1, draw=4, week=3, geo="g1"),
     "median": lambda x: x.stack(sample=DRAWS).median("sample"),
     "median of everything": lambda x: x.median(),
     "quantiles": lambda x: x.quantile([0.05, 0.95], DRAWS),
@@ -115,7 +115,9 @@ SMALL_RESULTS = {
         np.ptp, x, input_core_dims=[list(DRAWS)], vectorize=True
     ),
 }
-LARGE_RESULTS = {
+LAZY_RESULTS = {
+    "one element": lambda x: x.sel(week=3, geo="g1"),
+    "one draw": lambda x: pickle.loads(pickle.dumps(x.isel(chain=1, draw=-1))),
     "copy": lambda x: copy.deepcopy(x),
     "pickle": lambda x: pickle.loads(pickle.dumps(x)),
     "reordered": lambda x: x.isel(geo=[4, 0, 2], draw=slice(None, None, -1)).astype("float32"),
@@ -130,12 +132,24 @@ LARGE_RESULTS = {
 }
 
 
-@pytest.mark.parametrize("name", SMALL_RESULTS | LARGE_RESULTS)
+@pytest.mark.parametrize("name", SUMMARIES | LAZY_RESULTS)
 def test_an_analysis_gives_what_it_does_in_numpy(fit, name):
-    analysis, mu = (SMALL_RESULTS | LARGE_RESULTS)[name], fit["posterior"]["mu"]
+    analysis, mu = (SUMMARIES | LAZY_RESULTS)[name], fit["posterior"]["mu"]
     result, expected = analysis(mu), analysis(mu.copy(data=mean_of(fit["posterior"])))
-    assert is_lazy(result) if name in LARGE_RESULTS else type(result.data) is np.ndarray
+    assert is_lazy(result) if name in LAZY_RESULTS else type(result.data) is np.ndarray
     xr.testing.assert_allclose(result.compute(), expected, rtol=1e-6)
+
+
+def test_all_and_any_stop_at_a_first_block_that_settles_them():
+    values, calls = np.arange(6000.0).reshape(2, 50, 60), []
+
+    def block(*slices):
+        calls.append(slices)
+        return values[slices]
+
+    x = xr.DataArray(from_blocks(block, values.shape, (1, 25), values.dtype))[:, :, 7]
+    assert not x.isnull().all() and (x > 0).any() and len(calls) == 2
+    assert (x > 5000).any() and not (x < 5000).all() and (x > 0).all() and not (x < 0).any()
 
 
 def test_a_function_that_mixes_the_elements_is_refused(fit):
