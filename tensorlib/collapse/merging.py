@@ -14,7 +14,7 @@ from tensorlib.ops import scalar as s
 from tensorlib.ops.control import Check
 
 # Densities nest their guards and products a few levels deep. The limit bounds the search.
-_DEEPEST = 12
+_LINEAR_DEPTH = 12
 
 
 class _Part(NamedTuple):
@@ -39,7 +39,7 @@ class Merger:
     def __init__(self, data: Data) -> None:
         self._data, self._groups = data, dict[frozenset[Rowed], Groups]()
 
-    def terms(self, x: Variable, depth: int = _DEEPEST) -> tuple[Variable, int] | None:
+    def terms(self, x: Variable, depth: int = _LINEAR_DEPTH) -> tuple[Variable, int] | None:
         """The sum of the vector `x` within each kind of row, and how many there are, if it pays.
 
         Data in which `x` is linear are looked for `depth` levels down. At 0, all data are keys.

@@ -26,7 +26,7 @@ from tensorlib.ops.shape import DimShuffle, Reshape, broadcast, concat, expand, 
 from tensorlib.rewrite.rules import is_scalar
 
 # Predictors nest products and sums a few levels deep. The limit bounds the search.
-_DEEPEST = 6
+_PREDICTOR_DEPTH = 6
 # Compressing takes a pass over the data for each column whose coefficient varies by group.
 _MOST_LOCAL = 32
 
@@ -66,7 +66,7 @@ def sum_of_squares(x: Variable, data: Data) -> tuple[Variable, int] | None:
     if not whole.is_tabular:
         return None
     residual, weight, scale = _without_factors(x, data)
-    terms = _gathered(list(_terms(residual, data, _DEEPEST)))
+    terms = _gathered(list(_terms(residual, data, _PREDICTOR_DEPTH)))
     offset = sum((t.columns[:, 0] for t in terms if t.coefficients is None), constant(0.0))  # type: ignore[index]
     terms = [term for term in terms if term.coefficients is not None]
     if has_rows(scale):  # Rows with different scales cannot share the triangle.

@@ -29,7 +29,7 @@ from tensorlib.ops.reduce import reduce
 from tensorlib.ops.shape import DimShuffle, Length, broadcast, length
 
 # Densities nest their guards and factors a few levels deep. The limit bounds the search.
-_DEEPEST = 12
+_TERM_DEPTH = 12
 
 
 class Shortener:
@@ -62,7 +62,7 @@ class Shortener:
         """The shortened sum of `x`. If the search takes too long, only equal rows are merged."""
         earlier = list(self.notes)
         with self.data.budget.search(x):
-            return self._sum(x, _DEEPEST)
+            return self._sum(x, _TERM_DEPTH)
         self.notes = earlier
         if (merged := self._merger.terms(x, depth=0)) is None:
             return None

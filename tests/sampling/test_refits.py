@@ -61,7 +61,7 @@ def test_running_out_of_draws_warns():
         ({"until_ess": "400"}, "must be a number"),
         ({"until_ess": 0}, "must be positive"),
         ({"until_ess": 400, "var_names": ["b"]}, r"leaves out \['rate'\]"),
-        ({"warm_start": {}}, "Expected a trace"),
+        ({"warm_start": {}}, "warm_start.*Expected a trace"),
         ({"warm_start": {}, "initvals": {"rate": 1}}, "give one"),
     ],
 )

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorlib.model.joint import naming
 from tensorlib.model.rows import ForEachRow
 from tensorlib.sampling.diagnostics import SamplingWarning
 from tensorlib.sampling.fitted import fitted_draws, posterior_of
@@ -36,7 +37,8 @@ _STEEPNESS = (0.5, 5.0)
 
 def warm_setup(trace: Any, target: Target, settings: Settings) -> Setup:
     """A short warm-up from the draws in `trace`, or the usual one if they do not fit the model."""
-    usual, posterior = Setup(adaptive_nuts, settings), posterior_of(trace)
+    with naming("warm_start"):
+        usual, posterior = Setup(adaptive_nuts, settings), posterior_of(trace)
     if absent := [x for x in target.joint.parameters if trace_name(x) not in posterior.data_vars]:
         raise ValueError(
             f"sample: the warm_start trace has no draws of {absent}. Pass a trace of this model "
@@ -57,7 +59,7 @@ def warm_setup(trace: Any, target: Target, settings: Settings) -> Setup:
         np.array, zip(*map(target.density.value_and_grad, positions), strict=True)
     )
     if not (np.isfinite(logps).all() and np.isfinite(gradients).all()):
-        return usual
+        return _declined(usual, "The log-density is not finite at some of its draws.")
     first_guess = Metric.diagonal(np.ones(positions.shape[1]))
     # The search for directions widens from one estimate to the next, as it does in warm-up.
     warmup = warmup_for(target, settings)
