@@ -17,13 +17,14 @@ from scipy import sparse
 
 from tensorlib.coordinates.structure import SELECTIONS, Structure, is_linear_in, linear_operands
 from tensorlib.graph.basic import Apply, Variable, constant
+from tensorlib.graph.replace import transform
 from tensorlib.model.joint import Known, evaluate_all
 from tensorlib.ops import scalar as s
 from tensorlib.ops.indexing import Gather, Scatter, Slice, SliceUpdate
 from tensorlib.ops.linalg import TriangularSolve
 from tensorlib.ops.products import Convolve, MatMul
 from tensorlib.ops.reduce import Cumulative, Reduce
-from tensorlib.ops.shape import Concat
+from tensorlib.ops.shape import Concat, Dim
 
 Form: TypeAlias = sparse.csr_array
 # The *atoms* that are multiplied, each an element of a value, counted from 1. One that divides is
@@ -179,12 +180,18 @@ class Forms:
         if x not in self._as_atoms:
             first = self._n_atoms + 1
             self._n_atoms += self._values[x].size if size is None else size
-            self.atoms.append(x)
+            self.atoms += transform([x], {}, self._fixed_length)
             atoms = range(first, self._n_atoms + 1)
             self._as_atoms[x] = self._one_term_each(
                 [self.terms.column(CONSTANT, (a,)) for a in atoms]
             )
         return self.widened(self._as_atoms[x])
+
+    def _fixed_length(self, node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+        """A number for the length of a latent value, since the map to those cannot read them."""
+        if isinstance(node.op, Dim) and node.inputs[0] in self._structure.depends_on:
+            return [constant(self._values[node.inputs[0]].shape[node.op.axis])]
+        return None
 
     def _coefficient(self, x: Variable, depth: int) -> Form:
         """The form of a function of the hyperparameters, in as few atoms as can be found."""

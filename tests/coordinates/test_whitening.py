@@ -176,6 +176,14 @@ def test_the_mean_of_effects_that_are_not_latent_is_left_alone():
     assert set(plan(m, "FAST_COMPILE").coordinates.values()) == {"as written"}
 
 
+def test_a_scale_may_read_the_length_of_what_it_scales():
+    m = tl.Model()
+    s, z = m.param("s", dist.HalfNormal()), m.param("z", dist.Normal(), shape=N)
+    picked = z[m.data("rows", np.arange(N))]
+    m.observe("y", dist.Normal(pt.exp(s / picked.shape[0]) * picked, 0.5), Y)
+    assert plan(m, "FAST_COMPILE").coordinates["z"] == "summed out"
+
+
 def test_log_normal_effects_are_whitened_on_the_log_scale():
     m = tl.Model()
     rates = m.param("rate", dist.LogNormal(3, m.param("s", dist.HalfNormal(1))), shape=N)

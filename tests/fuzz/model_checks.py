@@ -48,14 +48,16 @@ class Reference:
         """The log-density without Jacobians, and a bound on the error that rounding gives it."""
         values = self.constrained(point)
 
-        def total(*options):
-            return sum(np.sum(x) for x in self.spec.scipy_terms(values, *options).values())
+        def total(*options, given=values):
+            return sum(np.sum(x) for x in self.spec.scipy_terms(given, *options).values())
 
         with np.errstate(all="ignore"):
             terms = self.spec.scipy_terms(values).values()
             plain, size = sum(np.sum(x) for x in terms), sum(np.abs(x).sum() for x in terms)
             # Parameters are nudged towards zero, since a probability may be exactly one.
             errors = abs(total("longdouble") - plain) + abs(total("float64", -8 * EPSILON) - plain)
+            # A value that is rounded near a bound has lost digits of its distance from it.
+            errors += abs(total(given={k: x * (1 - EPSILON) for k, x in values.items()}) - plain)
         return plain, 1e-9 * (1 + size) + 100 * errors
 
     def log_jacobian(self, point):
