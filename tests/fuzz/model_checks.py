@@ -146,10 +146,8 @@ def check_coordinates(reference, model, mode, point, normal):
         expected = reference.as_written(point) + np.linalg.slogdet(np.array(columns) / 2e-4)[1]
         np.testing.assert_allclose(target.to_model(position), point, 0, 1e-6)
         np.testing.assert_allclose(found, expected, 1e-5, 1e-3)
-    in_new_coordinates = SimpleNamespace(as_written=lambda x: density.value_and_grad(x)[0])
-    in_new_coordinates.slope = partial(Reference.slope, in_new_coordinates)
     if np.isfinite(gradient).all() or np.isfinite(reference.slope(point, normal(size=point.size))):
-        check_slope(in_new_coordinates, density, position, normal(size=position.size))
+        check_slope(own_differences(density), density, position, normal(size=position.size))
 
 
 def check_summed_out(reference, target, position, found):
@@ -180,8 +178,18 @@ def check_value(reference, density, point):
             np.testing.assert_allclose(found, expected, 1e-9, tolerance)
 
 
+def own_differences(density):
+    """A reference whose slopes are differences of the compiled values, which are checked apart."""
+    reference = SimpleNamespace(as_written=lambda x: density.value_and_grad(x)[0])
+    reference.slope = partial(Reference.slope, reference)
+    return reference
+
+
 def check_slope(reference, density, point, direction):
-    gradient = density.value_and_grad(point)[1]
+    logp, gradient = density.value_and_grad(point)
+    # Where the graph as written rounds a probability towards 1, a small step does not move it.
+    if not np.isclose(logp, reference.as_written(point), 1e-9, 1e-9):
+        reference = own_differences(density)
     found, expected = gradient @ direction, reference.slope(point, direction)
     tolerance = 1e-5 * (1 + np.abs(np.nan_to_num(gradient)) @ np.abs(direction))
     is_off = np.isfinite(expected) and not abs(found - expected) <= tolerance
