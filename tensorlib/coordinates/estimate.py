@@ -25,17 +25,23 @@ _FAR, _TOLERANCE = 4.0, 1e-4
 
 def settle(whitening: Whitening, density: Density, point: np.ndarray) -> None:
     """Move the expansion from the model's `point` to the bulk of its posterior."""
-    climbs = 0
+    climbs, is_last, best = 0, False, (-np.inf, point)
     for _ in range(0 if whitening.is_fixed else _ROUNDS):
         x, gain = _newton_step(whitening, density, whitening.joint.point_from_source(point))
         # Until the latent parameters fit the data, they would drag the hyperparameters astray.
-        is_near = gain < _SMALL_GAIN + _SMALL_GAIN_EACH * whitening.is_latent.sum()
-        if is_near:
+        if gain < _SMALL_GAIN + _SMALL_GAIN_EACH * whitening.is_latent.sum():
+            # This is Laplace's estimate of the hyperparameters' density. If it has fallen, the last
+            # climb slid down a funnel that the expansion could not see, as of a noise's scale.
+            if (height := _height(density, x)) < best[0] - _SMALL_GAIN:
+                whitening.expand_around(best[1])
+                break
+            if is_last:
+                break
+            best = (height, point) if height > best[0] else best
             x, gain = _climb(whitening, density, x)
             climbs += 1
+            is_last = gain < _SMALL_GAIN or climbs == _CLIMBS
         whitening.expand_around(point := whitening.joint.point_in_source(x))
-        if is_near and (gain < _SMALL_GAIN or climbs == _CLIMBS):
-            break
 
 
 def is_standard_normal(whitening: Whitening, point: np.ndarray) -> bool:

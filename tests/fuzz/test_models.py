@@ -23,6 +23,10 @@ def test_a_random_model(seed):
     run_model(seed, [MODES[seed % 7 % 4]])
 
 
+def test_an_expansion_does_not_slide_down_the_funnel_of_a_noise():
+    run_model(2257, ["NUMBA"])
+
+
 def ignoring_rounding(chosen):
     """The rules for densities, of which the `chosen` take every value to be free to round."""
 
