@@ -143,8 +143,9 @@ def _log_zero_or(psi: V, log_p: V) -> V:
     """`log(1 - psi + psi * p)`: `log_weighted_sum` for two terms, without stacking them."""
     if is_never_zero(psi):
         return pt.logaddexp(log1p(-psi), log(psi) + log_p)
-    peak = StopGradient()(switch((psi < 1) | pt.isinf(log_p), 0, log_p))
-    return peak + log(absorbing_mul(1 - psi, pt.exp(-peak)) + psi * pt.exp(log_p - peak))
+    rest = 1 - psi  # Once stabilised, it may be positive where `psi` has rounded to 1.
+    peak = StopGradient()(switch((rest > 0) | pt.isinf(log_p), 0, log_p))
+    return peak + log(absorbing_mul(rest, pt.exp(-peak)) + psi * pt.exp(log_p - peak))
 
 
 class ZeroInflated(Distribution):

@@ -96,3 +96,9 @@ def test_a_component_without_weight_does_not_drown_the_others(mode):
     w = pt.dvector("w")
     logp = dist.logp(dist.NormalMixture(w, [60, 0], 1), 60)
     assert_close(tl.function([w], logp, mode=mode)([0, 1]), stats.norm.logpdf(60))
+
+
+def test_a_zero_keeps_its_chance_where_a_written_out_link_rounds_to_one():
+    z = pt.dscalar("z")
+    logp = dist.logp(dist.ZeroInflatedPoisson(pt.exp(z) / (pt.exp(z) + 1), 1300.0), 0)
+    np.testing.assert_allclose(tl.function([z], [logp, tl.grad(logp, z)])(100.0), [-100, -1])
