@@ -33,7 +33,8 @@ def test_three_draws_give_the_scales_of_an_independent_normal():
 
 
 def test_one_slow_coordinate_among_many_gets_its_own_spread_as_its_scale():
-    positions = np.random.default_rng(0).normal(size=(400, 2000))
+    noise = np.random.default_rng(0).normal(size=(401, 2000))
+    positions = 0.96 * noise[1:] - 0.28 * noise[:-1]  # Successive draws of NUTS are antithetic.
     gradients = -positions * np.r_[3, np.ones(1999)]  # As steep as if it were a third as wide.
     before = diagonal_metric(positions, gradients, Metric.diagonal(np.ones(2000)))
     after = widen_slowest(before, positions, gradients)
