@@ -24,7 +24,7 @@ from tensorlib.sampling.target import Target
 
 __all__ = ["WindowAdaptation", "adaptive_nuts", "warmup_for"]
 
-# On the low side, which errs towards the diagonal metric.
+# For a unit of `Density.work`, between a new processor's 0.06 and an old, busy one's 0.3.
 _NANOSECONDS_PER_ELEMENT = 0.2
 # About the square root of the longest history, which makes the two kinds of copying cost alike.
 _MOST_RECENT = 24
