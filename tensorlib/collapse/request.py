@@ -1,7 +1,6 @@
 """`Collapsed`: a density's request with its sums shortened, and the data that this needs."""
 
 import dataclasses
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,13 +34,14 @@ class Collapsed:
 
     Attributes:
         request: What to compile. Its last inputs are summaries, which `arguments` supplies.
+        first_arguments: The present data and their summaries, which choosing has computed.
         notes: Sentences that say what was done.
     """
 
     def __init__(self, request: CompileRequest, data: Sequence[np.ndarray]) -> None:
         self.request, self.notes = request, list[str]()
         self._summaries = Graph(request.data, [])
-        self._latest: tuple[Sequence[np.ndarray], list[np.ndarray]] = (data, [])
+        self.first_arguments = list(data)
         if not _may_gain(request.graph, data):
             return
         shorten = Shortener(known := Data(dict(zip(request.data, data, strict=True))))
@@ -61,30 +61,23 @@ class Collapsed:
             request, graph=graph, n_data=request.n_data + len(summaries)
         )
         self.notes = list(dict.fromkeys(shorten.notes))
-        self._summaries, self._latest = Graph(request.data, summaries), (data, values)
+        self._summaries = Graph(request.data, summaries)
+        self.first_arguments += values
 
     def arguments(self, data: list[np.ndarray]) -> list[np.ndarray]:
-        """`data` and their summaries, which are computed again only if the data have changed.
+        """Other `data`, and their summaries.
 
         It raises `Failure` for bad data, and `ShapeError` for any that need other rewrites.
         """
-        if not self._summaries.outputs:
-            return data
-        before, values = self._latest
-        if not all(map(operator.is_, data, before)):
-            try:
-                values = [np.asarray(x, order="C") for x in self._summaries.evaluate(data)]
-            except (*_BAD_DATA, OverflowError) as error:
-                # The summary may be for a lazy branch that these data do not take.
-                is_lazy = any(
-                    isinstance(x.op, IfElse) for x in ancestors(self.request.graph.outputs)
-                )
-                if is_lazy or isinstance(error, OverflowError):
-                    raise ShapeError("These data cannot be summarised as before.") from error
-                kind = ParameterError if isinstance(error, ParameterError) else ShapeError
-                raise Failure(kind) from error
-            self._latest = data, values
-        return [*data, *values]
+        try:
+            return [*data, *(np.asarray(x, order="C") for x in self._summaries.evaluate(data))]
+        except (*_BAD_DATA, OverflowError) as error:
+            # The summary may be for a lazy branch that these data do not take.
+            is_lazy = any(isinstance(x.op, IfElse) for x in ancestors(self.request.graph.outputs))
+            if is_lazy or isinstance(error, OverflowError):
+                raise ShapeError("These data cannot be summarised as before.") from error
+            kind = ParameterError if isinstance(error, ParameterError) else ShapeError
+            raise Failure(kind) from error
 
 
 def _may_gain(graph: Graph, data: Sequence[np.ndarray]) -> bool:

@@ -83,11 +83,11 @@ def reads_values(outputs: Sequence[Variable], inputs: Collection[Variable]) -> b
 
 
 def find_structure(joint: Joint) -> Structure | None:
-    """The model's latent Gaussians, or `None` if none of them is hierarchical."""
-    latent = {k: p for k, p in joint.parameters.items() if _may_be_latent(p)}
-    if not latent:
+    """The model's hierarchical latent Gaussians or, failing those, its linear part, if any."""
+    if not (latent := _candidates(joint)):
         return None
-    return narrow(joint, Structure(*_bare_terms(joint), latent))
+    wide = Structure(*_bare_terms(joint), latent)
+    return narrow(joint, wide) or _linear_part(joint, wide)
 
 
 def with_neighbours(joint: Joint, structure: Structure) -> Structure | None:
@@ -96,7 +96,7 @@ def with_neighbours(joint: Joint, structure: Structure) -> Structure | None:
     Their own means are left out, which would tie every group's parameters to all the others'.
     """
     terms = structure.priors, structure.likelihoods, structure.guards
-    candidates = {k: p for k, p in joint.parameters.items() if _may_be_latent(p)}
+    candidates = _candidates(joint)
     wide = Structure(*terms, candidates)
     if _classify(joint, wide, ()) or not wide.beside:
         return None
@@ -105,15 +105,14 @@ def with_neighbours(joint: Joint, structure: Structure) -> Structure | None:
     return None if _classify(joint, result, ()) or not result.beside else result
 
 
-def find_linear_part(joint: Joint) -> Structure | None:
+def _linear_part(joint: Joint, wide: Structure) -> Structure | None:
     """The coefficients of a partly linear Gaussian regression, or `None` if it has none.
 
     An intercept and the curves that are added to it form a bent ridge, as in a media mix.
     """
-    latent = {k: p for k, p in joint.parameters.items() if _may_be_latent(p)}
-    terms = _bare_terms(joint) if latent else ([], [], [])
+    latent = wide.latent
     while latent:
-        structure = Structure(*terms, latent)
+        structure = Structure(wide.priors, wide.likelihoods, wide.guards, latent)
         if not (unwanted := _classify(joint, structure, ()) | structure.curved):
             others = joint.ndim - sum(parameter.size for parameter in latent.values())
             return structure if structure.offset and others >= _FEWEST_BENT else None
@@ -136,6 +135,10 @@ def narrow(
             return structure
         latent = {name: p for name, p in latent.items() if name not in unwanted}
     return None
+
+
+def _candidates(joint: Joint) -> dict[str, Parameter]:
+    return {name: p for name, p in joint.parameters.items() if _may_be_latent(p)}
 
 
 def _may_be_latent(parameter: Parameter) -> bool:

@@ -21,11 +21,11 @@ class CompiledDensity:
 
     def __init__(self, request: CompileRequest, data: list[np.ndarray], mode: str) -> None:
         self._batched = BatchedDensity(request, data)
-        self._collapsed = Collapsed(self._batched.request, packed := self._batched.arguments(data))
+        self._collapsed = Collapsed(self._batched.request, self._batched.arguments(data))
         self.executable = get_mode(mode).link(self._collapsed.request)
         self.notes = self._collapsed.notes
         self._latest: tuple[Sequence[np.ndarray], list[np.ndarray]]
-        self._latest = data, self._collapsed.arguments(packed)
+        self._latest = data, self._collapsed.first_arguments
 
     def arguments(self, data: list[np.ndarray]) -> list[np.ndarray]:
         """The arrays for `data`, computed again only if those have changed.

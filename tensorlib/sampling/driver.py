@@ -63,10 +63,6 @@ def sample_with(
     keys = chain_keys(seed, settings.chains)
 
     with threads.limit(thread_limit), contextlib.ExitStack() as held:
-        # Importing what a trace needs takes longer than many fits, so it goes on beside the work.
-        importer = ThreadPoolExecutor(1, thread_name_prefix="tensorlib-import")
-        held.callback(importer.shutdown, wait=False)
-
         if store is not None:
             from tensorlib.sampling.store import StoredDraws, was_reparameterized
 
@@ -91,8 +87,11 @@ def sample_with(
         else:
             draws = StoredDraws(kernel, path, seed, keys, start, held)
 
-        # ArviZ 0.x waits until now because it imports parts of SciPy, as compiling does, and two
+        # Importing what a trace needs takes longer than many fits, so it goes on beside the chains.
+        # It waits until now because ArviZ 0.x imports parts of SciPy, as compiling does, and two
         # threads that enter a package's circular imports at different modules can deadlock.
+        importer = ThreadPoolExecutor(1, thread_name_prefix="tensorlib-import")
+        held.callback(importer.shutdown, wait=False)
         imported = importer.submit(trace.prepare)
         reporter = None if callback is None else DrawReporter(callback, settings, draws.chains)
         display = Progress(kernel, draws.chains) if progressbar else None

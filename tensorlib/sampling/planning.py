@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorlib import dtypes
-from tensorlib.coordinates.structure import Structure, find_linear_part, find_structure
+from tensorlib.coordinates.structure import Structure, find_structure
 from tensorlib.errors import NullTypeGradError
 from tensorlib.model import Density
 from tensorlib.model.density import collapse_notes, density_of
@@ -78,7 +78,7 @@ def _choose(model: Any, mode: Any, reparameterize: bool) -> tuple[Target, Plan]:
 
 def _in_new_coordinates(joint: Joint, mode: Any) -> tuple[Target, Plan]:
     is_smooth = all(x.dtype in dtypes.FLOATS for x in joint.free) and not generators([joint.logp()])
-    if not (structure := is_smooth and (find_structure(joint) or find_linear_part(joint))):
+    if not (structure := is_smooth and find_structure(joint)):
         raise _AsWrittenError(_NO_STRUCTURE)
     # These import SciPy's sparse matrices, which other models need not wait for.
     from tensorlib.coordinates.estimate import is_finite, is_standard_normal, settle
