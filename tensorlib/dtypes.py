@@ -9,7 +9,12 @@ from tensorlib.settings import config
 
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 FLOATS = ("float32", "float64")
-ALL = ("bool", *INTEGERS, *FLOATS)
+COMPLEX = ("complex64", "complex128")
+# Those that have gradients.
+INEXACT = (*FLOATS, *COMPLEX)
+ALL = ("bool", *INTEGERS, *INEXACT)
+# Python's numbers, which adapt to the dtypes beside them.
+WEAK = (int, float, complex)
 
 _NAMES: dict[Any, str] = {key: name for name in ALL for key in (name, np.dtype(name))}
 
@@ -20,9 +25,9 @@ def canonical(dtype: Any) -> str:
         return config.floatX
     name = _NAMES.get(dtype) or np.dtype(dtype).name
     if name not in ALL:
-        remedy = "keep real and imaginary parts apart" if "complex" in name else "convert it first"
         raise TypeError(
-            f"tensorlib has no dtype {name}, only bool, integers, float32 and float64: {remedy}."
+            f"tensorlib has no dtype {name}, only bool, integers, {', '.join(INEXACT)}: "
+            "convert it first."
         )
     return name
 
@@ -31,6 +36,11 @@ def canonical(dtype: Any) -> str:
 def promote(*dtypes: str) -> str:
     """The dtype in which NumPy combines these."""
     return np.result_type(*dtypes).name
+
+
+def real(dtype: str) -> str:
+    """The dtype of the real part of `dtype`."""
+    return FLOATS[COMPLEX.index(dtype)] if dtype in COMPLEX else dtype
 
 
 def floating(dtype: str) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 
 from numpy import e, euler_gamma, inf, nan, newaxis, pi
 
+from tensorlib.tensor.complex import *  # noqa: F403
 from tensorlib.tensor.creation import *  # noqa: F403
 from tensorlib.tensor.einsum import *  # noqa: F403
 from tensorlib.tensor.elementwise import *  # noqa: F403
@@ -29,9 +30,9 @@ from tensorlib.tensor.type import *  # noqa: F403
 from tensorlib.tensor.variable import *  # noqa: F403
 
 _PARTS = (
-    "creation", "einsum", "elementwise", "functional", "indexing", "interpolate", "introspection",
-    "matrices", "pad", "products", "rearrange", "reductions", "shape", "sort", "special", "type",
-    "variable",
+    "complex", "creation", "einsum", "elementwise", "functional", "indexing", "interpolate",
+    "introspection", "matrices", "pad", "products", "rearrange", "reductions", "shape", "sort",
+    "special", "type", "variable",
 )  # fmt: skip
 # These are loaded on first use, since most of them are built on this package.
 _LATE_MODULES = (
@@ -49,11 +50,6 @@ def __getattr__(name: str) -> Any:
         return import_module(f"{__name__}.{name}")
     if name in _DERIVATIVES:
         return getattr(import_module("tensorlib.gradient"), name)
-    is_complex_type = name[:1] in "cz" and name[1:] in sys.modules[f"{__name__}.type"].SHAPES
-    if is_complex_type or name in ("angle", "complex", "conj", "conjugate", "imag", "real"):
-        raise AttributeError(
-            f"tensorlib has no complex tensors, so no {name}: keep real and imaginary parts apart."
-        )
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

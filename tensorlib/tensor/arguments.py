@@ -3,13 +3,14 @@
 from collections.abc import Collection
 from typing import Any
 
+from tensorlib import dtypes
 from tensorlib.graph.basic import as_variable
 from tensorlib.ops.control import Check, fill_in
 
 
 def as_operand(x: Any) -> Any:
     """A variable, unless `x` is a Python number, which adapts to the dtypes beside it."""
-    return x if type(x) in (int, float) else as_variable(x)
+    return x if type(x) in dtypes.WEAK else as_variable(x)
 
 
 def check_option(function: str, name: str, value: Any, choices: Collection[Any]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from tensorlib import dtypes
 from tensorlib.graph.basic import Constant, Variable, as_variable
 from tensorlib.ops import scalar
+from tensorlib.ops.compound import from_parts, parts
 from tensorlib.ops.control import Check, verbatim
 from tensorlib.ops.elemwise import Elemwise, cast, common_dtype
 from tensorlib.ops.scalar import (
@@ -219,7 +220,7 @@ def isclose(
     """Whether `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close to itself alone."""
     a, b = as_operand(a), as_operand(b)
     dtype = common_dtype([a, b])
-    a, b = (cast(x, dtype if dtype in dtypes.FLOATS else "float64") for x in (a, b))
+    a, b = (cast(x, dtype if dtype in dtypes.INEXACT else "float64") for x in (a, b))
     close = ((abs(a - b) <= atol + rtol * abs(b)) & ~isinf(b)) | eq(a, b)
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 
@@ -227,6 +228,8 @@ def isclose(
 def nan_to_num(x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Variable:
     """`x` with NaN and infinities replaced, the latter by default by the largest floats."""
     x = as_variable(x)
+    if x.dtype in dtypes.COMPLEX:
+        return from_parts(*(nan_to_num(part, nan, posinf, neginf) for part in parts(x)))
     if x.dtype not in dtypes.FLOATS:
         return x
     limit = float(np.finfo(x.dtype).max)
@@ -238,13 +241,13 @@ def nan_to_num(x: Any, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -
 def round_half_to_even(a: Any) -> Variable:
     """The nearest whole number; of two, the even one."""
     a = as_variable(a)
-    return scalar.rint(a) if a.dtype in dtypes.FLOATS else a
+    return scalar.rint(a) if a.dtype in dtypes.INEXACT else a
 
 
 def round_half_away_from_zero(a: Any) -> Variable:
     """The nearest whole number; of two, the one further from zero."""
     a = as_variable(a)
-    if a.dtype not in dtypes.FLOATS:
+    if a.dtype not in dtypes.INEXACT:
         return a
     whole = trunc(a)
     return switch(abs(a - whole) >= 0.5, whole + sign(a), whole)

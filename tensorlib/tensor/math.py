@@ -1,5 +1,6 @@
 """Mathematical functions, under PyTensor's path."""
 
+from tensorlib.tensor.complex import *  # noqa: F403
 from tensorlib.tensor.einsum import *  # noqa: F403
 from tensorlib.tensor.elementwise import *  # noqa: F403
 from tensorlib.tensor.products import *  # noqa: F403

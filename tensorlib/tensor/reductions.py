@@ -6,6 +6,7 @@ from typing import Any, Literal
 from tensorlib import dtypes
 from tensorlib.graph.basic import Variable, as_variable
 from tensorlib.ops.composite import LogSumExp
+from tensorlib.ops.compound import parts
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.reduce import ArgReduce, Combiner, Cumulative, reduce
 from tensorlib.ops.scalar import maximum, sqrt
@@ -36,9 +37,9 @@ def _accumulate(
 ) -> Variable:
     """Small dtypes accumulate in 64 bits, so that integers do not wrap nor float32 drift."""
     x = as_variable(x)
-    wide = {"f": "float64", "u": "uint64"}.get(x.dtype[0], "int64")
-    dtype = dtypes.canonical(dtype or (x.dtype if wide == "float64" else wide))
-    working = acc_dtype or ("float64" if dtype in dtypes.FLOATS else wide)
+    wide = {"f": "float64", "c": "complex128", "u": "uint64"}.get(x.dtype[0], "int64")
+    dtype = dtypes.canonical(dtype or (x.dtype if wide in dtypes.INEXACT else wide))
+    working = acc_dtype or (dtypes.promote(dtype, "float64") if dtype in dtypes.INEXACT else wide)
     return cast(_reduce(combiner, cast(x, working), axis, keepdims), dtype)
 
 
@@ -66,7 +67,7 @@ def mean(
 ) -> Variable:
     """The mean over axes."""
     x = as_variable(input)
-    result = sum(x, axis, "float64", keepdims, acc_dtype) / _count(x, axis)
+    result = sum(x, axis, dtypes.promote(x.dtype, "float64"), keepdims, acc_dtype) / _count(x, axis)
     return cast(result, dtype or dtype_of_mean(x))
 
 
@@ -75,7 +76,7 @@ def _count(x: Variable, axis: Any) -> Any:
 
 
 def dtype_of_mean(x: Variable) -> str:
-    return x.dtype if x.dtype in dtypes.FLOATS else "float64"
+    return x.dtype if x.dtype in dtypes.INEXACT else "float64"
 
 
 def var(
@@ -86,6 +87,9 @@ def var(
     `corrected` removes the effect of the mean's rounding error (the corrected two-pass algorithm).
     """
     x = as_variable(input)
+    if x.dtype in dtypes.COMPLEX:
+        real, imag = (var(part, axis, ddof, keepdims, corrected) for part in parts(x))
+        return real + imag
     deviations, count = x - mean(x, axis, "float64", keepdims=True), _count(x, axis)
     total = sum(square(deviations), axis, keepdims=keepdims)
     if corrected:

@@ -20,6 +20,8 @@ DTYPE_PREFIXES = {
     "l": "int64",
     "f": "float32",
     "d": "float64",
+    "c": "complex64",
+    "z": "complex128",
 }
 SHAPES: dict[str, StaticShape] = {
     "scalar": (),
