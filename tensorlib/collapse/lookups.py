@@ -22,9 +22,10 @@ from tensorlib.graph.traversal import toposort
 from tensorlib.graph.types import TensorType
 from tensorlib.ops import scalar as s
 from tensorlib.ops.control import Check
+from tensorlib.ops.elemwise import FUNCTIONS
 from tensorlib.ops.indexing import Gather
 from tensorlib.ops.reduce import Combiner, reduce
-from tensorlib.ops.shape import Dim, length, retype
+from tensorlib.ops.shape import Dim, broadcast, length, lengths, retype
 from tensorlib.rewrite.rounding import exact_nodes
 
 # With fewer rows the gain is a few microseconds, and not worth the longer compilation.
@@ -33,10 +34,10 @@ FEWEST_ROWS = 5000
 ROWS_PER_ENTRY = 8
 # Each pair of group effects costs a pass over the rows, to see whether they can share a table.
 _MOST_EFFECTS = 32
-# Longer blocks save few more gathers, and need more padding. Eight measured slower than four.
+# Longer blocks save few more gathers, and leave more rows over. Eight measured slower than four.
 _BLOCK = 4
-# The padding repeats all of a row's work, not only its gathers.
-MOST_PADDING = 0.1
+# With a larger share of rows left over, the gain is not worth compiling a second loop.
+MOST_PADDING = 0.25
 
 
 def with_cheaper_indexing(logp: Variable, data: Data) -> Variable:
@@ -73,11 +74,11 @@ def _joined(x: Variable, data: Data) -> Variable | None:
     if len(indexed) > _MOST_EFFECTS:
         return None
     for pair in sorted(indexed, key=lambda pair: -kinds[pair[1]][0].size):  # type: ignore[index]
-        homes = (c for c in clusters if _kinds([term for _, term in [*c, pair]], data))
-        if (home := next(homes, None)) is None:
-            clusters.append([pair])
+        joint = (_kinds([term for _, term in [*cluster, pair]], data) for cluster in clusters)
+        if homes := [(found[0].size, at) for at, found in enumerate(joint) if found]:
+            clusters[min(homes)[1]].append(pair)  # The one whose table stays shortest.
         else:
-            home.append(pair)
+            clusters.append([pair])
     result = None
     for cluster in clusters:
         total = added(cluster)
@@ -122,27 +123,26 @@ def _reduced_in_blocks(combiner: Combiner, x: Variable, data: Data) -> Variable 
     ]
     # Runs of one index are the slowest to scatter, since each addition waits for the last.
     for index in sorted(dict.fromkeys(indices), key=lambda y: np.count_nonzero(np.diff(data[y]))):
-        rows, is_real = _blocks(data[index])
-        if rows.size <= (1 + MOST_PADDING) * by_row.count:
-            terms = _blocked(x, by_row, index, unsized(rows))
-            if combiner == "add":  # Padding adds nothing, even if it repeats an infinite term.
-                terms = s.absorbing_mul(unsized(1.0 * is_real), terms)
-            return reduce(combiner, terms)
+        blocks, left_over = _blocks(data[index])
+        if left_over.size <= MOST_PADDING * by_row.count:
+            total = reduce(combiner, _blocked(x, by_row, index, unsized(blocks)))
+            if not left_over.size:
+                return total
+            rest = by_row.on_rows(unsized(left_over))[Rowed(x)]
+            return FUNCTIONS[combiner](total, reduce(combiner, rest))
     return None
 
 
 def _blocks(index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A matrix with rows of one `index` in each column, and which entries are not just padding."""
+    """A matrix with rows of one `index` in each column, and the rows that fill no column."""
     order = np.argsort(index, kind="stable")
     _, starts, sizes = np.unique(index[order], return_index=True, return_counts=True)
-    counts = -(-sizes // _BLOCK)
-    groups = np.repeat(np.arange(sizes.size), counts)
-    turns = np.arange(groups.size) - (np.cumsum(counts) - counts)[groups]
-    # Every group's first block comes before any second one, so that neighbours differ.
-    by_turn = np.argsort(turns, kind="stable")
-    turns, groups = turns[by_turn], groups[by_turn]
-    within = _BLOCK * turns + np.arange(_BLOCK)[:, None]
-    return order[starts[groups] + within % sizes[groups]], within < sizes[groups]
+    within = np.arange(index.size) - np.repeat(starts, sizes)
+    is_left_over = within >= np.repeat(sizes - sizes % _BLOCK, sizes)
+    # Every group has its turn before any has another, so that neighbours differ.
+    by_turn = np.argsort(np.where(is_left_over, within % _BLOCK, within), kind="stable")
+    firsts = by_turn[(~is_left_over & (within % _BLOCK == 0))[by_turn]]
+    return order[firsts + np.arange(_BLOCK)[:, None]], order[by_turn[is_left_over[by_turn]]]
 
 
 def _blocked(x: Variable, by_row: RowWise, index: Variable, rows: Variable) -> Variable:
@@ -156,4 +156,5 @@ def _blocked(x: Variable, by_row: RowWise, index: Variable, rows: Variable) -> V
         return stand_in
 
     one_row_of_each = by_row.rebuilt(pick, length(rows, 1))[Rowed(x)]
-    return vectorize_graph(one_row_of_each, batched)
+    # If the index is the only column, a block's rows are all alike.
+    return broadcast(vectorize_graph(one_row_of_each, batched), lengths(rows))
