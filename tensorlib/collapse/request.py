@@ -27,6 +27,8 @@ from tensorlib.rewrite.stabilize import Stabilizer
 
 # What a graph raises for data that do not fit it.
 _BAD_DATA = (AssertionError, IndexError, ValueError)
+# The elements of a matrix need no indexing, so it takes this many to cost as much as a row.
+_ELEMENTS_PER_ROW = 10
 
 
 class Collapsed:
@@ -71,10 +73,10 @@ class Collapsed:
         """
         try:
             return [*data, *(np.asarray(x, order="C") for x in self._summaries.evaluate(data))]
-        except (*_BAD_DATA, OverflowError) as error:
+        except (*_BAD_DATA, ArithmeticError) as error:
             # The summary may be for a lazy branch that these data do not take.
             is_lazy = any(isinstance(x.op, IfElse) for x in ancestors(self.request.graph.outputs))
-            if is_lazy or isinstance(error, OverflowError):
+            if is_lazy or isinstance(error, ArithmeticError):
                 raise ShapeError("These data cannot be summarised as before.") from error
             kind = ParameterError if isinstance(error, ParameterError) else ShapeError
             raise Failure(kind) from error
@@ -85,6 +87,8 @@ def _may_gain(graph: Graph, data: Sequence[np.ndarray]) -> bool:
     variables = list(ancestors(graph.outputs))
     arrays = [*data, *(x.data for x in variables if isinstance(x, Constant))]
     if any(max(x.shape, default=0) >= rows.FEWEST_ROWS for x in arrays):
+        return True
+    if any(x.size >= _ELEMENTS_PER_ROW * rows.FEWEST_ROWS for x in arrays):
         return True
     known = Data(dict(zip(graph.inputs[len(graph.inputs) - len(data) :], data, strict=True)))
     return any(is_costly(x.op) and x.ndim and x not in known for x in variables) and any(

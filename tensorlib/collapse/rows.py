@@ -151,6 +151,18 @@ def is_costly(op: object) -> bool:
     return isinstance(op, Formula) or (isinstance(op, s.Elemwise) and op.name in _COSTLY)
 
 
+def is_elementwise(op: object) -> bool:
+    """Whether each element of the result, and of the gradient, needs no other of the operands."""
+    return isinstance(op, Elemwise | Cast | Formula | StopGradient) or _changes_nothing(op)
+
+
+def data_length(x: Variable, axis: int, data: Data) -> Length | None:
+    """The length of `x` along a negative `axis`, if its type or the data alone tell it."""
+    if x.type.shape[axis] is not None:
+        return x.type.shape[axis]
+    return next((length(*column) for column in RowWise(data, Rowed(x, axis)).columns), None)
+
+
 def has_rows(x: Variable, axis: int = -1) -> bool:
     """Whether `x` varies along an axis, rather than being broadcast."""
     return x.ndim >= -axis and x.type.shape[axis] != 1
@@ -169,7 +181,7 @@ def _row_operands(rowed: Rowed) -> list[Rowed | None]:
 def _row_axes(out: Variable, axis: int) -> list[int | None]:
     """For the first inputs of a node, the axis that becomes `axis` of its result."""
     op, inputs = out.op, out.args
-    if isinstance(op, Elemwise | Cast | Formula | StopGradient) or _changes_nothing(op):
+    if is_elementwise(op):
         return [axis] * len(inputs)
     if isinstance(op, Broadcast | LengthCheck | Check):
         return [axis]

@@ -65,6 +65,11 @@ def where_true(flags: Variable) -> Variable:
     return Summary(_where_true, (POSITIONS,))(flags)
 
 
+def square_roots(weights: Variable) -> Variable:
+    """The roots of a vector. Computing them raises `FloatingPointError` for a negative weight."""
+    return Summary(_square_roots, (TensorType(weights.dtype, weights.type.shape),))(weights)
+
+
 def unsized(values: np.ndarray) -> Variable:
     """An array as data, so that its last length is no part of the compiled code."""
     return Summary(_copy, (TensorType(values.dtype, (*values.shape[:-1], None)),))(values)
@@ -80,6 +85,11 @@ def _take(x: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
 
 def _where_true(flags: np.ndarray) -> list[np.ndarray]:
     return [np.flatnonzero(flags)]
+
+
+def _square_roots(weights: np.ndarray) -> list[np.ndarray]:
+    with np.errstate(invalid="raise"):
+        return [np.sqrt(weights)]
 
 
 def row_codes(count: int, keys: Sequence[np.ndarray]) -> np.ndarray:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from tensorlib.collapse import rows
-from tensorlib.collapse.designs import sparse_product
+from tensorlib.collapse.designs import GATHER_COST, sparse_product
+from tensorlib.collapse.flattening import flattened
 from tensorlib.collapse.lookups import with_cheaper_indexing
 from tensorlib.collapse.merging import Merger
 from tensorlib.collapse.rows import (
@@ -19,8 +20,9 @@ from tensorlib.collapse.rows import (
     unwrapped,
     with_checks_of,
 )
+from tensorlib.collapse.selections import with_rows_selected_first
 from tensorlib.collapse.squares import squared, sum_of_squares
-from tensorlib.collapse.summaries import where_true
+from tensorlib.collapse.summaries import square_roots, where_true
 from tensorlib.graph.basic import Apply, Call, Variable
 from tensorlib.graph.replace import transform
 from tensorlib.ops import scalar as s
@@ -30,6 +32,8 @@ from tensorlib.ops.shape import DimShuffle, Length, broadcast, length
 
 # Densities nest their guards and factors a few levels deep. The limit bounds the search.
 _TERM_DEPTH = 12
+# So few rows are worth computing apart, even if all the others turn out to be needed too.
+_FEW_ROWS = 0.25
 
 
 class Shortener:
@@ -37,6 +41,7 @@ class Shortener:
 
     def __init__(self, data: Data) -> None:
         self.data, self.notes, self._merger = data, list[str](), Merger(data)
+        self._kept = 0  # The rows that are left in the sums so far.
 
     def __call__(self, logp: Variable) -> Variable:
         for build in self._sparse_design, self._shorter_sum, self._shorter_check:
@@ -55,8 +60,26 @@ class Shortener:
         if row_combiner(node, self.data) != "add":
             return None
         (x,) = inputs
-        total = self._sum_within_budget(reduce("add", x, range(1, x.ndim)))
+        total = None
+        if (selected := with_rows_selected_first(x, self.data, share=1)) is not x:
+            total = self._sum_of_tensor(selected)
+            if total is None:
+                few = with_rows_selected_first(x, self.data, _FEW_ROWS)
+                total = None if few is x else few.sum()
+        total = self._sum_of_tensor(x) if total is None else total
         return None if total is None else [with_checks_of(total, x)]
+
+    def _sum_of_tensor(self, x: Variable) -> Variable | None:
+        """The shortened sum of the elements of `x` or, failing that, of its rows."""
+        if x.ndim > 1 and (elements := flattened(x, self.data)) is not None:
+            earlier, self._kept = list(self.notes), 0
+            total = self._sum_within_budget(elements)
+            # The elements that are kept have to gather what the matrix had by broadcasting.
+            by_row = RowWise(self.data, Rowed(elements))
+            if total is not None and by_row.is_short(GATHER_COST * self._kept):
+                return total
+            self.notes = earlier
+        return self._sum_within_budget(reduce("add", x, range(1, x.ndim)))
 
     def _sum_within_budget(self, x: Variable) -> Variable | None:
         """The shortened sum of `x`. If the search takes too long, only equal rows are merged."""
@@ -92,7 +115,10 @@ class Shortener:
     def _any_sum(self, x: Variable, count: Length, depth: int) -> Variable:
         """The sum of `x` over `count` rows, shortened or not."""
         total = self._sum(x, depth) if has_rows(x) else None
-        return broadcast(x, [count]).sum() if total is None else total
+        if total is not None:
+            return total
+        self._kept += 0 if x in self.data else RowWise(self.data, Rowed(x)).count
+        return broadcast(x, [count]).sum()
 
     def _in_parts(self, x: Variable, depth: int) -> Variable | None:
         """The sum of `x`, if it holds a sum of squares or a choice of rows that is worth taking."""
@@ -106,6 +132,9 @@ class Shortener:
         for inner, factor in factors(x):
             if not factor.ndim and (total := self._in_parts(inner, depth - 1)) is not None:
                 return x.op(total, factor)
+            if x.op == s.mul and has_rows(factor) and factor in self.data:
+                weighted = _weighted(unwrapped(inner), factor, self.data)
+                return None if weighted is None else self._in_parts(weighted, depth)
         match x:
             case Call(Check() as check, (value, ok)):
                 total = self._in_parts(value, depth - 1)
@@ -166,4 +195,24 @@ class Shortener:
         return not is_guard and any(is_costly(step.value.op) for step in first ^ second)
 
     def _note(self, x: Variable, what: str, kept: int) -> None:
+        self._kept += kept
         self.notes.append(f"{RowWise(self.data, Rowed(x)).count:,} rows {what} {kept:,}.")
+
+
+def _weighted(x: Variable, weight: Variable, data: Data) -> Variable | None:
+    """`weight * x`, with the weight one level nearer to any squares in `x`."""
+    if (root := squared(x)) is not None:
+        return (root * square_roots(weight)) ** 2 if (data[weight] >= 0).all() else None
+    if x.op in (s.add, s.sub, s.neg):
+        return x.op(*(term * weight for term in x.args))
+    for inner, factor in factors(x):
+        if not factor.ndim:
+            return x.op(inner * weight, factor)
+        if factor in data:
+            return inner * x.op(weight, factor)
+    match x:
+        case Call(Check() as check, (value, ok)):
+            return check(value * weight, ok)
+        case Call(s.switch, (flag, a, b)):
+            return s.switch(flag, a * weight, b * weight)
+    return None

@@ -23,13 +23,16 @@ class RowSum:
         shapes = [(), (LEVELS,), (WIDTH,), (LEVELS, WIDTH)]
         self.variables = [pt.tensor(f"p{at}", shape=shape) for at, shape in enumerate(shapes)]
         self.makers, self._made = {}, {}
-        self.logp = sum(self.term(2).sum() for _ in range(self.random.choice([1, 1, 2])))
+        self.logp = sum(self.terms().sum() for _ in range(self.random.choice([1, 1, 2])))
 
     def data(self, kind):
         """A new column or, half of the time, an earlier one."""
         if kind not in self._made or self.random.random() < 0.5:
             make = {
                 "index": lambda n: self.numpy.integers(-LEVELS, LEVELS, n),
+                "row": lambda n: self.numpy.integers(-n, n, n),
+                "weight": lambda n: self.numpy.choice([0.0, 0.5, 3.0], n),
+                "matrix": lambda n: self.numpy.normal(size=(n, WIDTH)),
                 "flag": lambda n: self.numpy.random(n) < 0.3,
                 "ties": lambda n: self.numpy.choice([0.0, -1.5, 2.0], n),
                 "real": lambda n: self.numpy.normal(size=n),
@@ -64,8 +67,40 @@ class RowSum:
             lambda: pt.tanh(self.predictor(depth - 1)),
             lambda: self.predictor(depth - 1) - self.predictor(0).mean(),
             lambda: self.predictor(depth - 1).cumsum(),
+            lambda: self.predictor(depth - 1)[self.data("row")],
+            lambda: self.one_of_each_row(self.predictors(depth - 1)),
         ]
         return self.one_of(*simple, *(compound * 2 if depth else ()))
+
+    def one_of_each_row(self, x):
+        choice = self.data("index") % WIDTH - self.random.choice([0, WIDTH])
+        return self.one_of(
+            lambda: x[pt.arange(x.shape[0]), choice],
+            lambda: x[self.data("row"), -1],
+            lambda: pt.take_along_axis(x, choice[:, None], -1)[:, 0],
+        )
+
+    def predictors(self, depth):
+        """A matrix with several columns for each row."""
+        _, _, slopes, varying = self.variables
+        return self.one_of(
+            lambda: self.predictor(depth)[:, None] + slopes,
+            lambda: self.predictor(depth)[:, None] * slopes,
+            lambda: varying[self.data("index")],
+            lambda: pt.dot(self.data("design"), varying[1:]) - slopes,
+            lambda: pt.dot(varying[1:], self.data("design").T).T,
+            lambda: pt.special.softmax(self.data("design") * slopes, axis=-1),
+        )
+
+    def terms(self):
+        scale = self.random.choice([self.variables[0], self.variables[2]]).exp()
+        return self.one_of(
+            *[lambda: self.term(2)] * 6,
+            lambda: self.term(1)[self.data("flag")],
+            lambda: -(((self.data("matrix") - self.predictors(1)) / scale) ** 2) - pt.log(scale),
+            lambda: ((self.predictors(0) - self.data("matrix")) ** 2).T * self.data("weight"),
+            lambda: self.data("matrix") * (x := self.predictors(1)) - pt.softplus(x),
+        )
 
     def term(self, depth):
         x, scalar = self.predictor(2), self.variables[0]
@@ -87,6 +122,7 @@ class RowSum:
             lambda: pt.switch(x > 0.123, self.term(depth - 1), scalar),
             lambda: pt.switch((x < 3.21).all(), self.term(depth - 1), 1.0),
             lambda: self.term(depth - 1) * self.data("ties"),
+            lambda: self.data("weight") * self.term(depth - 1),
             lambda: scalar - self.term(depth - 1) / scalar.exp(),
         ]
         return self.one_of(*simple, *(compound if depth else ()))
@@ -98,7 +134,7 @@ def check_row_sum(seed, modes):
     share = 0 if seed % 6 == 0 else np.inf  # Rows that are not merged go into blocks.
     with (
         mock.patch.multiple(rows, FEWEST_ROWS=2, LARGEST_SHARE=share),
-        mock.patch.multiple(lookups, FEWEST_ROWS=2, ROWS_PER_ENTRY=1, MOST_PADDING=9),
+        mock.patch.multiple(lookups, FEWEST_ROWS=2, ROWS_PER_ENTRY=1, MOST_PADDING=1),
         mock.patch.multiple(designs, GATHER_COST=0.4),
     ):
         densities = [tl.Density(spec.logp, spec.variables, mode) for mode in modes]

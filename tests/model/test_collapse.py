@@ -91,6 +91,26 @@ CASES = {
         lambda t, p: np.choose(t["flag"], special.log_softmax(linear(t, p) * p["b"][:, None], 0)),
         "merged into 180",
     ),
+    "one entry of each row": (
+        lambda t, p: pt.sigmoid(linear(t, p)[:, None] - p["b"])[pt.arange(t["g"].size), t["flag"]],
+        lambda t, p: special.expit(linear(t, p) - p["b"][t["flag"]]),
+        "merged into 180",
+    ),
+    "a matrix of observations": (
+        lambda t, p: dist.logp(dist.Normal(linear(t, p)[:, None] + p["b"], p["b"].exp()), t["x"]),
+        lambda t, p: stats.norm.logpdf(t["x"], linear(t, p)[:, None] + p["b"], np.exp(p["b"])).flat,
+        "18,000 rows of squares are compressed to 270",
+    ),
+    "weighted": (
+        lambda t, p: t["count"] * dist.logp(dist.Normal(t["x"] @ p["b"], p["s"]), t["real"]),
+        lambda t, p: t["count"] * stats.norm.logpdf(t["real"], t["x"] @ p["b"], p["s"]),
+        "compressed to 3",
+    ),
+    "masked": (
+        lambda t, p: dist.logp(dist.Normal(t["x"] @ p["b"], p["s"]), t["real"])[t["flag"] > 0],
+        lambda t, p: stats.norm.logpdf(t["real"], t["x"] @ p["b"], p["s"])[t["flag"] > 0],
+        "compressed to 3",
+    ),
     "censored": (
         lambda t, p: dist.logp(
             dist.Censored(dist.Gamma(p["s"], (t["x"] @ p["b"]).exp()), None, 5),
@@ -285,7 +305,35 @@ def test_an_infinite_residual_gives_minus_infinity(at_first):
     check(density, theirs, good)
 
 
-def test_padding_does_not_turn_minus_infinity_into_nan():
+def test_weights_may_become_negative():
+    (ours, theirs, _), data = CASES["weighted"], table(n=600)
+    m = build(ours, data)
+    density = m.compile("FAST_COMPILE")
+    m.set_data(data := data | {"count": data["count"] - 1})
+    check(density, theirs, data)
+
+
+def test_a_few_selected_rows_are_computed_alone():
+    def terms(t, p):
+        return ((t["x"] @ p["b"])[t["size"] > 4] ** 2 + p["s"]) ** 0.3
+
+    density = build(terms, data := table()).compile("FAST_COMPILE")
+    check(density, terms, data)
+    every_row = build(terms, data | {"size": data["size"] + 4}).compile("FAST_COMPILE")
+    assert density.work < 0.15 * every_row.work
+
+
+def test_a_selection_out_of_bounds_is_reported():
+    data, b = table(n=600), pt.tensor("b", shape=(3,))
+    chosen = tl.shared(np.arange(600), "chosen")
+    density = tl.Density(((pt.dot(data["x"], b)[chosen] - data["real"]) ** 2).sum(), [b])
+    assert density.work < 600
+    chosen.set_value(np.arange(1, 601))
+    with pytest.raises(IndexError, match="index 600"):
+        density.value_and_grad(np.zeros(3))
+
+
+def test_blocks_do_not_turn_minus_infinity_into_nan():
     def terms(t, p):
         return pt.log(pt.maximum(p["a"][t["g"]] * t["size"], 0))
 
