@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -21,6 +22,7 @@ _INTRINSICS = {name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint",
 _SCALARS = {"bool": "i1", "float32": "float", "float64": "double", "ptr": "ptr"}
 
 
+@cache
 def _spell(type: Type | None) -> str:
     """A type in LLVM's syntax."""
     if type is None:
@@ -29,12 +31,14 @@ def _spell(type: Type | None) -> str:
     return scalar if type.lanes == 1 else f"<{type.lanes} x {scalar}>"
 
 
+@cache
 def _suffix(type: Type) -> str:
     """A type as it appears in the name of an overloaded intrinsic."""
     scalar = "i1" if type.dtype == "bool" else f"{'f' if type.is_float else 'i'}{8 * type.itemsize}"
     return scalar if type.lanes == 1 else f"v{type.lanes}{scalar}"
 
 
+@cache
 def _in_memory(type: Type) -> Type:
     """The type in which a value is stored. A boolean takes a byte."""
     return Type("uint8", type.lanes) if type.dtype == "bool" else type
@@ -46,13 +50,20 @@ def _name(value: Value) -> str:
         return f"%v{value.number}"
     text = str(value.detail)
     if value.type.is_float:
-        with np.errstate(over="ignore"):
-            text = "0x" + struct.pack(">d", np.array(value.detail, value.type.dtype)).hex()
+        number = value.detail
+        if value.type.dtype == "float32":  # LLVM wants it as a double that is exactly a float.
+            with np.errstate(over="ignore"):
+                number = np.float32(number)
+        text = "0x" + struct.pack(">d", number).hex()
     return text if value.type.lanes == 1 else f"splat ({_spell(Type(value.type.dtype))} {text})"
 
 
 def _typed(value: Value) -> str:
     return f"{_spell(value.type)} {_name(value)}"
+
+
+def _pairs(values: Sequence[Value]) -> list[tuple[str, str]]:
+    return [(_spell(value.type), _name(value)) for value in values]
 
 
 class _LLVMPrinter:
@@ -101,18 +112,18 @@ class _LLVMPrinter:
     def _intrinsic(
         self, name: str, result: Type | None, *args: tuple[str, str], flags: str = ""
     ) -> str:
-        kinds = ", ".join(kind for kind, _ in args)
-        self.declarations[name] = f"declare {_spell(result)} @llvm.{name}({kinds})"
+        if name not in self.declarations:
+            kinds = ", ".join(kind for kind, _ in args)
+            self.declarations[name] = f"declare {_spell(result)} @llvm.{name}({kinds})"
         return f"call {flags}{_spell(result)} @llvm.{name}({', '.join(map(' '.join, args))})"
 
     def _instruction(self, value: Value) -> str | None:
         """The text of an instruction; `None` for control flow, which prints itself."""
         op, args, type = value.op, value.args, value.type
-        pairs = [(_spell(arg.type), _name(arg)) for arg in args]
         if args and op in (table := _BINARY.get(args[0].type.dtype[0], {})):
             return f"{table[op]} {_typed(args[0])}, {_name(args[1])}"
         if op in _INTRINSICS:
-            return self._intrinsic(f"{_INTRINSICS[op]}.{_suffix(type)}", type, *pairs)
+            return self._intrinsic(f"{_INTRINSICS[op]}.{_suffix(type)}", type, *_pairs(args))
         match op:
             case "neg" | "select":
                 return f"{'fneg' if op == 'neg' else op} {', '.join(map(_typed, args))}"
@@ -137,9 +148,10 @@ class _LLVMPrinter:
                 return vector
             case "sum":
                 name, start = f"vector.reduce.fadd.{_suffix(args[0].type)}", (_spell(type), "-0.0")
-                return self._intrinsic(name, type, start, *pairs, flags="reassoc ")
+                return self._intrinsic(name, type, start, *_pairs(args), flags="reassoc ")
             case "any":
-                return self._intrinsic(f"vector.reduce.or.{_suffix(args[0].type)}", type, *pairs)
+                name = f"vector.reduce.or.{_suffix(args[0].type)}"
+                return self._intrinsic(name, type, *_pairs(args))
             case "offset":
                 element = _spell(_in_memory(Type(value.detail)))
                 return f"getelementptr {element}, {_typed(args[0])}, {_typed(args[1])}"
@@ -158,9 +170,9 @@ class _LLVMPrinter:
                 return f"getelementptr i8, ptr @{value.detail}, i64 0"
             case "prefetch":  # For reading, into every level of the data cache.
                 options = [("i32", number) for number in ("0", "3", "1")]
-                return self._intrinsic("prefetch.p0", None, *pairs, *options)
+                return self._intrinsic("prefetch.p0", None, *_pairs(args), *options)
             case "copy":
-                return self._intrinsic("memcpy.p0.p0.i64", None, *pairs, ("i1", "false"))
+                return self._intrinsic("memcpy.p0.p0.i64", None, *_pairs(args), ("i1", "false"))
             case "call" | "apply":
                 callee, rest = (
                     (f"@{value.detail}", args) if value.detail else (_name(args[0]), args[1:])
