@@ -28,7 +28,8 @@ class SharedCompound(Variable):
         op = packer(type)
         arrays = op.split(type.filter(value, *self.conversion))
         each = zip(op.part_types(type), arrays, op.part_names, strict=True)
-        Apply(op, [SharedVariable(kind, x, f"{self}.{part}") for kind, x, part in each], [self])
+        own = [SharedVariable(kind, x, f"{name or op}.{part}") for kind, x, part in each]
+        Apply(op, own, [self])
 
     def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Any:
         """A copy of the value."""
@@ -40,8 +41,14 @@ class SharedCompound(Variable):
             value = self.type.filter(new_value, *self.conversion)
         except TypeError as error:
             raise TypeError(f"Cannot set the shared variable {self}: {error}.") from None
+        self.store(value)
+
+    def store(self, value: Any) -> None:
+        """Store a copy of a value that already has this variable's type."""
         for x, array in zip(self.args, self.op.split(value), strict=True):
             x.set_value(array)  # type: ignore[attr-defined]
+
+    snapshot = get_value
 
 
 def updates_of_parts(updates: Iterable[Any]) -> list[tuple[Variable, Any]]:

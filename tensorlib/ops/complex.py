@@ -11,8 +11,8 @@ from typing import Any
 from tensorlib import dtypes
 from tensorlib.graph.basic import Constant, Variable, constant
 from tensorlib.ops import scalar as s
-from tensorlib.ops.composite import LengthCheck, StopGradient
-from tensorlib.ops.compound import Rule, from_parts, parts
+from tensorlib.ops.composite import StopGradient
+from tensorlib.ops.compound import Rule, UnsupportedValueError, from_parts, parts
 from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import Cast, Elemwise, cast
 from tensorlib.ops.indexing import Flip, Gather, Scatter, Slice, SliceUpdate, window
@@ -234,7 +234,7 @@ def _cast(op: Cast, x: Variable) -> Variable:
         return from_parts(real, *imag or [0])
     if op.dtype == "bool":
         return ~_is_zero(x)
-    raise TypeError(
+    raise UnsupportedValueError(
         f"{x} is complex, and as {op.dtype} it would lose its imaginary part. This operation needs "
         "real numbers: take tensor.real, tensor.imag, tensor.angle or abs first."
     )
@@ -268,7 +268,7 @@ def _reduce(op: Reduce, z: Variable) -> Variable | None:
 
 
 RULES: dict[Any, Rule] = {
-    **dict.fromkeys((Broadcast, Concat, DimShuffle, Reshape, Retype, Check, LengthCheck), _linear),
+    **dict.fromkeys((Broadcast, Concat, DimShuffle, Reshape, Retype, Check), _linear),
     **dict.fromkeys((Slice, SliceUpdate, Flip, Gather, Scatter), _linear),
     **dict.fromkeys((MatMul, Convolve), _bilinear),
     Dim: lambda op, z: op(parts(z)[0]),

@@ -52,7 +52,7 @@ class Pack(Primitive):
         raise NotImplementedError
 
     def rules(self) -> dict[Any, Rule]:
-        """How other ops apply to such values, by their class."""
+        """How other ops apply to such values, by their class. That for `Op` is the last resort."""
         raise NotImplementedError
 
     def rebuild_node(self, node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
@@ -202,10 +202,16 @@ def flattened(graph: Graph) -> Graph:
     return Graph(inputs, transform(all_parts(graph.outputs), replaced, cancel))
 
 
-def unsupported(op: Any, x: Variable) -> TypeError:
+class UnsupportedValueError(TypeError, NotImplementedError):
+    """An op cannot take complex or sparse values. The bridge leaves such a model to PyTensor."""
+
+
+def unsupported(op: Any, x: Variable) -> UnsupportedValueError:
     """The error for an op that has no rule for the compound value `x`."""
     kind = packer(x.type)
-    return TypeError(f"{op} does not support {kind.description} values such as {x}: {kind.remedy}.")
+    return UnsupportedValueError(
+        f"{op} does not support {kind.description} values such as {x}: {kind.remedy}."
+    )
 
 
 def by_parts(node: Apply) -> list[Variable]:
@@ -216,24 +222,24 @@ def by_parts(node: Apply) -> list[Variable]:
         return node.outputs
     compounds = [x for x in (*node.inputs, *node.outputs) if x.type.is_compound]
     rules = {IfElse: _branches, Scan: _loop} | packer(compounds[0].type).rules()
-    results = rules[type(op)](op, *node.inputs) if type(op) in rules else None
-    if results is None:
-        raise unsupported(op, compounds[0])
-    return results if isinstance(results, list) else [results]
+    for key in type(op), Op:
+        if key in rules and (results := rules[key](op, *node.inputs)) is not None:
+            return results if isinstance(results, list) else [results]
+    raise unsupported(op, compounds[0])
 
 
 def _branches(op: IfElse, flag: Variable, *values: Variable) -> list[Variable] | None:
     thens, elses = op.branches(values)
     for pair in zip(thens, elses, strict=True):
         if len({x.type.is_compound and packer(x.type) for x in pair}) > 1:
-            raise TypeError(f"The branches {pair} have the types {[x.type for x in pair]}.")
+            return None
     return regrouped(thens, op(flag, *all_parts(values), return_list=True))
 
 
 def _loop(op: Scan, steps: Variable, *inputs: Variable) -> list[Variable] | None:
     carries, sequences, _ = op.split(inputs)
-    if any(x.type.is_compound and x.dtype not in dtypes.COMPLEX for x in op.emitted):
-        return None  # Sparse matrices cannot be stacked.
+    if not all(x.dtype in dtypes.COMPLEX for x in sequences if x.type.is_compound):
+        return None
     counts = {"n_carries": len(all_parts(carries)), "n_sequences": len(all_parts(sequences))}
     flat = dataclasses.replace(op, body=flattened(op.body), **counts)  # type: ignore[arg-type]
     return regrouped(op.body.outputs, flat(steps, *all_parts(inputs), return_list=True))
