@@ -19,6 +19,7 @@ from tensorlib.compile.mode import Mode, get_mode
 from tensorlib.compile.profiling import Profile
 from tensorlib.errors import MissingInputError, UnusedInputError
 from tensorlib.graph.basic import Apply, Constant, SharedVariable, Variable, as_variable
+from tensorlib.graph.named import NamedTensor, arranged_for, positional
 from tensorlib.graph.provenance import ingredients
 from tensorlib.graph.replace import Replacements, checked_replacements, transform
 from tensorlib.graph.subgraph import Graph
@@ -196,7 +197,7 @@ class Function(Picklable, group="function"):
         vars(duplicate).update(vars(self), name=name or self.name)
         duplicate._inputs = [copy.copy(spec) for spec in self._inputs]
         duplicate._renewed = [spec for spec in duplicate._inputs if spec.update is not None]
-        duplicate._shared = [swap.get(x, x) for x in self._shared]
+        duplicate._shared = [positional(swap.get(x, x)) for x in self._shared]
         duplicate._updated = duplicate._shared[: len(self._updated)]
         if delete_updates:
             duplicate._updated = [copy.copy(x) for x in duplicate._updated]
@@ -233,7 +234,7 @@ def _acceptor(spec: In, column_major: bool) -> Callable[[Any], np.ndarray]:
         elif type(value) in plain:
             return np.asarray(value)
         try:
-            return kind.filter(value, spec.strict, spec.allow_downcast)
+            return kind.filter(arranged_for(spec.variable, value), spec.strict, spec.allow_downcast)
         except (TypeError, ValueError) as error:
             raise TypeError(f"Bad argument for the input {spec.variable}: {error}.") from None
 
@@ -262,7 +263,7 @@ def function(
     `no_default_updates` is true or lists it. Arguments are checked even with `trust_input`, as
     compiled code relies on their types.
     """
-    if isinstance(inputs, Variable | In):
+    if isinstance(inputs, Variable | NamedTensor | In):
         raise TypeError(f"The inputs must be a list, even if there is one: [{inputs}].")
     specs = [_input_spec(x, allow_input_downcast) for x in inputs]
     explicit = [spec.variable for spec in specs]
@@ -303,6 +304,7 @@ def function(
 
 def _input_spec(x: Any, allow_downcast: bool | None) -> In:
     spec = x if isinstance(x, In) else In(x)
+    spec = dataclasses.replace(spec, variable=positional(spec.variable))
     if isinstance(spec.variable, SharedVariable | Constant):
         raise TypeError(f"{spec.variable} has a value, so it cannot be an input: use givens.")
     if not isinstance(spec.variable, Variable):
@@ -326,13 +328,13 @@ def _listed(outputs: Any) -> tuple[Any, list[Variable]]:
         form, items = (
             ("list", outputs) if isinstance(outputs, list | tuple) else ("variable", [outputs])
         )
-    return form, [as_variable(x.variable if isinstance(x, Out) else x) for x in items]
+    return form, [as_variable(positional(x.variable if isinstance(x, Out) else x)) for x in items]
 
 
 def _checked_updates(updates: Replacements) -> dict[Variable, Variable]:
     pairs = list(updates.items() if isinstance(updates, Mapping) else updates or ())
     for target, _ in pairs:
-        if not isinstance(target, SharedVariable):
+        if not isinstance(positional(target), SharedVariable):
             raise TypeError(f"Only shared variables can be updated, and {target} is not one.")
     if len(dict(pairs)) < len(pairs):
         raise ValueError(f"A variable is updated twice among {[target for target, _ in pairs]}.")

@@ -1,11 +1,13 @@
 """`shared`: variables that keep their value between calls."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorlib.graph.basic import SharedVariable, Variable, constant
+from tensorlib.graph.named import NamedTensor
 from tensorlib.graph.types import RandomGeneratorType, TensorType, as_array
 
 __all__ = ["SharedVariable", "shared"]
@@ -23,12 +25,16 @@ def shared(
 ) -> SharedVariable:
     """A shared variable holding a copy of an array, a number or a `numpy.random.Generator`.
 
-    Its lengths may change later, except those that `shape` fixes.
+    Its lengths may change later, except those that `shape` fixes. As in PyTensor, an
+    `xarray.DataArray` gives a named tensor if `tensorlib.xtensor` has been imported.
     """
-    if isinstance(value, Variable):
+    if isinstance(value, Variable | NamedTensor):
         raise TypeError(f"A shared variable needs a value, but {value} is symbolic: .eval() it.")
     if isinstance(value, np.random.Generator):
         return SharedVariable(RandomGeneratorType(), value, name)
+    if hasattr(value, "coords") and (named := sys.modules.get("tensorlib.xtensor.type")):
+        options = {"strict": strict, "allow_downcast": allow_downcast, "borrow": borrow}
+        return named.xtensor_shared(value, name=name, shape=shape, **options)
     array = constant(value).data if type(value) is float else as_array(value)
     declared = shape if shape is not None else broadcastable
     kind = TensorType(array.dtype, (None,) * array.ndim if declared is None else declared)

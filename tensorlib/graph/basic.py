@@ -13,28 +13,33 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property, lru_cache
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 
 from tensorlib import dtypes
 from tensorlib.errors import ShapeError
+from tensorlib.graph.named import NamedTensor, arranged_for, named_like, positional
 from tensorlib.graph.operators import Operators, stack
-from tensorlib.graph.types import TensorType, as_array
-from tensorlib.pickling import Picklable, moved_names
+from tensorlib.graph.types import NoneTypeT, TensorType, as_array
+from tensorlib.pickling import Picklable, as_call, moved_names
+from tensorlib.pickling.names import register
 from tensorlib.settings import config
 
 if TYPE_CHECKING:
     from tensorlib.graph.op import Op
 
-__all__ = ["Apply", "Constant", "SharedVariable", "Variable", "equal_computations"]
+__all__ = [
+    "Apply", "Constant", "SharedVariable", "Variable", "clone", "clone_get_equiv",
+    "equal_computations",
+]  # fmt: skip
 
 Origin = tuple[str, int]
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # Compiled code and serial numbers belong to one process, and what a variable was built from would
 # add whole graphs that nothing computes.
-_NOT_PICKLED = frozenset({"_compiled", "entry_point", "serial", "_built_from"})
+_NOT_PICKLED = frozenset({"_compiled", "entry_point", "serial", "auto_name", "_built_from"})
 _serials = itertools.count(1)
 _inherited_origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
 
@@ -48,6 +53,8 @@ class Variable(Operators, Picklable, group="graph"):
     known: int | None = None
     # For the result of `x[key]`, what `set_subtensor` needs to know: x and the key.
     indexed_from: tuple[Variable, Any] | None = None
+    # The dims of the named tensor whose values these are.
+    axis_names: tuple[str, ...] | None = None
 
     def __init__(
         self,
@@ -85,10 +92,29 @@ class Variable(Operators, Picklable, group="graph"):
         """The inputs of that operation."""
         return self.owner.inputs if self.owner else ()
 
+    @property
+    def owner_op(self) -> Any:
+        """The op of `owner`, or `None` for an input."""
+        return self.op
+
+    @property
+    def owner_op_and_inputs(self) -> tuple[Any, ...]:
+        """`owner_op` followed by its inputs, for a `match` statement."""
+        return self.op, *self.args
+
+    def get_parents(self) -> list[Apply]:
+        """`owner` in a list, which is empty for an input."""
+        return [self.owner] if self.owner else []
+
+    @cached_property
+    def auto_name(self) -> str:
+        """A name that no other variable of this process has."""
+        return f"auto_{next(_serials)}"
+
     @cached_property
     def tag(self) -> SimpleNamespace:
-        """A place for a user's own notes."""
-        return SimpleNamespace()
+        """A place for a user's own notes. `trace` has the file and the line that built `owner`."""
+        return SimpleNamespace(trace=[[(*self.owner.origin, "", "")]] if self.owner else [])
 
     def clone(self) -> Variable:
         """A new input of the same type and name."""
@@ -138,6 +164,27 @@ class Constant(Variable):
         return self
 
 
+class _NoneConstant(Constant):
+    """`None` as the input of an op: the `size` of a draw that leaves it to its parameters."""
+
+    def __init__(self) -> None:
+        super().__init__(NoneTypeT(), [], "NoneConst")
+        self.type = NoneTypeT()
+
+    def _pickled_form(self, name: str) -> Any:
+        return as_call("graph.none")
+
+
+NoneConst = _NoneConstant()
+
+
+def _none() -> Constant:
+    return NoneConst
+
+
+register("graph.none", _none)
+
+
 class SharedVariable(Variable):
     """A variable whose value lives between calls, and which functions may update."""
 
@@ -171,6 +218,7 @@ class SharedVariable(Variable):
     def set_value(self, new_value: Any, borrow: bool = False) -> None:
         """Store a copy of `new_value` or, with `borrow`, the array itself where possible."""
         try:
+            new_value = arranged_for(self, new_value)
             array = self.type.filter(new_value, self._strict, self._allow_downcast)
         except TypeError as error:
             raise TypeError(f"Cannot set the shared variable {self}: {error}.") from None
@@ -224,6 +272,42 @@ class Apply(Picklable, group="graph"):
         (output,) = self.outputs
         return output
 
+    @property
+    def nin(self) -> int:
+        """The number of inputs."""
+        return len(self.inputs)
+
+    @property
+    def nout(self) -> int:
+        """The number of outputs."""
+        return len(self.outputs)
+
+    def default_output(self) -> Variable:
+        """The output that calling the op returns."""
+        index = self.op.default_output
+        return self.out if index is None else self.outputs[index]
+
+    def get_parents(self) -> list[Variable]:
+        """The inputs, in a new list."""
+        return list(self.inputs)
+
+    def clone(self) -> Apply:
+        """Another node with this op and these inputs."""
+        return self.clone_with_new_inputs(self.inputs)
+
+    def clone_with_new_inputs(self, inputs: Sequence[Variable], strict: bool = True) -> Apply:
+        """Another node with this op, whose outputs have the same names.
+
+        With `strict`, each input is converted to the type of the one that it replaces.
+        """
+        pairs = zip(self.inputs, inputs, strict=True)
+        inputs = [old.type.filter_variable(new) if strict else new for old, new in pairs]
+        with on_behalf_of(self):
+            outputs = self.op.rebuild_node(self, inputs)
+        for old, new in zip(self.outputs, outputs, strict=True):
+            new.name = old.name
+        return cast(Apply, outputs[0].owner)
+
     def __repr__(self) -> str:
         return f"{self.op}({', '.join(describe(x, 1) for x in self.inputs)})"
 
@@ -242,13 +326,18 @@ class Apply(Picklable, group="graph"):
         del vars(self)["ancestors"]
 
 
+def as_set(variables: Iterable[Variable] | None) -> Collection[Variable]:
+    """The variables in a form that is quick to search. A set or a dictionary is not copied."""
+    return variables if isinstance(variables, set | dict | frozenset) else set(variables or ())
+
+
 def toposort(
     graphs: Iterable[Variable],
-    blockers: Collection[Variable] | None = None,
+    blockers: Iterable[Variable] | None = None,
     skip: Callable[[Apply], bool] | None = None,
 ) -> list[Apply]:
     """The nodes that compute `graphs` from `blockers`, each after those that it needs."""
-    blocked = set(blockers) if isinstance(blockers, list | tuple) else blockers or ()
+    blocked = as_set(blockers)
     order: list[Apply] = []
     seen: set[Apply] = set()
     stack: list[tuple[Apply | None, Iterator[Variable]]] = [(None, iter(graphs))]
@@ -263,6 +352,49 @@ def toposort(
             if finished := stack.pop()[0]:
                 order.append(finished)
     return order
+
+
+def clone_get_equiv(
+    inputs: Iterable[Variable],
+    outputs: Iterable[Variable],
+    copy_inputs: bool = True,
+    copy_orphans: bool = True,
+    memo: dict[Any, Any] | None = None,
+) -> dict[Any, Any]:
+    """The copy of each variable and node between `inputs` and `outputs`, added to `memo`.
+
+    Orphans are the inputs of the graph that `inputs` does not list. Constants and shared variables
+    are never copied.
+    """
+    copies = {} if memo is None else memo
+    inputs, outputs = [*map(positional, inputs)], [*map(positional, outputs)]
+
+    def copy_of(x: Variable, wanted: bool = copy_orphans) -> Variable:
+        if x not in copies:
+            copies[x] = x.clone() if wanted and not isinstance(x, SharedVariable) else x
+        return copies[x]
+
+    for x in inputs:
+        copy_of(x, copy_inputs)
+    for node in toposort(outputs, blockers=set(copies)):
+        copies[node] = node.clone_with_new_inputs([*map(copy_of, node.inputs)])
+        for old, new in zip(node.outputs, copies[node].outputs, strict=True):
+            copies.setdefault(old, new)
+    for x in outputs:
+        copy_of(x)
+    return copies
+
+
+def clone(
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+    copy_inputs: bool = True,
+    copy_orphans: bool | None = None,
+) -> tuple[list[Variable], list[Variable]]:
+    """The inputs and the outputs of a copy of the graph between them. See `clone_get_equiv`."""
+    orphans = copy_inputs if copy_orphans is None else copy_orphans
+    copies = clone_get_equiv(inputs, outputs, copy_inputs, orphans)
+    return [named_like(x, copies[x]) for x in inputs], [named_like(x, copies[x]) for x in outputs]
 
 
 def _users_line() -> Origin:
@@ -327,20 +459,28 @@ def constant(
 
 def as_variable(x: Any) -> Variable:
     """`x` itself, a constant, or the stack of a list that holds variables."""
-    if isinstance(x, Variable):
+    if isinstance(x, Variable) and x is not NoneConst:
         return x
+    if isinstance(x, NamedTensor):
+        if x.dims:
+            raise TypeError(
+                f"{x} has the named dims {x.dims}, but here axes go by position. Use the functions "
+                "of tensorlib.xtensor, or order and drop the names: x.transpose(...).values."
+            )
+        return x.values
     if isinstance(x, list | tuple) and _holds_variables(x):
         if isinstance(x[-1], dict):
             raise TypeError(f"{x[0]} comes with its updates: write `result, updates = scan(...)`.")
         return stack(x)
-    if x is None:
+    if x is None or x is NoneConst:
         raise TypeError("None cannot be used as a tensor.")
     return constant(x)
 
 
 def _holds_variables(items: Sequence[Any]) -> bool:
     return any(
-        isinstance(x, Variable) or (isinstance(x, list | tuple) and _holds_variables(x))
+        isinstance(x, Variable | NamedTensor)
+        or (isinstance(x, list | tuple) and _holds_variables(x))
         for x in items
     )
 
@@ -354,7 +494,10 @@ def equal_computations(
 ) -> bool:
     """Whether `xs` and `ys` are the same expressions, taking each of `in_xs` as its `in_ys`."""
     seen = set(zip(in_xs or (), in_ys or (), strict=True))
-    pending = list(zip(map(as_variable, xs), map(as_variable, ys), strict=True))
+    pairs = list(zip(xs, ys, strict=True))
+    if any(getattr(x, "dims", ()) != getattr(y, "dims", ()) for x, y in pairs):
+        return False
+    pending = [(as_variable(positional(x)), as_variable(positional(y))) for x, y in pairs]
     while pending:
         x, y = pair = pending.pop()
         if x is y or pair in seen:

@@ -174,6 +174,8 @@ class Primitive(Op):
     core: ClassVar[int | tuple[int, ...]] = 0
     # Whether `vjp` puts exact zeros where the outputs ignore an input.
     masks: ClassVar[bool] = False
+    # Whether a loop's body gets its `expansion`, which has to see how its inputs were made.
+    expands_in_loops: ClassVar[bool] = False
 
     dtypes: Callable[..., Any]
     extents: Callable[..., Any]
@@ -222,7 +224,7 @@ class Primitive(Op):
         return Apply(self, variables, outputs)
 
     def rebuild_node(self, node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
-        if len(inputs) != len(node.inputs) or not all(map(_looks_alike, inputs, node.inputs)):
+        if len(inputs) != len(node.inputs) or not all(map(looks_alike, inputs, node.inputs)):
             return self.make_node(*inputs).outputs
         outputs = [Variable(old.type) for old in node.outputs]  # Inferring them again is slow.
         for new, old in zip(outputs, node.outputs, strict=True):
@@ -261,7 +263,7 @@ class Primitive(Op):
         return self.make_node(*aligned, *lengths).outputs
 
 
-def _looks_alike(x: Variable, y: Variable) -> bool:
+def looks_alike(x: Variable, y: Variable) -> bool:
     """Whether two operands give a node's outputs the same types."""
     return x is y or (x.known == y.known and (x.type is y.type or x.type == y.type))
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensorlib.graph.named import NamedTensor
 from tensorlib.graph.types import RandomGeneratorType, TensorType
 
 if TYPE_CHECKING:
@@ -39,6 +40,13 @@ def _method(name: str) -> Callable[..., Variable]:
     return method
 
 
+def _operator(name: str) -> Callable[[Any, Any], Variable]:
+    """A named tensor on the right does the work itself, and keeps its dims."""
+    return lambda self, other: (
+        NotImplemented if isinstance(other, NamedTensor) else late(name)(self, other)
+    )
+
+
 def _reflected(name: str) -> Callable[[Any, Any], Variable]:
     return lambda self, other: late(name)(other, self)
 
@@ -48,17 +56,17 @@ def _unpacked(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 else arguments
 
 
-_UFUNC_NAMES = {
+UFUNC_NAMES = {
     **{"subtract": "sub", "multiply": "mul", "divide": "true_div", "floor_divide": "int_div"},
     **{"remainder": "mod", "negative": "neg", "absolute": "abs", "less": "lt", "greater": "gt"},
     **{"less_equal": "le", "greater_equal": "ge", "rint": "round"},
 }
 
 
-_NUMBERS = (int, float, np.ndarray, np.generic)
+NUMBERS = (int, float, np.ndarray, np.generic)
 
 
-def _warn_of_identity(x: Any, number: Any) -> None:
+def warn_of_identity(x: Any, number: Any) -> None:
     """Our own code does this on purpose, with lengths that are integers or variables."""
     if not sys._getframe(2).f_globals.get("__name__", "").startswith("tensorlib."):
         warnings.warn(
@@ -76,21 +84,21 @@ class Operators:
     # Makes `series * x` defer to `x.__rmul__`.
     __pandas_priority__ = 5000
 
-    __add__, __radd__ = _method("add"), _reflected("add")
-    __sub__, __rsub__ = _method("sub"), _reflected("sub")
-    __mul__, __rmul__ = _method("mul"), _reflected("mul")
-    __truediv__, __rtruediv__ = _method("true_div"), _reflected("true_div")
-    __floordiv__, __rfloordiv__ = _method("int_div"), _reflected("int_div")
-    __mod__, __rmod__ = _method("mod"), _reflected("mod")
-    __divmod__, __rdivmod__ = _method("divmod"), _reflected("divmod")
-    __pow__, __rpow__ = _method("pow"), _reflected("pow")
-    __matmul__, __rmatmul__ = _method("matmul"), _reflected("matmul")
-    __and__, __rand__ = _method("and_"), _reflected("and_")
-    __or__, __ror__ = _method("or_"), _reflected("or_")
-    __xor__, __rxor__ = _method("xor"), _reflected("xor")
-    __lshift__, __rlshift__ = _method("left_shift"), _reflected("left_shift")
-    __rshift__, __rrshift__ = _method("right_shift"), _reflected("right_shift")
-    __lt__, __le__, __gt__, __ge__ = _method("lt"), _method("le"), _method("gt"), _method("ge")
+    __add__, __radd__ = _operator("add"), _reflected("add")
+    __sub__, __rsub__ = _operator("sub"), _reflected("sub")
+    __mul__, __rmul__ = _operator("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _operator("true_div"), _reflected("true_div")
+    __floordiv__, __rfloordiv__ = _operator("int_div"), _reflected("int_div")
+    __mod__, __rmod__ = _operator("mod"), _reflected("mod")
+    __divmod__, __rdivmod__ = _operator("divmod"), _reflected("divmod")
+    __pow__, __rpow__ = _operator("pow"), _reflected("pow")
+    __matmul__, __rmatmul__ = _operator("matmul"), _reflected("matmul")
+    __and__, __rand__ = _operator("and_"), _reflected("and_")
+    __or__, __ror__ = _operator("or_"), _reflected("or_")
+    __xor__, __rxor__ = _operator("xor"), _reflected("xor")
+    __lshift__, __rlshift__ = _operator("left_shift"), _reflected("left_shift")
+    __rshift__, __rrshift__ = _operator("right_shift"), _reflected("right_shift")
+    __lt__, __le__, __gt__, __ge__ = map(_operator, ("lt", "le", "gt", "ge"))
     __neg__, __abs__, __invert__ = _method("neg"), _method("abs"), _method("invert")
     __ceil__, __floor__, __trunc__ = _method("ceil"), _method("floor"), _method("trunc")
 
@@ -175,19 +183,23 @@ class Operators:
         """Compile this variable and run it on values given by input, or by an input's name."""
         return late("evaluate", "compile.function")(self, inputs_to_values or {}, kwargs)
 
+    def get_underlying_scalar_constant(self) -> Any:
+        """The same as `tensor.get_underlying_scalar_constant_value`."""
+        return late("get_underlying_scalar_constant_value")(self)
+
     def dprint(self, **kwargs: Any) -> Any:
         """The same as `tensorlib.dprint`."""
         return late("dprint", "printing")(self, **kwargs)
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, _NUMBERS):
-            _warn_of_identity(self, other)
-        return self is other
+        if isinstance(other, NUMBERS):
+            warn_of_identity(self, other)
+        return self is other or (isinstance(other, NamedTensor) and self is other.values)
 
     def __ne__(self, other: object) -> bool:
-        if isinstance(other, _NUMBERS):
-            _warn_of_identity(self, other)
-        return self is not other
+        if isinstance(other, NUMBERS):
+            warn_of_identity(self, other)
+        return self is not (other.values if isinstance(other, NamedTensor) else other)
 
     __hash__ = object.__hash__
 
@@ -224,13 +236,15 @@ class Operators:
         if method != "__call__" or kwargs:
             return NotImplemented
         if ufunc.__name__ in ("equal", "not_equal"):
-            _warn_of_identity(self, inputs[1] if inputs[0] is self else inputs[0])
+            warn_of_identity(self, inputs[1] if inputs[0] is self else inputs[0])
             return ufunc.__name__ == "not_equal"  # `array == x` must agree with `x == array`.
-        return late(_UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__))(*inputs)
+        if any(isinstance(x, NamedTensor) for x in inputs):
+            return NotImplemented
+        return late(UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__))(*inputs)
 
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
             if isinstance(vars(self).get("type"), RandomGeneratorType) and name[0] != "_":
-                return late("generator_method", "random")(self, name)
+                return late("generator_method", self.type.draws_from)(self, name)
             raise AttributeError(f"A variable has no attribute {name!r}.")

@@ -7,11 +7,13 @@ import numpy as np
 
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Apply, Variable, as_variable, constant, on_behalf_of
+from tensorlib.graph.named import NamedTensor, arranged_for, named_like, positional
 from tensorlib.graph.op import insert_axes
+from tensorlib.graph.operators import late
 from tensorlib.graph.retype import retype
 from tensorlib.graph.traversal import ancestors, toposort
 
-__all__ = ["clone_replace", "graph_replace", "vectorize_graph"]
+__all__ = ["clone_replace", "graph_replace", "vectorize", "vectorize_graph"]
 
 Replacements = Mapping[Variable, Any] | Iterable[tuple[Variable, Any]] | None
 Builder = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
@@ -59,9 +61,10 @@ def stand_in(new: Variable, old: Variable) -> Variable:
 def checked_replacements(replace: Replacements, batched: bool = False) -> dict[Variable, Variable]:
     """`replace` as a dictionary whose values have been made to fit their keys."""
     result = {}
-    for old, given in dict(replace or {}).items():
-        if not isinstance(old, Variable):
+    for key, value in dict(replace or {}).items():
+        if not isinstance(old := positional(key), Variable):
             raise TypeError(f"Only variables can be replaced, not {old!r}.")
+        given = arranged_for(old, value)
         is_number = type(given) is int or (type(given) is float and old.dtype.startswith("float"))
         new = constant(given, dtype=old.dtype) if is_number else as_variable(given)
         if not np.can_cast(new.dtype, old.dtype):
@@ -78,10 +81,12 @@ def checked_replacements(replace: Replacements, batched: bool = False) -> dict[V
     return result
 
 
-def _like(outputs: Any, compute: Callable[[list[Variable]], list[Variable]]) -> Any:
-    if isinstance(outputs, Variable):
-        return compute([outputs])[0]
-    return compute([as_variable(output) for output in outputs])
+def map_outputs(outputs: Any, compute: Callable[[list[Variable]], list[Variable]]) -> Any:
+    """`compute` of one variable or of several, in the same form, and with any named dims."""
+    single = isinstance(outputs, Variable | NamedTensor)
+    given = [outputs] if single else list(outputs)
+    results = list(map(named_like, given, compute([as_variable(positional(x)) for x in given])))
+    return results[0] if single else results
 
 
 def graph_replace(outputs: Any, replace: Replacements = None, *, strict: bool = True) -> Any:
@@ -93,26 +98,34 @@ def graph_replace(outputs: Any, replace: Replacements = None, *, strict: bool = 
             raise ValueError(f"{list(unused)} do not occur in the graph; strict=False allows that.")
         return transform(variables, replacements)
 
-    return _like(outputs, compute)
+    return map_outputs(outputs, compute)
 
 
 def clone_replace(output: Any, replace: Replacements = None, **options: Any) -> Any:
     """A copy of the graph of `output`, with variables replaced. Its inputs are not copied."""
     replacements = checked_replacements(replace)
-    return _like(output, lambda variables: transform(variables, replacements, _copy_node))
+    return map_outputs(output, lambda variables: transform(variables, replacements, _copy_node))
 
 
 def _copy_node(node: Apply, inputs: list[Variable]) -> list[Variable]:
-    outputs = node.op.rebuild_node(node, inputs)
-    for old, new in zip(node.outputs, outputs, strict=True):
-        new.name = old.name
-    return outputs
+    return node.clone_with_new_inputs(inputs, strict=False).outputs
 
 
 def vectorize_graph(outputs: Any, replace: Replacements) -> Any:
-    """`outputs` computed for each element of the extra leading axes that the replacements have."""
+    """`outputs` computed for each element of the extra leading axes that the replacements have.
+
+    A named tensor may have its extra dims anywhere, as in `xtensor.vectorization.vectorize_graph`.
+    """
+    replace = dict(replace or {})
+    outputs = outputs if isinstance(outputs, Variable | NamedTensor) else list(outputs)
+    given = [*(outputs if isinstance(outputs, list) else [outputs]), *replace.values()]
+    if any(isinstance(x, NamedTensor) for x in given):
+        return late("vectorize_graph", "xtensor.vectorization")(outputs, replace)
     replacements = checked_replacements(replace, batched=True)
-    return _like(outputs, lambda variables: transform(variables, replacements, _batch_node))
+    return map_outputs(outputs, lambda variables: transform(variables, replacements, _batch_node))
+
+
+vectorize = vectorize_graph
 
 
 def batch_fallback(batcher: Batcher) -> Batcher:

@@ -29,6 +29,9 @@ class Retype(Primitive):
         pairs = zip(shapes.of(x), declared, strict=True)
         return tuple(own if goal is None else shapes.same(own, goal) for own, goal in pairs)
 
+    def known(self, *inputs: Variable) -> int | None:
+        return inputs[0].known
+
     def evaluate(self, x: Any) -> Any:
         return x
 

@@ -95,11 +95,19 @@ def close_over(
     inputs: Sequence[Variable], outputs: Sequence[Variable]
 ) -> tuple[Graph, list[Variable]]:
     """A graph with an input added for each outer variable that it uses, and those variables."""
-    inside, used = set(inputs), list(outputs)
+    inside, used, opened = set(inputs), list(outputs), set()
     for node in toposort(outputs, blockers=set(inputs)):
         if not inside.isdisjoint(node.inputs):
             inside.update(node.outputs)
             used += node.inputs
+            if isinstance(node.op, Primitive) and node.op.expands_in_loops:
+                opened.add(node)
+    if opened:
+
+        def expand(node: Any, operands: list[Variable]) -> list[Variable] | None:
+            return node.op.expansion(operands) if node in opened else None
+
+        return close_over(inputs, transform(outputs, {x: x for x in inputs}, expand))
     outer = [
         x
         for x in dict.fromkeys(used)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -45,10 +46,14 @@ class TensorType(Picklable, group="graph"):
     def broadcastable(self) -> tuple[bool, ...]:
         return tuple(length == 1 for length in self.shape)
 
-    def __call__(self, name: str | None = None) -> Variable:
+    def __call__(self, name: str | None = None, *, shape: Any = None) -> Variable:
         from tensorlib.graph.basic import Variable
 
-        return Variable(self, name=name)
+        if shape is None:
+            return Variable(self, name=name)
+        if not self.is_super(narrower := self.clone(shape=shape)):
+            raise ShapeError(f"{name or 'The input'} cannot have shape {shape} and be a {self}.")
+        return Variable(narrower, name=name)
 
     make_variable = __call__
 
@@ -67,6 +72,30 @@ class TensorType(Picklable, group="graph"):
     def clone(self, dtype: Any = None, shape: Iterable[Any] | None = None) -> TensorType:
         """This type with another dtype or shape."""
         return TensorType(dtype or self.dtype, self.shape if shape is None else shape)
+
+    def is_super(self, otype: Any) -> bool:
+        """Whether every value of the type `otype` is also one of this type."""
+        if not isinstance(otype, TensorType) or (self.dtype, self.ndim) != (
+            otype.dtype,
+            otype.ndim,
+        ):
+            return False
+        return all(n in (None, theirs) for n, theirs in zip(self.shape, otype.shape, strict=True))
+
+    def in_same_class(self, otype: Any) -> bool:
+        """Whether both types have one dtype, and broadcast along the same axes."""
+        return isinstance(otype, TensorType) and (
+            (self.dtype, self.broadcastable) == (otype.dtype, otype.broadcastable)
+        )
+
+    def filter_variable(self, other: Any) -> Variable:
+        """A variable or a value as a variable of this type, or a `TypeError` saying why not."""
+        from tensorlib.graph.replace import checked_replacements
+
+        if self.is_super(getattr(other, "type", None)):
+            return other
+        (fitted,) = checked_replacements({self(repr(self)): other}).values()
+        return fitted
 
     def admits(self, shape: StaticShape) -> bool:
         """Whether a value of that shape, perhaps partly unknown, could have this type."""
@@ -133,15 +162,36 @@ def as_array(value: Any) -> np.ndarray:
     return np.asarray(value)
 
 
+class NoneTypeT(TensorType):
+    """The type of `NoneConst`. It is held as an empty vector, and an op's `perform` gets `None`."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        super().__init__("int64", (0,))
+
+    def __repr__(self) -> str:
+        return "NoneTypeT"
+
+    def _pickled_form(self, name: str) -> Any:
+        return as_call(name)
+
+    def export(self, value: np.ndarray) -> None:
+        return None
+
+
 class RandomGeneratorType(TensorType):
     """A `numpy.random.Generator`, held as the six words of its PCG64 state.
 
     Being a plain tensor inside, it passes through loops, branches and updates like any other. The
     words are the state and the increment, low half first, and then the flag and the value of a
-    buffered 32-bit draw.
+    buffered 32-bit draw. Another bit generator seeds a PCG64 with its next four raw outputs.
     """
 
     __slots__ = ()
+
+    # The package whose distributions are the methods of a variable of this type.
+    draws_from = "random"
 
     def __init__(self) -> None:
         super().__init__("uint64", (6,))
@@ -157,18 +207,17 @@ class RandomGeneratorType(TensorType):
     ) -> np.ndarray:
         if not isinstance(value, np.random.Generator):
             raise TypeError(f"expected np.random.default_rng(seed), got {type(value).__name__}")
-        state: Any = value.bit_generator.state
-        if state["bit_generator"] != "PCG64":
-            raise TypeError(
-                f"only PCG64 generators are supported, not {state['bit_generator']}: "
-                "use np.random.default_rng(seed)"
-            )
+        bits = value.bit_generator
+        if not isinstance(bits, np.random.PCG64):
+            bits = np.random.PCG64(copy.deepcopy(bits).random_raw(4))
+        state: Any = bits.state
         halves = [half for key in ("state", "inc") for half in _halves(state["state"][key])]
         return np.array([*halves, state["has_uint32"], state["uinteger"]], dtype="uint64")
 
-    def export(self, value: np.ndarray) -> np.random.Generator:
+    def export(self, value: np.ndarray, seed: Any = 0) -> np.random.Generator:
+        """The generator with this state. `seed` is what it spawns others from."""
         words = value.tolist()
-        bits = np.random.PCG64(0)
+        bits = np.random.PCG64(seed)
         bits.state = {
             "bit_generator": "PCG64",
             "state": {"state": words[0] | words[1] << 64, "inc": words[2] | words[3] << 64},

@@ -11,7 +11,7 @@ from tensorlib.graph.basic import Apply, Variable
 from tensorlib.graph.op import Cotangents, Primitive, dtype_of, insert_axes, is_batched
 from tensorlib.graph.shapes import Shape, StaticShapes
 from tensorlib.graph.types import RandomGeneratorType
-from tensorlib.ops.shape import common_lengths
+from tensorlib.ops.shape import Length, common_lengths
 
 
 class Sampler(NamedTuple):
@@ -89,6 +89,34 @@ SAMPLERS = {
 DTYPES = {"d": "float64", "q": "int64"}
 
 
+def no_gradient(op: Any) -> NullTypeGradError:
+    return NullTypeGradError(
+        f"A draw from {op} has no gradient in its parameters. Write it as a function of "
+        "noise, as in loc + scale * normal(), or wrap it in disconnected_grad."
+    )
+
+
+def fitted_batch(
+    shapes: StaticShapes, parameters: Sequence[Variable], cores: Sequence[int], batch: Shape
+) -> Shape:
+    """Require that each parameter, but for its last `cores[i]` axes, broadcasts to `batch`."""
+    for x, core in zip(parameters, cores, strict=True):
+        batch = shapes.fit(x, batch + shapes.of(x)[x.ndim - core :])[: len(batch)]
+    return batch
+
+
+def batched_parameters(
+    olds: Sequence[Variable], news: Sequence[Variable], cores: Sequence[int], rank: int, depth: int
+) -> tuple[list[Length], list[Variable]]:
+    """The `rank` lengths that batching adds to a size of `depth`, and parameters that fit both."""
+    batched = [new for old, new in zip(olds, news, strict=True) if new.ndim > old.ndim]
+    aligned = [
+        insert_axes(new, rank, depth + core - old.ndim) if new.ndim > old.ndim else new
+        for old, new, core in zip(olds, news, cores, strict=True)
+    ]
+    return common_lengths(batched, rank), aligned
+
+
 class RandomOp(Primitive):
     """`op(generator, *parameters, *sizes)` gives `(next_generator, values)`.
 
@@ -112,22 +140,15 @@ class RandomOp(Primitive):
         return len(sizes)
 
     def vjp(self, cotangents: Any, outputs: Any, *inputs: Variable) -> Cotangents:
-        raise NullTypeGradError(
-            f"A draw from {self} has no gradient in its parameters. Write it as a function of "
-            "noise, as in loc + scale * normal(), or wrap it in disconnected_grad."
-        )
+        raise no_gradient(self)
 
     def batch(self, node: Apply, operands: list[Variable], rank: int, *sizes: Variable) -> Any:
         generator, *parameters = operands
-        flags = is_batched(node, operands)
-        if flags[0]:
+        if is_batched(node, operands)[0]:
             return None
-        batch = common_lengths([x for x, flag in zip(operands, flags, strict=True) if flag], rank)
-        depth = rank + self.batch_rank(sizes)
-        aligned = [
-            insert_axes(x, rank, depth + core - x.ndim) if flag else x
-            for x, core, flag in zip(parameters, self.cores, flags[1:], strict=True)
-        ]
+        batch, aligned = batched_parameters(
+            self.split(node.inputs)[1], parameters, self.cores, rank, self.batch_rank(sizes)
+        )
         return self.make_node(generator, *aligned, *batch, *sizes).outputs
 
 
@@ -157,9 +178,7 @@ class Draw(RandomOp):
     def extents(self, shapes: StaticShapes, *inputs: Variable) -> list[Shape]:
         generator, parameters, sizes = self.split(inputs)
         shape, rank = shapes.sizes(sizes), self.batch_rank(sizes)
-        batch = shape[:rank]
-        for x, core in zip(parameters, self.cores, strict=True):
-            batch = shapes.fit(x, batch + shapes.of(x)[x.ndim - core :])[:rank]
+        batch = fitted_batch(shapes, parameters, self.cores, shape[:rank])
         return [shapes.of(generator), batch + shape[rank:]]
 
     def evaluate(self, *inputs: np.ndarray) -> list[np.ndarray]:

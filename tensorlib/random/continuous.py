@@ -1,12 +1,17 @@
 """Distributions of one real number."""
 
+from dataclasses import dataclass, field
 from math import inf
 from typing import Any
 
+from tensorlib.errors import ParameterError
 from tensorlib.graph.basic import Variable
+from tensorlib.ops.composite import Composite
+from tensorlib.ops.control import Check, verbatim
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.scalar import expm1, log1p, sqrt, switch
 from tensorlib.random.domains import finite, nonnegative, positive, rate
+from tensorlib.random.op import as_parameter
 from tensorlib.random.variate import Domain, Drawer, distribution
 
 
@@ -45,11 +50,26 @@ def _gamma__scale(draw: Drawer, shape: Any, scale: Any) -> Variable:
     return draw("gamma", shape, scale)
 
 
-@distribution(
-    shape=nonnegative, rate=Domain("positive and finite", lambda x: (1 / x > 0) & (1 / x < inf))
-)
+def _is_rate(x: Variable) -> Variable:
+    return (1 / x > 0) & (1 / x < inf)
+
+
+@distribution(shape=nonnegative, rate=Domain("positive and finite", _is_rate))
 def _gamma__rate(draw: Drawer, shape: Any, rate: Any) -> Variable:
+    """Only older pickles hold this."""
     return draw("gamma", shape, 1 / rate)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ScaleOfRate(Composite):
+    """`1 / rate`, or an error that names the rate, with `label` for the user's own name of it."""
+
+    label: str = field(compare=False)
+
+    def expand(self, rate: Variable) -> Variable:
+        message = f"In gamma, rate must be positive and finite, but rate{self.label} is {{}}."
+        rate = cast(rate, "float64")
+        return Check(ParameterError, message)(1 / rate, _is_rate(rate), rate)
 
 
 def gamma(shape: Any, rate: Any = None, scale: Any = None, **kwargs: Any) -> Any:
@@ -61,7 +81,10 @@ def gamma(shape: Any, rate: Any = None, scale: Any = None, **kwargs: Any) -> Any
         return _gamma__scale(shape, 1.0 if scale is None else scale, **kwargs)
     if scale is not None:
         raise ValueError(f"gamma takes a rate or a scale, but got rate={rate} and scale={scale}.")
-    return _gamma__rate(shape, rate, **kwargs)
+    # As in PyTensor, the node's second parameter is the scale however it was given.
+    rate = as_parameter(rate)
+    scale = ScaleOfRate("" if rate.name in (None, "rate") else f" ({verbatim(rate.name)})")(rate)
+    return _gamma__scale(shape, scale, **kwargs)
 
 
 @distribution(alpha=positive, p=positive, lambd=positive)

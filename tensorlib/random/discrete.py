@@ -54,7 +54,7 @@ def hypergeometric(draw: Drawer, ngood: Any, nbad: Any, nsample: Any) -> Variabl
 
 
 @distribution("int64", low=integer, high=integer)
-def _integers(draw: Drawer, low: Any, high: Any, *, endpoint: bool) -> Variable:
+def _integers(draw: Drawer, low: Any, high: Any, *, endpoint: bool = False) -> Variable:
     top, ok = (high, low <= high) if endpoint else (high - 1, low < high)
     rule = f"low must be {'at most' if endpoint else 'below'} high"
     if draw.op.dtype not in ("int64", *dtypes.FLOATS):

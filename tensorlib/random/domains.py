@@ -36,7 +36,7 @@ nonnegative = Domain("non-negative and finite", lambda x: (x >= 0) & (x < inf))
 rate = Domain(f"between 0 and {MAX_RATE}", lambda x: (x >= 0) & (x <= MAX_RATE))
 probability = Domain("between 0 and 1", lambda x: (x >= 0) & (x <= 1))
 chance = Domain("above 0 and at most 1", lambda x: (x > 0) & (x <= 1))
-simplex = Domain("non-negative and sum to 1", _is_simplex, core=1)
+simplex = Domain("non-negative and sum to 1", _is_simplex)
 integer = Domain("an integer that fits in int64", _is_whole, "int64")
 count = Domain("a non-negative integer", lambda x: _is_whole(x) & (x >= 0), "int64")
 urn = Domain(
@@ -44,4 +44,4 @@ urn = Domain(
     lambda x: _is_whole(x) & (x >= 0) & (cast(x, "int64") < 10**9),
     "int64",
 )
-data = Domain(core=None)
+data = Domain()

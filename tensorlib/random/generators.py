@@ -1,5 +1,6 @@
 """Variables that stand for a `numpy.random.Generator`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,20 @@ def shared_rng(
     generator = SharedGenerator(RandomGeneratorType(), None, name)
     generator.set_value(value, seed=seed)
     return generator
+
+
+def draw_apart(generator: Variable, draw: Callable[[Variable], Any]) -> Any:
+    """The outputs of `draw(generator)`, for a batched copy of a draw.
+
+    The default update of a stream's generator belongs to the draw that it was made for, so the copy
+    gets another generator of that stream.
+    """
+    if not (isinstance(generator, SharedGenerator) and generator.stream):
+        return draw(generator)
+    sibling = generator.stream._adopt()
+    outputs = draw(sibling)
+    sibling.default_update = outputs[0]
+    return outputs
 
 
 def rng(name: str | None = None) -> Variable:

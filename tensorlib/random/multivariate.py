@@ -32,7 +32,9 @@ def _broken_stick(draw: Drawer, alphas: Variable) -> Variable:
     return Cumulative("mul", -1)(concat([whole, 1 - shares], -1)) * concat([shares, whole], -1)
 
 
-@distribution(alphas=Domain("non-negative with a positive, finite sum", _has_mass, core=1))
+@distribution(
+    "floatX", "(a)->(a)", alphas=Domain("non-negative with a positive, finite sum", _has_mass)
+)
 def dirichlet(draw: Drawer, alphas: Any) -> Variable:
     """Vectors that sum to 1, with means proportional to the last axis of `alphas`."""
     shape = [*draw.size, length(alphas, -1)]
@@ -46,7 +48,7 @@ def dirichlet(draw: Drawer, alphas: Any) -> Variable:
     return Reshape()(values, *shape)
 
 
-@distribution("int64", n=count, p=simplex)
+@distribution("int64", "(),(p)->(p)", n=count, p=simplex)
 def multinomial(draw: Drawer, n: Any, p: Any) -> Variable:
     """How many of `n` trials fall in each category, given probabilities along the last axis."""
     sums = expand(total(p), [-1])
@@ -55,7 +57,7 @@ def multinomial(draw: Drawer, n: Any, p: Any) -> Variable:
     return draw("multinomial", n, exact, size=[*draw.size, length(p, -1)])
 
 
-@distribution("int64", colors=urn._replace(core=1), nsample=count)
+@distribution("int64", "(c),()->(c)", colors=urn, nsample=count)
 def multivariate_hypergeometric(draw: Drawer, colors: Any, nsample: Any) -> Variable:
     """How many of each color are among `nsample` items taken without replacement."""
     items = total(colors)
@@ -89,7 +91,7 @@ def _square_root(cov: Variable, method: str) -> Variable:
     return vectors * expand(sqrt(variances), [-2])
 
 
-@distribution(mean=finite._replace(core=1), cov=finite._replace(core=2))
+@distribution("floatX", "(n),(n,n)->(n)", mean=finite, cov=finite)
 def multivariate_normal(
     draw: Drawer, mean: Any, cov: Any, *, method: str | None = None
 ) -> Variable:

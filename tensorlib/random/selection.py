@@ -25,7 +25,7 @@ def _categories(draw: Drawer, p: Variable) -> Variable:
     return total(cast(edges <= expand(noise, [-1]), "int64"))
 
 
-@distribution("int64", p=simplex)
+@distribution("int64", "(p)->()", p=simplex)
 def categorical(draw: Drawer, p: Any) -> Variable:
     """Positions along the last axis of `p`, each drawn with the probability that it holds."""
     return _categories(draw, p)
@@ -82,17 +82,17 @@ def _choice__integers(draw: Drawer, a: Any, *, distinct: int | None) -> Variable
     return _positions(draw, a, None, distinct)
 
 
-@distribution("int64", a=count, p=simplex)
+@distribution("int64", "(),(n)->()", a=count, p=simplex)
 def _choice__weighted_integers(draw: Drawer, a: Any, p: Any, *, distinct: int | None) -> Variable:
     return _positions(draw, a, p, distinct)
 
 
-@distribution(None, a=data)
+@distribution(None, "(n,...)->(...)", a=data)
 def _choice__items(draw: Drawer, a: Any, *, distinct: int | None) -> Variable:
     return _items(draw, a, None, distinct)
 
 
-@distribution(None, a=data, p=simplex)
+@distribution(None, "(n,...),(n)->(...)", a=data, p=simplex)
 def _choice__weighted_items(draw: Drawer, a: Any, p: Any, *, distinct: int | None) -> Variable:
     return _items(draw, a, p, distinct)
 
@@ -108,8 +108,8 @@ def choice(a: Any, size: Any = None, replace: bool = True, p: Any = None, **kwar
     return (_choice__weighted_items if a.ndim else _choice__weighted_integers)(a, p, **kwargs)
 
 
-@distribution(None, x=data)
-def _permutation(draw: Drawer, x: Any, *, axis: int) -> Variable:
+@distribution(None, "(...)->(...)", x=data)
+def _permutation(draw: Drawer, x: Any, *, axis: int = 0) -> Variable:
     lead, depth = x.ndim - draw.op.cores[0], len(draw.size)
     order = draw("permutation", size=[*draw.size, length(x, lead + axis)])
     picked = _pick(move(x, lead + axis, 1, lead), lead, order, depth)
@@ -123,7 +123,7 @@ def permutation(x: Any, size: Any = None, *, axis: int = 0, **kwargs: Any) -> An
     return _permutation(x, size, axis=normalize_axis(x, axis), **kwargs)
 
 
-@distribution(None, x=data)
+@distribution(None, "(...)->(...)", x=data)
 def _permuted(draw: Drawer, x: Any, *, axis: int | None) -> Variable:
     lead, depth = x.ndim - draw.op.cores[0], len(draw.size)
     shape: list[Any] = lengths(x)

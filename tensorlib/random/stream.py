@@ -1,7 +1,7 @@
 """Draws that look after their own generators."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,20 +12,38 @@ from tensorlib.random import basic
 from tensorlib.random.generators import SharedGenerator, shared_rng
 
 
+def distributions_in(module: Any) -> dict[str, Any]:
+    return {name: getattr(module, name) for name in module.__all__}
+
+
+_BUILT_IN = distributions_in(basic)
+
+
 class RandomStream(Picklable, group="graph"):
     """Has a method for each distribution, whose values are new on every call of a function.
 
     Each draw gets a shared generator of its own, which advances by its default update. The n-th is
     `default_rng` of the n-th child of `SeedSequence(seed)`. A `Generator` gives a seed by drawing.
+
+    `rng_ctor` takes the place of `default_rng`, and the methods are those that the module
+    `namespace` lists in its `__all__`, if one is given.
     """
 
     _pickled_fields: ClassVar = {
         "_first_seed": "first_seed",
         "_seeds": "seeds",
         "_generators": "generators",
+        "_distributions": "distributions",
     }
 
-    def __init__(self, seed: Any = None) -> None:
+    rng_ctor: Callable[..., np.random.Generator] = staticmethod(np.random.default_rng)
+    _distributions: Mapping[str, Any] = _BUILT_IN
+
+    def __init__(self, seed: Any = None, namespace: Any = None, rng_ctor: Any = None) -> None:
+        if namespace is not None:
+            self._distributions = distributions_in(namespace)
+        if rng_ctor is not None:
+            self.rng_ctor = rng_ctor
         self._first_seed = _entropy(seed)
         self._generators: list[SharedGenerator] = []
         self.seed()
@@ -34,7 +52,7 @@ class RandomStream(Picklable, group="graph"):
         """Restart every generator, compiled or not, from `seed` or from the stream's first seed."""
         self._seeds = np.random.SeedSequence(self._first_seed if seed is None else _entropy(seed))
         for generator in self._generators:
-            generator.set_value(seed=self._seeds.spawn(1)[0])
+            generator.set_value(self.rng_ctor(self._seeds.spawn(1)[0]))
 
     def updates(self) -> list[tuple[Variable, Variable]]:
         """Each generator with its next state."""
@@ -57,33 +75,41 @@ class RandomStream(Picklable, group="graph"):
 
     def _adopt(self, generator: SharedGenerator | None = None) -> SharedGenerator:
         generator = shared_rng() if generator is None else generator
-        generator.set_value(seed=self._seeds.spawn(1)[0])
+        generator.set_value(self.rng_ctor(self._seeds.spawn(1)[0]))
         generator.stream = self
         self._generators.append(generator)
         return generator
 
     def __getattr__(self, name: str) -> Callable[..., Variable]:
-        return _method(self, name, lambda function: functools.partial(self.gen, function))
+        return _method(
+            self, self._distributions, name, lambda function: functools.partial(self.gen, function)
+        )
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *basic.__all__]
+        return [*super().__dir__(), *self._distributions]
 
 
 def _entropy(seed: Any) -> Any:
     return seed.integers(2**63, size=2).tolist() if isinstance(seed, np.random.Generator) else seed
 
 
-def generator_method(generator: Variable, name: str) -> Callable[..., Any]:
+def generator_method(
+    generator: Variable, name: str, distributions: Mapping[str, Any] = _BUILT_IN
+) -> Callable[..., Any]:
     """`generator.name`: a distribution that draws with it, and returns `(next_rng, values)`."""
     options = {"rng": generator, "return_next_rng": True}
-    return _method(generator, name, lambda function: functools.partial(function, **options))
+    return _method(
+        generator, distributions, name, lambda function: functools.partial(function, **options)
+    )
 
 
-def _method(owner: Any, name: str, bind: Callable[..., Any]) -> Callable[..., Any]:
-    if name not in basic.__all__:
+def _method(
+    owner: Any, distributions: Mapping[str, Any], name: str, bind: Callable[..., Any]
+) -> Callable[..., Any]:
+    if name not in distributions:
         raise AttributeError(
             f"'{type(owner).__name__}' object has no attribute '{name}'", name=name, obj=owner
         )
-    method = bind(function := getattr(basic, name))
+    method = bind(function := distributions[name])
     method.__doc__ = function.__doc__
     return method

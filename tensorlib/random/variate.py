@@ -1,23 +1,25 @@
-"""How a short recipe becomes a public function, and one node of the graph."""
+"""How a short recipe becomes a public op, and the `Variate` node that its draws expand to."""
 
-import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from tensorlib import dtypes
-from tensorlib.errors import ParameterError, ShapeError
-from tensorlib.graph.basic import Apply, Variable, as_variable, constant
+from tensorlib.errors import ParameterError
+from tensorlib.graph.basic import Apply, Variable
+from tensorlib.graph.subgraph import Graph
 from tensorlib.graph.types import RandomGeneratorType
 from tensorlib.ops.composite import Composite
 from tensorlib.ops.control import Check, verbatim
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.random import DTYPES, Draw, RandomOp
 from tensorlib.ops.reduce import reduce
-from tensorlib.ops.shape import Length, length, retype
-from tensorlib.random.generators import SharedGenerator, shared_rng
-from tensorlib.tensor.shape import as_lengths
+from tensorlib.ops.shape import Length, retype
+from tensorlib.random.generators import draw_apart
+from tensorlib.random.op import RandomVariable
 
 
 class Domain(NamedTuple):
@@ -29,8 +31,6 @@ class Domain(NamedTuple):
     words: str = ""
     test: Callable[[Variable], Variable] | None = None
     dtype: str = "float64"
-    # How many of its axes belong to one draw; `None` is all of them.
-    core: int | None = 0
 
 
 class Drawer:
@@ -110,33 +110,102 @@ class Variate(RandomOp, Composite):
 
     def batch(self, node: Apply, operands: list[Variable], rank: int, *sizes: Variable) -> Any:
         generator, *parameters = operands
-        if not (isinstance(generator, SharedGenerator) and generator.stream):
-            return super().batch(node, operands, rank, *sizes)
-        # The default update of a stream's generator belongs to the draw that it was made for.
-        sibling = generator.stream._adopt()
-        outputs = super().batch(node, [sibling, *parameters], rank, *sizes)
-        sibling.default_update = outputs[0]
-        return outputs
+        batch = super().batch
+        return draw_apart(generator, lambda own: batch(node, [own, *parameters], rank, *sizes))
 
 
-def _parameter(value: Any) -> Variable:
-    # Python's floats keep all their digits, whatever floatX is.
-    return constant(value, dtype="float64") if type(value) is float else as_variable(value)
+class BuiltinVariable(RandomVariable):
+    """A distribution with a recipe, which makes its draws without Python."""
+
+    recipe: ClassVar[str]
+    __signature__: ClassVar[inspect.Signature]
+    # The recipe's keywords, and the names of the user's variables for its errors.
+    options: tuple[tuple[str, Any], ...] = ()
+    labels: tuple[tuple[str, str], ...] = ()
+
+    __props__ = (*RandomVariable.__props__, "options")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        try:
+            bound = self.__signature__.bind(*args, **dict(self.options) | kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self}{self.__signature__}: {error}.") from None
+        bound.apply_defaults()
+        options = bound.arguments
+        parameters = [options.pop(key) for key in _RECIPES[self.recipe].domains]
+        common = {key: options.pop(key) for key in _COMMON}
+        op = self._with(options=tuple(options.items()))
+        return RandomVariable.__call__(op, *parameters, **common)
+
+    def __str__(self) -> str:
+        return _title(self.recipe) if self.is_closed() else self.name
+
+    def is_closed(self) -> bool:
+        """A subclass that draws in its own way has no use for the recipe."""
+        kind = type(self)
+        return kind.rng_fn is BuiltinVariable.rng_fn and kind.perform is RandomVariable.perform
+
+    def rng_fn(self, rng: np.random.Generator, *args: Any) -> Any:
+        """Draw with a NumPy generator, given the parameters and then the size."""
+        kind = RandomGeneratorType()
+        generator, plain = kind(), globals()[_class_name(self.recipe)]()._with(options=self.options)
+        outputs = plain(*args[:-1], size=args[-1], rng=generator, return_next_rng=True)
+        words, values = Graph([generator], outputs).evaluate([kind.filter(rng)])
+        bits: Any = rng.bit_generator
+        if bits.state["bit_generator"] == "PCG64":
+            bits.state = kind.export(words).bit_generator.state
+        else:
+            bits.random_raw(4)  # These were the seed.
+        return values
+
+    def _parameter_name(self, position: int) -> str:
+        return [*_RECIPES[self.recipe].domains][position]
+
+    def _for_parameters(self, parameters: Sequence[Variable]) -> RandomVariable:
+        pairs = zip(_RECIPES[self.recipe].domains, parameters, strict=False)
+        op = self._with(
+            dtype=dtypes.canonical(self.dtype or parameters[0].dtype),
+            labels=tuple((key, f" ({x.name})") for key, x in pairs if x.name not in (None, key)),
+        )
+        if "..." in self.signature:  # It stands for the other axes of the first parameter.
+            others = ",".join(
+                f"a{axis}" for axis in range(self.ndims_params[0], parameters[0].ndim)
+            )
+            op._set_signature(self.signature.replace("...", others).replace(",)", ")"))
+        return op
+
+    def expand(self, rng: Variable, size: Variable, *parameters: Variable) -> list[Variable]:
+        if not self.is_closed():
+            return super().expand(rng, size, *parameters)
+        op = Variate(self.recipe, tuple(self.ndims_params), self.dtype, self.options, self.labels)
+        return op(rng, *parameters, *self.batch_shape(size, parameters))
 
 
-def _size(name: str, size: Any, parameters: dict[str, tuple[Variable, int]]) -> list[Length]:
-    """The lengths that `size` gives or, without it, those to which the parameters broadcast."""
-    given = None if size is None else as_lengths(size)
-    found: dict[int, Length] = {}
-    for key, (x, core) in parameters.items():
-        lead = x.ndim - core
-        if lead < 0 or (given is not None and lead > len(given)):
-            need = f"have at least {core} axes" if lead < 0 else f"broadcast to size={size}"
-            raise ShapeError(f"In {name}, {key} must {need}, but {x} has shape {x.type.shape}.")
-        for axis in range(lead):
-            if found.get(axis - lead, 1) == 1:
-                found[axis - lead] = length(x, axis)
-    return [found[axis] for axis in sorted(found)] if given is None else given
+_COMMON = ("size", "rng", "dtype", "name", "return_next_rng")
+
+# PyTensor's name for the class of each recipe that it has.
+CLASS_NAMES = {
+    **{
+        name.lower(): f"{name}RV"
+        for name in """
+            Bernoulli Beta Binomial Categorical Cauchy Dirichlet Exponential GenGamma Geometric
+            Gumbel HalfCauchy HalfNormal HyperGeometric InvGamma Laplace Logistic LogNormal
+            Multinomial Normal Pareto Poisson Triangular Uniform VonMises Wald Weibull
+        """.split()  # noqa: SIM905
+    },
+    "betabinom": "BetaBinomialRV",
+    "_gamma__scale": "GammaRV",
+    "_integers": "IntegersRV",
+    "multivariate_normal": "MvNormalRV",
+    "negative_binomial": "NegBinomialRV",
+    "_permutation": "PermutationRV",
+    "t": "StudentTRV",
+    "truncexpon": "TruncExponentialRV",
+}
+
+
+def _class_name(recipe: str) -> str:
+    return CLASS_NAMES.get(recipe) or f"{recipe.title().replace('_', '')}RV"
 
 
 def _signature(build: Callable[..., Any]) -> inspect.Signature:
@@ -151,56 +220,30 @@ def _signature(build: Callable[..., Any]) -> inspect.Signature:
 
 
 def distribution(
-    gives: str | None = "floatX", /, **domains: Domain
-) -> Callable[[Callable[..., Variable]], Callable[..., Any]]:
-    """Make a public function of `recipe(draw, *parameters, **options)`.
+    gives: str | None = "floatX", signature: str | None = None, /, **domains: Domain
+) -> Callable[[Callable[..., Variable]], Any]:
+    """Make a public op, of a class of its own, from `recipe(draw, *parameters, **options)`.
 
     The recipe receives checked variables, and returns values in the shape `draw.size`, followed by
-    any axes of a single draw. By default they are cast to `gives`, or to the first parameter's
-    dtype if that is `None`. Errors use the recipe's name, up to any double underscore.
+    any axes of a single draw, which the `signature` names. By default they are cast to `gives`, or
+    to the first parameter's dtype if that is `None`. Errors use the recipe's name, up to any double
+    underscore.
     """
 
-    def decorate(build: Callable[..., Variable]) -> Callable[..., Any]:
-        _RECIPES[build.__name__] = _Recipe(build, domains)
-        signature, title = _signature(build), _title(build.__name__)
-
-        @functools.wraps(build, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
-        def function(*args: Any, **kwargs: Any) -> Any:
-            try:
-                bound = signature.bind(*args, **kwargs)
-            except TypeError as error:
-                raise TypeError(f"{title}{signature}: {error}.") from None
-            bound.apply_defaults()
-            options = bound.arguments
-            size, rng, dtype, name, return_next_rng = map(
-                options.pop, ("size", "rng", "dtype", "name", "return_next_rng")
-            )
-            rng = shared_rng() if rng is None else rng
-            if not isinstance(getattr(rng, "type", None), RandomGeneratorType):
-                raise TypeError(
-                    f"In {title}, rng must be a generator variable, not {rng!r}: use shared_rng."
-                )
-            parameters = {}
-            for key, domain in domains.items():
-                x = _parameter(options.pop(key))
-                parameters[key] = x, x.ndim if domain.core is None else domain.core
-            variables = [x for x, _ in parameters.values()]
-            op = Variate(
-                build.__name__,
-                tuple(core for _, core in parameters.values()),
-                dtypes.canonical(dtype or gives or variables[0].dtype),
-                tuple(options.items()),
-                tuple(
-                    (key, f" ({x.name})")
-                    for key, (x, _) in parameters.items()
-                    if x.name not in (None, key)
-                ),
-            )
-            next_rng, values = op(rng, *variables, *_size(title, size, parameters))
-            values.name = name
-            return (next_rng, values) if return_next_rng else values
-
-        function.__signature__ = signature  # type: ignore[attr-defined]
-        return function
+    def decorate(build: Callable[..., Variable]) -> BuiltinVariable:
+        _RECIPES[recipe := build.__name__] = _Recipe(build, domains)
+        attributes = {
+            "recipe": recipe,
+            "name": "beta_binomial" if recipe == "betabinom" else _title(recipe),
+            "signature": signature or f"{','.join(['()'] * len(domains))}->()",
+            "dtype": gives,
+            "__name__": _title(recipe),
+            "__signature__": _signature(build),
+            "__doc__": build.__doc__ or f"The op of `{_title(recipe)}`.",
+            "__module__": __name__,
+        }
+        kind = type(_class_name(recipe), (BuiltinVariable,), attributes)
+        globals()[kind.__name__] = kind  # The cache looks a class up by its name.
+        return kind()
 
     return decorate

@@ -145,7 +145,8 @@ def test_an_invalid_parameter_is_named_with_its_value(mode):
         (lambda: random.multivariate_normal([0], [[1]], method="qr"), ValueError, "'qr'"),
         (lambda: random.RandomStream(1).normal(rng=random.rng()), ValueError, "own generators"),
         (lambda: random.shared_rng(np.random.default_rng(), seed=1), ValueError, "either"),
-        (lambda: random.shared_rng(np.random.Generator(np.random.Philox())), TypeError, "PCG64"),
+        (lambda: random.shared_rng(np.random.RandomState(1)), TypeError, "default_rng"),
+        (lambda: random.default_rng(pt.dscalar("s")), TypeError, "s is TensorType"),
     ],
 )
 def test_bad_arguments(build, error, words):

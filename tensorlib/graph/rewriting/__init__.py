@@ -1,0 +1,1 @@
+"""PyTensor's path to `rewrite_graph`. The rules themselves are in `tensorlib.rewrite`."""
