@@ -8,7 +8,6 @@ subfolder, and they count towards the same limit.
 import contextlib
 import hashlib
 import os
-import stat
 import sys
 import tempfile
 import warnings
@@ -17,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tensorlib.system import is_private
 from tensorlib.version import __version__
 
 __all__ = ["clear", "directory"]
@@ -38,7 +38,7 @@ def directory() -> Path | None:
         status = path.stat()
     except (OSError, RuntimeError):
         return None
-    if not _is_private(status):
+    if not is_private(status):
         warnings.warn(
             f"Other users can write to {path}, so tensorlib caches no code there. "
             "Run `chmod go-w` on it, or set TENSORLIB_CACHE_DIR to a folder of your own.",
@@ -54,7 +54,7 @@ def jax_directory() -> Path | None:
         return None
     try:
         (path := folder / _JAX_FOLDER).mkdir(mode=0o700, exist_ok=True)
-        return path if _is_private(path.stat()) and os.access(path, os.W_OK) else None
+        return path if is_private(path.stat()) and os.access(path, os.W_OK) else None
     except OSError:
         return None
 
@@ -63,10 +63,6 @@ def _default_directory() -> str:
     import platformdirs
 
     return platformdirs.user_cache_dir("tensorlib")
-
-
-def _is_private(status: os.stat_result) -> bool:
-    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 @cache
@@ -93,7 +89,7 @@ def load(key: str) -> bytes | None:
     path = folder / f"{key}.entry"
     try:
         with path.open("rb") as file:
-            if not _is_private(os.fstat(file.fileno())):
+            if not is_private(os.fstat(file.fileno())):
                 return None
             content = file.read()
     except OSError:
@@ -137,8 +133,9 @@ def evict(folder: Path) -> None:
     for status, path in sorted(entries, key=lambda entry: entry[0].st_mtime):
         if excess <= 0:
             break
-        path.unlink(missing_ok=True)
-        excess -= status.st_size
+        with contextlib.suppress(PermissionError):  # On Windows, another process is reading it.
+            path.unlink(missing_ok=True)
+            excess -= status.st_size
 
 
 def clear() -> None:

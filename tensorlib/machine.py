@@ -1,7 +1,7 @@
 """The processors and memory that this process may use, within any limits of its container.
 
 Docker, Kubernetes, Slurm and systemd set those limits through Linux's control groups, which
-`os.cpu_count` and `os.sysconf` do not see. Versions 1 and 2 name their files differently.
+`os.cpu_count` and psutil do not see. Versions 1 and 2 name their files differently.
 """
 
 import math
@@ -28,7 +28,9 @@ def processors() -> int:
 
 def memory_bytes() -> int:
     """The most memory that the process can fill, swap aside."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    import psutil
+
+    limits = [psutil.virtual_memory().total]
     for group in _control_groups("memory"):
         limits.extend(_numbers(group, "memory.max", "memory.limit_in_bytes"))
     return min(limits)

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from tensorlib import system
+
 __all__ = ["Config", "config"]
 
 _CHOICES = {"floatX": ("float64", "float32"), "on_unused_input": ("raise", "warn", "ignore")}
@@ -27,7 +29,7 @@ class Config:
     floatX: str = "float64"
     mode: Any = "NUMBA"
     on_unused_input: str = "raise"
-    cxx: str = os.environ.get("CC", "cc")
+    cxx: str = os.environ.get("CC", system.C_COMPILER)
     trace_bytes: int = 2**30  # Analysing a trace takes a few times its size.
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -1,8 +1,6 @@
 """The disk cache: whatever happens to it costs a compilation at most, and never an answer."""
 
 import os
-import pwd
-import resource
 import signal
 import stat
 import subprocess
@@ -23,6 +21,9 @@ from tensorlib.raise_op import Assert, CheckAndRaise
 from tests.support import assert_close
 
 native_modes = pytest.mark.parametrize("mode", ["NUMBA", "C"])
+posix_only = pytest.mark.skipif(
+    os.name != "posix", reason="It needs the owners and limits of POSIX."
+)
 
 
 @pytest.fixture(autouse=True)
@@ -88,6 +89,7 @@ def test_an_entry_under_another_name_is_missing(folder):
     assert cache.load("b") is None
 
 
+@posix_only
 def test_a_writer_that_is_killed_spoils_nothing(folder):
     cache.store("key", b"old")
     # Passing the limit on a file's size ends the process in the middle of its write.
@@ -106,7 +108,10 @@ def test_a_writer_that_is_killed_spoils_nothing(folder):
     assert not list(folder.iterdir())
 
 
+@posix_only
 def test_a_full_disk_costs_only_the_caching(compiles, folder):
+    import resource
+
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
     try:
@@ -131,6 +136,7 @@ def test_a_read_only_folder_is_still_read(compiles, monkeypatch):
 
 
 @native_modes
+@posix_only
 def test_a_home_where_nothing_can_be_made_means_no_cache(compiles, tmp_path, monkeypatch, mode):
     (tmp_path / "home").touch()
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
@@ -140,10 +146,11 @@ def test_a_home_where_nothing_can_be_made_means_no_cache(compiles, tmp_path, mon
     assert compiles(mode)
 
 
+@posix_only
 def test_a_user_without_a_home_leaves_no_folder_called_tilde(compiles, tmp_path, monkeypatch):
     for name in "HOME", "TENSORLIB_CACHE_DIR", "XDG_CACHE_HOME":
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
     monkeypatch.chdir(tmp_path)
     assert compiles()
     assert not list(tmp_path.iterdir())
@@ -151,7 +158,7 @@ def test_a_user_without_a_home_leaves_no_folder_called_tilde(compiles, tmp_path,
 
 def test_another_processor_version_or_compiler_has_its_own_entry(compiles, monkeypatch):
     assert compiles("NUMBA") and compiles("C")
-    with tl.config.change_flags(cxx=f"env {tl.config.cxx} -O0"):
+    with tl.config.change_flags(cxx=f"{'env' if os.name == 'posix' else ''} {tl.config.cxx} -O0"):
         assert compiles("C")
     target = native.current_target()
     other = target._replace(features=target.features | {"ANOTHER"})
@@ -162,6 +169,7 @@ def test_another_processor_version_or_compiler_has_its_own_entry(compiles, monke
     assert compiles("NUMBA")
 
 
+@posix_only
 def test_the_folder_and_its_entries_are_private(folder):
     before = os.umask(0)
     try:
@@ -172,6 +180,7 @@ def test_the_folder_and_its_entries_are_private(folder):
 
 
 @pytest.mark.parametrize("permissions", [0o770, 0o707, 0o1777])
+@posix_only
 def test_nothing_is_loaded_from_a_folder_that_others_can_write_to(compiles, folder, permissions):
     compiles()
     folder.chmod(permissions)
@@ -179,6 +188,7 @@ def test_nothing_is_loaded_from_a_folder_that_others_can_write_to(compiles, fold
         assert compiles()
 
 
+@posix_only
 def test_nothing_is_loaded_that_others_could_have_written(folder, monkeypatch):
     cache.store("open", b"payload")
     cache.store("closed", b"payload")

@@ -67,7 +67,9 @@ def run_bare(installed, code):
 def test_the_wheel_holds_every_file_of_the_package(installed):
     def files(root):
         paths = (path for path in (root / "tensorlib").rglob("*") if path.is_file())
-        return {str(path.relative_to(root)) for path in paths if "__pycache__" not in path.parts}
+        return {
+            path.relative_to(root).as_posix() for path in paths if "__pycache__" not in path.parts
+        }
 
     assert files(installed) == files(ROOT)
     assert {"tensorlib/py.typed", "tensorlib/native/prelude.h"} <= files(installed)

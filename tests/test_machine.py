@@ -1,10 +1,11 @@
 import os
 
+import psutil
 import pytest
 
 from tensorlib import machine
 
-PHYSICAL = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+PHYSICAL = psutil.virtual_memory().total
 VERSION_1 = "4:memory:/docker/abc\n2:cpu,cpuacct:/docker/abc\n1:name=systemd:/\n0::/"
 CASES = {
     "no_groups": (None, {}, 16, PHYSICAL),

@@ -1,18 +1,16 @@
 """C mode: the loop IR as C, compiled by the system's compiler."""
 
-import _ctypes
-import ctypes
 import itertools
 import os
 import shlex
 import shutil
 import subprocess
 import tempfile
-import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tensorlib import system
 from tensorlib.errors import BackendUnavailableError
 from tensorlib.link.native import NativeExecutable
 from tensorlib.native.symbols import address
@@ -24,7 +22,7 @@ if TYPE_CHECKING:
 # The IR is vectorised and fused already, and says where products and sums may be contracted.
 # Below -O2, GCC omits the vzeroupper that keeps calls to scalar procedures quick after SIMD code.
 _FLAGS = (
-    *("-O2", "-fno-tree-vectorize", "-shared", "-fPIC", "-pipe", "-w", "-std=gnu11", "-fwrapv"),
+    *("-O2", "-fno-tree-vectorize", "-pipe", "-w", "-std=gnu11", "-fwrapv"),
     *("-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
 )
 
@@ -32,9 +30,9 @@ _FLAGS = (
 class CExecutable(NativeExecutable):
     """A request compiled to a shared library by the C compiler in `config.cxx`."""
 
-    def _command(self) -> list[str]:
-        """The compiler and its options."""
-        program, *words = shlex.split(config.cxx) or [""]
+    def _command(self) -> tuple[list[str], list[str]]:
+        """The words that start the compiler, and its options."""
+        program, *words = system.split_command(config.cxx) or [""]
         if not (path := shutil.which(program)):
             raise BackendUnavailableError(
                 f"C mode needs a C compiler, and config.cxx = {config.cxx!r} is not one: install "
@@ -45,11 +43,11 @@ class CExecutable(NativeExecutable):
             tuning += ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
         # The user's options come last, so that they win; the "gcc" of "ccache gcc" is not one.
         wrapped = list(itertools.takewhile(lambda word: not word.startswith("-"), words))
-        return [path, *wrapped, *_FLAGS, *tuning, *words[len(wrapped) :]]
+        return [path, *wrapped], [*_FLAGS, *tuning, *words[len(wrapped) :]]
 
     def toolchain(self) -> str:
-        command = self._command()
-        return f"{command} {os.stat(command[0]).st_mtime_ns}"
+        compiler, options = self._command()
+        return f"{compiler} {options} {os.stat(compiler[0]).st_mtime_ns}"
 
     def print(self, procedures: Sequence["Procedure"]) -> str:
         from tensorlib.native.c import to_c
@@ -58,10 +56,12 @@ class CExecutable(NativeExecutable):
 
     def compile(self, source: str) -> bytes:
         with tempfile.TemporaryDirectory(prefix="tensorlib-") as folder:
-            library = Path(folder, "code.so")
-            command = [*self._command(), "-x", "c", "-", "-o", str(library), "-lm"]
+            library = Path(folder, f"code{system.LIBRARY_SUFFIX}")
+            compiler, options = self._command()
+            command = [*compiler, *options, "-x", "c", "-", "-o", str(library)]
+            command += system.library_options(*compiler)
             done = subprocess.run(
-                command, input=source, text=True, capture_output=True, check=False
+                command, input=source, errors="replace", capture_output=True, check=False
             )
             if done.returncode:
                 raise BackendUnavailableError(
@@ -71,16 +71,12 @@ class CExecutable(NativeExecutable):
             return library.read_bytes()
 
     def load(self, code: bytes) -> Callable[[str], int]:
-        with tempfile.TemporaryDirectory(prefix="tensorlib-") as folder:
-            path = Path(folder, "code.so")
-            path.write_bytes(code)
-            try:
-                library = ctypes.CDLL(str(path))
-            except OSError as error:
-                raise BackendUnavailableError(
-                    f"C mode could not load its code: {error}. If that folder allows no programs, "
-                    "set TMPDIR to one that does. If a symbol is undefined, check the options in "
-                    "config.cxx. NUMBA mode needs neither a folder nor a compiler."
-                ) from None
-        weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False  # type: ignore[attr-defined]
+        try:
+            library = system.load_library(code)
+        except OSError as error:
+            raise BackendUnavailableError(
+                f"C mode could not load its code: {error}. If that folder allows no programs, "
+                "set TMPDIR to one that does. If a symbol is undefined, check the options in "
+                "config.cxx. NUMBA mode needs neither a folder nor a compiler."
+            ) from None
         return lambda name: address(library[name])

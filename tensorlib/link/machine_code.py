@@ -4,7 +4,6 @@ LLVM's loader leaves a null address where it cannot find a symbol, and the first
 ends the process. So the code carries the names of its outside symbols, and both steps check them.
 """
 
-import ctypes
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -13,6 +12,7 @@ import llvmlite
 import llvmlite.binding as llvm
 from numpy._core import _multiarray_umath
 
+from tensorlib import system
 from tensorlib.errors import BackendUnavailableError
 from tensorlib.native.target import Target
 
@@ -64,7 +64,7 @@ def emit(module: Any, machine: Any) -> bytes:
     ]
     # A lookup in NumPy's extension searches just the libraries that it was linked with. The whole
     # process may also hold Numba's runtime or Intel's SVML, which a later process would lack.
-    always_loaded = ctypes.CDLL(_multiarray_umath.__file__)
+    always_loaded = system.c_library(linked_with=_multiarray_umath.__file__)
     if foreign := [name for name in symbols if not hasattr(always_loaded, name)]:
         raise BackendUnavailableError(
             f"Compiled code needs the symbols {foreign}, which are not in the C library. Install "

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorlib import cache
+from tensorlib import cache, system
 from tensorlib.errors import BackendUnavailableError
 from tensorlib.graph.basic import Constant
 from tensorlib.graph.subgraph import fingerprint
@@ -34,7 +34,7 @@ from tensorlib.settings import config
 if TYPE_CHECKING:
     from tensorlib.native.ir import Procedure
 
-_free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
+_free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", system.c_library()))
 _WORD = struct.Struct("q")
 _RUN = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 

@@ -64,7 +64,7 @@ class _CPrinter:
         self._lanes = lanes
 
     def procedure(self, procedure: Procedure) -> None:
-        linkage = "" if procedure.is_exported else "static __attribute__((noinline)) "
+        linkage = "EXPORT " if procedure.is_exported else "static __attribute__((noinline)) "
         parameters = ", ".join(f"{_spell(x.type)} {self._name(x)}" for x in procedure.parameters)
         self.lines.append(f"{linkage}{_spell(procedure.result)} {procedure.name}({parameters}) {{")
         self._block(procedure.body)
@@ -268,5 +268,5 @@ def to_c(procedures: Sequence[Procedure], lanes: int) -> str:
     printer = _CPrinter(lanes)
     for procedure in procedures:
         printer.procedure(procedure)
-    prelude = resources.files(__package__).joinpath("prelude.h").read_text()
+    prelude = resources.files(__package__).joinpath("prelude.h").read_text("utf-8")
     return "\n".join([f"#define LANES {lanes}", prelude, *printer.lines, ""])

@@ -17,9 +17,10 @@ import numpy as np
 from tensorlib.graph.basic import Apply
 from tensorlib.native.interface import descriptions
 from tensorlib.native.symbols import address
+from tensorlib.system import c_library
 
 # A `PYFUNCTYPE` keeps the GIL, which takes longer to give up than this takes to run.
-_malloc = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", ctypes.CDLL(None)))
+_malloc = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", c_library()))
 _pending = threading.local()
 
 # NumPy's C API fixes an array's data pointer right behind the object header. Reading it there

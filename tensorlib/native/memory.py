@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-import time
+import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from typing import Any
 
 from tensorlib.native.interface import Frame
 from tensorlib.native.ir import DOUBLE, INDEX, POINTER, Builder, Pointer, Procedure, Type, Value
-from tensorlib.native.symbols import Symbol, libc
+from tensorlib.native.symbols import Symbol, cpython
 
 # An array up to this size goes on the stack, which spares it the call that reserves arena memory.
 # For a larger one, that call is small beside the work of filling it.
@@ -195,10 +195,12 @@ class Workspace:
         """Add the time of the code written inside to a timer of the frame."""
 
         def nanoseconds() -> Value:
-            now = self.b.local("int64", 2)
-            clock = self.b.const(time.CLOCK_MONOTONIC, Type("int32"))
-            self.b.call(libc("clock_gettime"), None, clock, now.pointer)
-            return now[0] * 10**9 + now[1]
+            """Read the clock of `time.perf_counter`, which every system has."""
+            if sys.version_info < (3, 13):
+                return self.b.call(cpython("_PyTime_GetPerfCounter"), INDEX)
+            now = self.b.local("int64").pointer
+            self.b.call(cpython("PyTime_PerfCounterRaw"), None, now)
+            return now.load()
 
         assert self.frame.timers is not None
         position, start = self.frame.words(1), nanoseconds()

@@ -22,7 +22,17 @@ from tensorlib.native import (  # noqa: F401  (They register routines.)
     sorting,
 )
 from tensorlib.native.interface import Frame, Interface
-from tensorlib.native.ir import DOUBLE, INDEX, POINTER, Builder, Pointer, Procedure, Type, prune
+from tensorlib.native.ir import (
+    DOUBLE,
+    INDEX,
+    POINTER,
+    Builder,
+    Pointer,
+    Procedure,
+    Type,
+    Value,
+    prune,
+)
 from tensorlib.native.memory import Array, Workspace
 from tensorlib.native.passes import lower
 from tensorlib.native.region import Region, copy_into
@@ -85,23 +95,28 @@ class Module:
         return Workspace(b, frame, b.parameters[-1], lanes, self.procedures)
 
     def _write_reserve(self) -> None:
-        """Write `reserve(slot, bytes, frame)`, which grows an arena slot and gives its memory."""
+        """Write `reserve(slot, bytes, frame)`, which grows an arena slot and gives its memory.
+
+        The slot holds what `malloc` gave, and the memory starts at the first aligned address in
+        that. On Windows, the C library's own aligned memory could not be given to `free`.
+        """
         space = self._start_procedure("reserve", [POINTER, DOUBLE], POINTER)
         b, (slot, size, _) = space.b, space.b.parameters
         memory, capacity = Pointer(slot, "ptr"), Pointer(slot, "float64") + 1
         with b.when(size >= capacity.load()):
             b.call(libc("free"), None, memory.load())
             rounded = (b.min(size, 2.0**62).to("int64") + _ALIGNMENT) & -_ALIGNMENT
-            fresh = b.call(libc("aligned_alloc"), POINTER, b.const(_ALIGNMENT), rounded)
+            fresh = b.call(libc("malloc"), POINTER, rounded + _ALIGNMENT)
             memory.store(fresh)
             if hasattr(mmap, "MADV_HUGEPAGE"):
                 with b.when((size >= _MIN_HUGE_BYTES) & fresh.bits_as("int64").ne(0)):
-                    skipped = -fresh.bits_as("int64") & (mmap.PAGESIZE - 1)
+                    skipped = _bytes_to_boundary(fresh, mmap.PAGESIZE)
                     advice = b.const(mmap.MADV_HUGEPAGE, Type("int32"))
                     start = Pointer(fresh, "uint8") + skipped
                     b.call(libc("madvise"), None, start, rounded - skipped, advice)
             capacity.store(b.select(fresh.bits_as("int64").eq(0), 0.0, rounded.to("float64")))
-        space.finish(memory.load())
+        held = memory.load()
+        space.finish((Pointer(held, "uint8") + _bytes_to_boundary(held, _ALIGNMENT)).address)
 
     def _constant_at(self, space: Workspace, x: Constant) -> Array:
         """The storage of a constant that is data, whose address the caller puts in the frame."""
@@ -209,6 +224,11 @@ class Module:
             (gradient + at).store(some, used)
             is_bad.set(is_bad.value | ~(abs(some) < math.inf))
         space.finish(b.across("any", is_bad.value).to("int64"))
+
+
+def _bytes_to_boundary(address: Value, alignment: int) -> Value:
+    """How far `address` is from the next multiple of `alignment`, a power of two."""
+    return -address.bits_as("int64") & (alignment - 1)
 
 
 def _in_parts(items: list[Any]) -> list[list[Any]]:

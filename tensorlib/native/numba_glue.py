@@ -4,6 +4,7 @@ Both sides have a fixed number of arrays of fixed ranks, so their glue is genera
 That text holds only positions and dtypes.
 """
 
+import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,9 +15,11 @@ from numba.extending import intrinsic
 
 from tensorlib.graph.basic import Apply, Variable
 from tensorlib.native.interface import descriptions
+from tensorlib.system import c_library
 
-_malloc = types.ExternalFunction("malloc", types.intp(types.intp))
-_free = types.ExternalFunction("free", types.void(types.intp))
+# Given only their names, LLVM could find those of another C library, with another heap.
+_malloc = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(("malloc", c_library()))
+_free = ctypes.CFUNCTYPE(None, ctypes.c_int64)(("free", c_library()))
 
 
 @intrinsic

@@ -14,6 +14,11 @@ typedef unsigned long long uint64_t;
 typedef float float32_t;
 typedef double float64_t;
 
+#ifdef _WIN32
+#define EXPORT __declspec(dllexport)
+#else
+#define EXPORT
+#endif
 #define INLINE static inline __attribute__((always_inline, unused))
 #define EACH_LANE _Pragma("GCC unroll 8") for (int i = 0; i < LANES; i++)
 

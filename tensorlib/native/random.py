@@ -31,23 +31,38 @@ def _sampler_address(name: str) -> int:
 
 
 @cache
-def _pcg64_address(name: str) -> int:
+def _pcg64_order() -> tuple[int, ...]:
+    """Which of a generator's first four words lies at each place in NumPy's PCG64 state.
+
+    That is NumPy's private affair, so it is observed. The high halves come first where NumPy was
+    built without 128-bit integers, as on Windows.
+    """
     generator = np.random.default_rng(0)
     generator.integers(2)
     interface, words = generator.bit_generator.ctypes, RandomGeneratorType().filter(generator)
-    # The layout of the state is NumPy's private affair, so see that it is the one assumed here.
     address, flag, buffered = (
         kind.from_address(interface.state_address + offset).value
         for kind, offset in ((ctypes.c_uint64, 0), (ctypes.c_uint32, 8), (ctypes.c_uint32, 12))
     )
-    if [flag, buffered] != words[4:].tolist() or ctypes.string_at(address, 32) != words[
-        :4
-    ].tobytes():
+    if [flag, buffered] == words[4:].tolist():
+        for order in (0, 1, 2, 3), (1, 0, 3, 2):
+            if ctypes.string_at(address, 32) == words.take(order).tobytes():
+                return order
+    raise BackendUnavailableError(
+        f"NumPy {np.__version__} stores its generators in an unknown way: "
+        "draw with mode='FAST_COMPILE' or mode='JAX'."
+    )
+
+
+@cache
+def _pcg64_address(routine: tuple[str, tuple[int, ...]]) -> int:
+    """The address of one of PCG64's functions, for code that has its words in some order."""
+    name, order = routine
+    if order != _pcg64_order():
         raise BackendUnavailableError(
-            f"NumPy {np.__version__} stores its generators in an unknown way: "
-            "draw with mode='FAST_COMPILE' or mode='JAX'."
+            "The cached code is for another build of NumPy: run `python -m tensorlib.cache clear`."
         )
-    return symbols.address(getattr(interface, name))
+    return symbols.address(getattr(np.random.PCG64(0).ctypes, name))
 
 
 class _Generator:
@@ -57,18 +72,20 @@ class _Generator:
         self.site, b = site, site.b
         self._wide, header = b.local("uint64", 4).pointer, b.local(POINTER, 2).pointer
         self._buffer = Pointer((header + 1).address, "uint32")
-        b.copy(self._wide, words, 4)
+        for at, word in enumerate(_pcg64_order()):
+            self._wide[at] = words[word]
         header[0] = self._wide.address
         self._buffer[0], self._buffer[1] = words[4].to("uint32"), words[5].to("uint32")
         self._bitgen = b.local(POINTER, 5).pointer
         self._bitgen[0] = header.address
         for at, name in enumerate(("next_uint64", "next_uint32", "next_double", "next_uint64"), 1):
-            self._bitgen[at] = b.address_of(symbols.Symbol(_pcg64_address, name))
+            self._bitgen[at] = b.address_of(symbols.Symbol(_pcg64_address, (name, _pcg64_order())))
         self.binomial = b.local("int64", _BINOMIAL_WORDS, initial=0).pointer
 
     def words(self) -> Array:
         out = self.site.new("uint64", [6])
-        self.site.b.copy(out.pointer, self._wide, 4)
+        for at, word in enumerate(_pcg64_order()):
+            out.pointer[word] = self._wide[at]
         out.pointer[4], out.pointer[5] = (self._buffer[at].to("uint64") for at in range(2))
         return out
 

@@ -1,4 +1,4 @@
-"""Finds the addresses of outside functions: the C library's, NumPy's and SciPy's."""
+"""Finds the addresses of outside functions: the C library's, Python's, NumPy's and SciPy's."""
 
 import ctypes
 import re
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy._core import _multiarray_umath
 
+from tensorlib import system
 from tensorlib.errors import BackendUnavailableError
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
@@ -38,9 +39,14 @@ def address(function: object) -> int:
 
 
 @cache
-def _in_process(name: str) -> int:
-    """The address of a function that the process has loaded."""
-    return address(getattr(ctypes.CDLL(None), name))
+def _in_c_library(name: str) -> int:
+    """The address of a function of the C or the math library."""
+    return address(getattr(system.c_library(), name))
+
+
+def _in_python(name: str) -> int:
+    """The address of a function of CPython's C API."""
+    return address(ctypes.pythonapi[name])
 
 
 @cache
@@ -98,7 +104,12 @@ def _in_numpy(routine: tuple[str, str]) -> int:
 
 def libc(name: str) -> Symbol:
     """A function of the C or the math library."""
-    return Symbol(_in_process, name)
+    return Symbol(_in_c_library, name)
+
+
+def cpython(name: str) -> Symbol:
+    """A function of CPython's C API. It must be one that needs no GIL."""
+    return Symbol(_in_python, name)
 
 
 def blas(name: str) -> Symbol:

@@ -1,11 +1,12 @@
 """The processor that code is generated for."""
 
 import os
-import platform
 from functools import cache
 from typing import NamedTuple
 
 from numpy._core._multiarray_umath import __cpu_features__
+
+from tensorlib import system
 
 
 class Target(NamedTuple):
@@ -27,7 +28,7 @@ class Target(NamedTuple):
 
     @property
     def has_fma(self) -> bool:
-        return self.has_avx2 or self.machine in ("arm64", "aarch64")
+        return self.has_avx2 or self.machine == "aarch64"
 
     @property
     def lanes(self) -> int:
@@ -48,4 +49,4 @@ def _target(limit: str | None) -> Target:
     present = {name for name, has in __cpu_features__.items() if has and limit != "generic"}
     if limit == "avx2":
         present = {name for name in present if not name.startswith("AVX512")}
-    return Target(platform.machine(), frozenset(present))
+    return Target(system.architecture(), frozenset(present))

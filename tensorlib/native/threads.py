@@ -14,8 +14,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 
-from tensorlib import machine
-from tensorlib.native.symbols import Symbol, address, libc
+from tensorlib import machine, system
+from tensorlib.native.symbols import Symbol, address
 
 _VARIABLE = "TENSORLIB_NUM_THREADS"
 
@@ -52,7 +52,7 @@ def _new_team(size: int) -> Team:
     team.size, team.key = size, _KEY
     team.get_own_team = address(_get_own_team)
     team.start_thread = address(_api["PyThread_start_new_thread"])
-    team.yield_processor = (symbol := libc("sched_yield")).resolve(symbol.name)
+    team.yield_processor = address(system.yield_function())
     return team
 
 
@@ -75,8 +75,7 @@ def _after_fork() -> None:
         _common_team.size = _default_count()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+system.after_fork(_after_fork)
 
 
 def _default_count() -> int:

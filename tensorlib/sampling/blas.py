@@ -7,7 +7,11 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
+from tensorlib import system
+
 __all__ = ["BlasLibraries"]
+
+_BLAS_THREADING_SINGLE_THREADED = 1
 
 _lock = threading.Lock()
 _process_limits: list[contextlib.ExitStack] = []
@@ -36,8 +40,18 @@ class BlasLibraries:
             limit.enter_context(self._per_process.limit(limits=1))
             _process_limits.append(limit)
         try:
-            with self._per_thread.limit(limits=1):
+            with self._per_thread.limit(limits=1), _one_accelerate_thread():
                 yield
         finally:
             with _lock:
                 _process_limits.pop().close()
+
+
+@contextlib.contextmanager
+def _one_accelerate_thread() -> Iterator[None]:
+    """Limit this thread's calls to Apple's BLAS, which threadpoolctl does not know."""
+    with contextlib.ExitStack() as limit:
+        if library := system.accelerate():
+            limit.callback(library.BLASSetThreading, library.BLASGetThreading())
+            library.BLASSetThreading(_BLAS_THREADING_SINGLE_THREADED)
+        yield

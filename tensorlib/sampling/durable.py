@@ -1,9 +1,10 @@
 """Writing files so that a power cut leaves either the old contents or the new."""
 
 import errno
-import os
 import uuid
 from pathlib import Path
+
+from tensorlib import system
 
 __all__ = ["DRAFTS", "flush", "write_durably"]
 
@@ -17,7 +18,7 @@ def write_durably(path: Path, contents: bytes) -> None:
     try:
         draft.write_bytes(contents)
         flush(draft)  # Otherwise the new name could reach the disk before the contents do.
-        os.replace(draft, path)
+        system.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
     flush(path.parent)
@@ -25,11 +26,8 @@ def write_durably(path: Path, contents: bytes) -> None:
 
 def flush(path: Path) -> None:
     """Wait until a file's contents, or a folder's list of names, are on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        system.sync(path)
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some network drives cannot.
             raise
-    finally:
-        os.close(descriptor)

@@ -31,10 +31,10 @@ from tensorlib.sampling.draws import Draws
 from tensorlib.sampling.durable import DRAFTS, flush
 from tensorlib.sampling.identity import SavedChain
 from tensorlib.sampling.kernel import Kernel
-from tensorlib.sampling.lock import locked
 from tensorlib.sampling.on_demand import read_in_blocks
 from tensorlib.sampling.segment import Segment
 from tensorlib.sampling.trace import trace_name
+from tensorlib.system import LOCK_FILE, locked
 
 try:
     from tensorlib.sampling.damage import (
@@ -57,7 +57,7 @@ _MANIFEST = "tensorlib_store"
 # Present while a store is being laid out, so that one left half made can be told from other files.
 _UNFINISHED = ".tensorlib-unfinished"
 # What a new volume, or a folder that its owner calls empty, may hold.
-_BYSTANDERS = {"lost+found", ".DS_Store", ".gitkeep"}
+_BYSTANDERS = {"lost+found", ".DS_Store", "desktop.ini", "Thumbs.db", ".gitkeep", LOCK_FILE}
 _OTHER_MODEL = "belongs to another model or other data"
 # In seconds: a shorter segment would mostly wait for the disk, and a crash loses one segment.
 _SHORTEST_SEGMENT, _LONGEST_SEGMENT = 0.5, 10.0

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 # Small holes, gigabytes apart, are where separately mapped code and constants would land.
 FRAGMENTED = """
 import ctypes, mmap
@@ -21,5 +23,6 @@ for function in [tl.function([x], y) for _ in range(150)]:
 """
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="It has no `mmap` to make the holes with.")
 def test_code_loads_in_a_fragmented_address_space():
     subprocess.run([sys.executable, "-c", FRAGMENTED], check=True, timeout=300)
