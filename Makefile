@@ -3,9 +3,10 @@
 
 BIN := .venv/bin
 PYTEST := -m pytest -n auto
+SYSTEM_TESTS := @.ci/system-tests
 
 .PHONY: demo test test-bridge test-newest-pytensor lint format docs fuzz limits
-.PHONY: sanitize installs benchmark lower-bounds clean
+.PHONY: test-wine test-qemu test-clang sanitize installs benchmark lower-bounds clean
 
 demo: .venv/has-demo
 	$(BIN)/python examples/media_mix.py $(ARGS)
@@ -22,6 +23,13 @@ test-bridge: .venv-bridge/ready
 test-newest-pytensor: .venv-newest/ready
 	.venv-newest/bin/python $(PYTEST) tests/bridge --ignore tests/bridge/test_example.py \
 		-k "not mmm_ and not clv_ and not bambi_" $(ARGS)
+
+# The tests that depend most on the system: on Windows, on Arm, and with the other C compiler.
+test-wine test-qemu: test-%:
+	.ci/emulated $* -m pytest $(SYSTEM_TESTS) $(ARGS)
+
+test-clang: .venv/has-dev
+	CC=clang $(BIN)/python $(PYTEST) $(SYSTEM_TESTS) --modes C --by-mode $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -58,7 +66,7 @@ sanitize: .venv/has-dev
 	$(SANITIZED) -m tests.fuzz.run programs 20000 100 C
 
 installs:
-	.ci/installs
+	.ci/installs $(ARGS)
 
 benchmark: .venv-benchmark/ready
 	.venv-benchmark/bin/python -m benchmarks.compare $(ARGS)
