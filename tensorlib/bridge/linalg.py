@@ -6,6 +6,8 @@ from tensorlib import linalg
 from tensorlib import tensor as pt
 from tensorlib.bridge.translate import RULES, Site, rule
 from tensorlib.graph.basic import Variable
+from tensorlib.linalg.matrices import as_floats
+from tensorlib.linalg.tridiagonal import factorise_diagonals
 from tensorlib.ops.scan import loop
 from tensorlib.ops.shape import iota, length, lengths
 
@@ -14,21 +16,30 @@ RULES.update(
     Cholesky=lambda site, a: linalg.cholesky(a, site.op.lower),
     CholeskySolve=lambda site, c, b: linalg.cho_solve((c, site.op.lower), b, b_ndim=b.ndim),
     Det=lambda site, a: linalg.det(a),
+    Eig=lambda site, a: linalg.eig(a),
     Eigh=lambda site, a, b=None: linalg.eigh(a, b, site.op.lower),
     Eigvalsh=lambda site, a, b=None: linalg.eigvalsh(a, b, site.op.lower),
     Expm=lambda site, a: linalg.expm(a),
     LU=lambda site, a: linalg.lu(a, site.op.permute_l, p_indices=site.op.p_indices),
     LUFactor=lambda site, a: linalg.lu_factor(a),
+    LUFactorTridiagonal=lambda site, *diagonals: factorise_diagonals(*as_floats(*diagonals)),
+    Lstsq=lambda site, a, b, rcond: linalg.lstsq(a, b, rcond),
     MatrixInverse=lambda site, a: linalg.inv(a),
     MatrixPinv=lambda site, a: linalg.pinv(a, site.op.hermitian),
+    Schur=lambda site, a: linalg.schur(a, site.op.output, site.op.sort),
     SLogDet=lambda site, a: linalg.slogdet(a),
     Solve=lambda site, a, b: linalg.solve(
         a, b, lower=site.op.lower, assume_a=site.op.assume_a, b_ndim=b.ndim
+    ),
+    SolveDiscreteARE=lambda site, *matrices: linalg.solve_discrete_are(*matrices),
+    SolveLUFactorTridiagonal=lambda site, *operands: linalg.tridiagonal_lu_solve(
+        operands[:-1], operands[-1], b_ndim=site.op.b_ndim, transposed=site.op.transposed
     ),
     SolveSylvester=lambda site, a, b, q: linalg.solve_sylvester(a, b, q),
     SolveTriangular=lambda site, a, b: linalg.solve_triangular(
         a, b, lower=site.op.lower, unit_diagonal=site.op.unit_diagonal, b_ndim=b.ndim
     ),
+    Sqrtm=lambda site, a: linalg.sqrtm(a),
     SVD=lambda site, a: linalg.svd(a, site.op.full_matrices, site.op.compute_uv),
 )
 

@@ -20,14 +20,14 @@ from tensorlib.ops.composite import Composite, StopGradient
 from tensorlib.ops.control import IfElse
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import Argsort, window
-from tensorlib.ops.linalg import TriangularSolve, on_diagonal, triangle
+from tensorlib.ops.linalg import TriangularSolve, offsets, on_diagonal, triangle
 from tensorlib.ops.reduce import Reduce, reduce
 from tensorlib.ops.reverse import zero_cotangent
-from tensorlib.ops.scalar import abs, absorbing_mul, add, eq, lt, maximum, switch
+from tensorlib.ops.scalar import abs, absorbing_mul, add, eq, isnan, lt, maximum, sign, switch
 from tensorlib.ops.shape import Length, Reshape, concat, dims, expand, full, iota, length, lengths
 
 
-def _guarded(op: Primitive, a: Variable) -> list[Variable]:
+def guarded(op: Primitive, a: Variable) -> list[Variable]:
     """LAPACK may never return from a NaN, so it gets the identity instead of such a matrix."""
     finite = reduce("and_", abs(a) < np.inf, [-2, -1])
     outputs = op(switch(expand(finite, [-2, -1]), a, identity_like(a)))
@@ -39,14 +39,17 @@ def _guarded(op: Primitive, a: Variable) -> list[Variable]:
     ]
 
 
-def _leading_signs(columns: Variable) -> Variable:
-    """The sign of each column's largest element: of the first, where rounding would decide."""
+def leading_elements(columns: Variable) -> Variable:
+    """Whether each element is its column's largest: the first, where rounding would decide."""
     sizes = abs(columns)
     largest = expand(Reduce("maximum", (-2,), may_be_empty=True)(sizes), [-2])
     earliness = cast(-iota(length(columns, -2), 1), columns.dtype)
     candidates = switch(sizes >= largest * cast(0.999, columns.dtype), earliness, -np.inf)
-    first = expand(Reduce("maximum", (-2,), may_be_empty=True)(candidates), [-2])
-    negative = reduce("or_", (candidates >= first) & (columns < 0), [-2])
+    return candidates >= expand(Reduce("maximum", (-2,), may_be_empty=True)(candidates), [-2])
+
+
+def _leading_signs(columns: Variable) -> Variable:
+    negative = reduce("or_", leading_elements(columns) & (columns < 0), [-2])
     return cast(switch(negative, -1, 1), columns.dtype)
 
 
@@ -93,7 +96,7 @@ def _turning_rates(values: Variable, vectors: Variable, vectors_bar: Variable) -
 
     skew = skew_part(vectors_bar)
     rates = _over_gaps(skew, values)
-    if _has_eigh_between(values, vectors_bar):
+    if _has_eigh_between([values], [vectors_bar]):
         return rates
     precision = float(np.finfo(values.dtype).eps) ** 0.5
     largest = expand(_largest_size(values, -1), [-1])
@@ -110,10 +113,10 @@ def _largest_size(x: Variable, axis: int) -> Variable:
     return Reduce("maximum", (axis,), may_be_empty=True)(abs(x))
 
 
-def _has_eigh_between(values: Variable, result: Variable) -> bool:
+def _has_eigh_between(sources: list[Variable], results: list[Variable]) -> bool:
     """In a chain of decompositions, each would copy the later ones, and so double the graph."""
-    reached = {values}
-    for node in toposort([result], blockers={values, *values.owner.outputs}):  # type: ignore[union-attr]
+    reached = set(sources)
+    for node in toposort(results, blockers={*sources[0].owner.outputs}):  # type: ignore[union-attr]
         if not reached.isdisjoint(node.inputs):
             if isinstance(node.op, Eigh):
                 return True
@@ -126,7 +129,7 @@ class LU(Composite, pickled_as="linalg.LU"):
     core = 2
 
     def expand(self, a: Variable) -> list[Variable]:
-        return _guarded(ops.LU(), a)
+        return guarded(ops.LU(), a)
 
     def vjp(self, cotangents: list[Variable], outputs: list[Variable], a: Variable) -> Cotangents:
         (packed, _, order), cotangent = outputs, cotangents[0]
@@ -144,7 +147,7 @@ class QR(Composite, pickled_as="linalg.QR"):
     core = 2
 
     def expand(self, a: Variable) -> list[Variable]:
-        return _guarded(ops.QR(self.full), a)
+        return guarded(ops.QR(self.full), a)
 
     def vjp(self, cotangents: Cotangents, outputs: list[Variable], a: Variable) -> Cotangents:
         """A wide matrix is a square one, which decides `Q`, and columns that `Q` only rotates."""
@@ -171,16 +174,68 @@ class Eigh(Composite, pickled_as="linalg.Eigh"):
     core = 2
 
     def expand(self, a: Variable) -> list[Variable]:
-        values, vectors = _guarded(ops.Eigh(), a)
+        values, vectors = guarded(ops.Eigh(), a)
         return [values, vectors * expand(_leading_signs(vectors), [-2])]
 
     def vjp(self, cotangents: Cotangents, outputs: list[Variable], a: Variable) -> Cotangents:
-        (values, vectors), (values_bar, vectors_bar), terms = outputs, cotangents, []
-        if values_bar is not None:
-            terms.append(vectors * expand(values_bar, [-2]))
-        if vectors_bar is not None:
-            terms.append(vectors @ _turning_rates(values, vectors, vectors_bar))
-        return [functools.reduce(add, terms) @ vectors.mT]
+        (values, vectors), (values_bar, vectors_bar) = outputs, cotangents
+        if vectors_bar is None:
+            return [_from_eigenbasis(vectors, values_bar, None)]
+        slope = _from_eigenbasis(vectors, values_bar, _turning_rates(values, vectors, vectors_bar))
+        bars = [zero_cotangent(values) if values_bar is None else values_bar, vectors_bar]
+        if _has_eigh_between([values, vectors], bars):
+            return [slope]
+        return [WithSlopeOf()(slope, _slope_nearby(a, values, vectors, bars))]
+
+
+def _from_eigenbasis(
+    vectors: Variable, values_bar: Variable | None, rates: Variable | None
+) -> Variable:
+    terms = [] if values_bar is None else [vectors * expand(values_bar, [-2])]
+    return functools.reduce(add, terms if rates is None else [*terms, vectors @ rates]) @ vectors.mT
+
+
+def _parting_shifts(values: Variable, bars: list[Variable]) -> Variable:
+    """How far to move repeated eigenvalues apart for a second derivative.
+
+    It divides by a gap twice, so it needs wider ones than `_turning_rates` makes. A trial shows how
+    quickly the cotangents `bars` of the values and vectors change, which limits the width.
+    """
+    precision = float(np.finfo(values.dtype).eps) ** (1 / 3)
+    largest = expand(_largest_size(values, -1), [-1])
+    step = precision * switch(largest > 0, largest, 1)
+    gaps = expand(values, [-1]) - expand(values, [-2])
+    row, column = offsets(gaps)
+    sides = switch(abs(gaps) <= expand(step, [-1]), sign(row - column), 0)
+    trial = cast(reduce("add", sides, [-1]), values.dtype) * step / 2
+    columns = [expand(bars[0], [-2]), bars[1]]
+    changes = [
+        absorbing_mul(_largest_size(new - old, -2), 1 / _largest_size(old, -2))
+        for old, new in zip(columns, transform(columns, {values: values + trial}), strict=True)
+    ]
+    excess = expand(_largest_size(maximum(*changes), -1), [-1]) / (10 * precision)
+    return switch(isnan(excess), 0, trial / maximum(excess, 1))
+
+
+def _slope_nearby(
+    a: Variable, values: Variable, vectors: Variable, bars: list[Variable]
+) -> Variable:
+    """The cotangent of `a` at a matrix close by, whose repeated eigenvalues are further apart."""
+    shifts = expand(_parting_shifts(values, bars), [-2])
+    moved, turned = Eigh()(a + StopGradient()((vectors * shifts) @ vectors.mT))
+    values_bar, vectors_bar = transform(bars, {values: moved, vectors: turned})
+    return _from_eigenbasis(turned, values_bar, _turning_rates(moved, turned, vectors_bar))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WithSlopeOf(Composite):
+    """The first input, with the derivative of the second; or with NaN, where it is NaN itself."""
+
+    def expand(self, x: Variable, other: Variable) -> Variable:
+        return x
+
+    def vjp(self, cotangent: Variable, out: Variable, *inputs: Variable) -> Cotangents:
+        return [None, switch(isnan(out), cast(np.nan, out.dtype), cotangent)]
 
 
 def _through_left_vectors(u: Variable, u_bar: Variable, s: Variable, v: Variable) -> Variable:
@@ -217,7 +272,7 @@ class SVD(Composite, pickled_as="linalg.SVD"):
         if self.full:
             u, s, vh = SVD(full=False)(a)
             return [_completed(u), s, _completed(vh.mT).mT]
-        u, s, vh = _guarded(ops.SVD(full=False), a)
+        u, s, vh = guarded(ops.SVD(full=False), a)
         signs = _leading_signs(u)
         return [u * expand(signs, [-2]), s, vh * expand(signs, [-1])]
 

@@ -16,16 +16,15 @@ from tensorlib.linalg.matrices import (
     as_matrix,
     float_matrix,
     identity_like,
+    iterate,
+    one_norm,
 )
 from tensorlib.linalg.solvers import Solve, inv, solve
 from tensorlib.ops.composite import Composite, StopGradient
-from tensorlib.ops.control import IfElse
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import window
 from tensorlib.ops.linalg import Sylvester, on_diagonal
-from tensorlib.ops.reduce import Reduce, reduce
-from tensorlib.ops.scalar import abs, ceil, eq, exp2, log2, switch
-from tensorlib.ops.scan import loop
+from tensorlib.ops.scalar import ceil, eq, exp2, log2, switch
 from tensorlib.ops.shape import (
     Reshape,
     broadcast,
@@ -40,7 +39,6 @@ from tensorlib.tensor.arguments import check_option
 from tensorlib.tensor.products import dot
 from tensorlib.tensor.shape import specify_shape
 
-# A fixed count, of which most are skipped, lets JAX differentiate the loop too.
 _MAX_SQUARINGS = 40
 # Up to this many unknowns, one linear system for them all is quicker than two Schur forms.
 _MAX_FLATTENED = 64
@@ -104,11 +102,6 @@ def block_diag(*matrices: Any) -> Variable:
     return concat(bands, -2)
 
 
-def _one_norm(a: Variable) -> Variable:
-    sums = reduce("add", abs(a), [-2])
-    return expand(Reduce("maximum", (-1,), may_be_empty=True)(sums), [-2, -1])
-
-
 def _pade_exponential(a: Variable) -> Variable:
     """The approximant of degree 13, exact to rounding for norms up to 5.37 (Higham, 2005)."""
     c = [np.array(math.comb(13, k) / math.perm(26, k), a.dtype) for k in range(14)]
@@ -129,20 +122,17 @@ class Expm(Composite):
     core = 2
 
     def expand(self, a: Variable) -> Variable:
-        size = _one_norm(a)
+        size = one_norm(a)
         halvings = switch(size > 4, ceil(log2(size)) - 2, 0)
-
-        def square(carries: list[Variable], _: list[Variable]) -> Any:
-            x, left = carries
-            return [IfElse()(reduce("or_", left > 0), switch(left > 0, x @ x, x), x), left - 1], []
-
         start = [_pade_exponential(a * exp2(-halvings)), halvings]
-        result = loop(square, _MAX_SQUARINGS, start)[0][0]
+        result, _ = iterate(
+            lambda x, left: [x @ x, left - 1], lambda x, left: left > 0, start, _MAX_SQUARINGS
+        )
         return switch(halvings <= _MAX_SQUARINGS, result, cast(np.nan, a.dtype))
 
     def vjp(self, cotangent: Variable, out: Variable, a: Variable) -> Cotangents:
         """The derivative is a corner of the exponential of a block matrix (Mathias, 1996)."""
-        size = StopGradient()(_one_norm(cotangent))
+        size = StopGradient()(one_norm(cotangent))
         size = switch(eq(size, 0), 1, size)  # A large corner would cost squarings, and accuracy.
         top = concat([a.mT, cotangent / size], -1)
         bottom = concat([full(lengths(a), 0, a.dtype), a.mT], -1)

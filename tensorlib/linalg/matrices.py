@@ -1,18 +1,29 @@
 """What the linear algebra functions share: checking arguments, and parts of batched matrices."""
 
+from collections.abc import Callable
 from typing import Any
 
 from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable, as_variable
-from tensorlib.ops.control import verbatim
+from tensorlib.ops.control import IfElse, verbatim
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import Gather
 from tensorlib.ops.linalg import offsets, on_diagonal
-from tensorlib.ops.reduce import reduce
-from tensorlib.ops.scalar import eq, minimum, switch
-from tensorlib.ops.shape import Length, iota, length, lengths
-from tensorlib.tensor.arguments import require
+from tensorlib.ops.reduce import Reduce, reduce
+from tensorlib.ops.scalar import abs, eq, minimum, switch
+from tensorlib.ops.scan import loop
+from tensorlib.ops.shape import (
+    Length,
+    broadcast,
+    common_lengths,
+    drop,
+    expand,
+    iota,
+    length,
+    lengths,
+)
+from tensorlib.tensor.arguments import check_option, require
 
 
 def as_matrix(function: str, a: Any, square: bool = False) -> Variable:
@@ -62,3 +73,58 @@ def take_rows(a: Variable, order: Variable) -> Variable:
     """The rows of each matrix in the order that a vector gives. Leading axes broadcast."""
     batch = lengths(a)[:-2]
     return Gather()(a, *(iota(n, len(batch) - axis) for axis, n in enumerate(batch)), order)
+
+
+def one_norm(a: Variable) -> Variable:
+    """The largest sum of sizes in a column, with two axes of length 1."""
+    sums = reduce("add", abs(a), [-2])
+    return expand(Reduce("maximum", (-1,), may_be_empty=True)(sums), [-2, -1])
+
+
+def with_one_batch(*matrices: Variable) -> list[Variable]:
+    """The matrices with their leading axes broadcast against each other."""
+    ndim = max(x.ndim for x in matrices)
+    padded = [expand(x, range(ndim - x.ndim)) for x in matrices]
+    batch = common_lengths(padded, ndim - 2)
+    return [broadcast(x, [*batch, *lengths(x)[-2:]]) if batch else x for x in padded]
+
+
+def iterate(
+    step: Callable[..., list[Variable]],
+    goes_on: Callable[..., Variable],
+    starts: list[Variable],
+    limit: int,
+) -> list[Variable]:
+    """Apply `step` to the state of each member of a batch while `goes_on`, at most `limit` times.
+
+    A fixed count, of which most steps are skipped, lets JAX differentiate the loop too.
+    """
+
+    def body(state: list[Variable], _: list[Variable]) -> Any:
+        flags = goes_on(*state)
+        moved = [switch(flags, new, old) for new, old in zip(step(*state), state, strict=True)]
+        return IfElse()(reduce("or_", flags), *moved, *state, return_list=True), []
+
+    return loop(body, limit, starts)[0]
+
+
+def solve_system(
+    function: str, solver: Callable[..., Variable], a: Variable, b: Any, b_ndim: int | None
+) -> Variable:
+    """`solver(a, b)` for float matrices, where `b` may also hold vectors."""
+    b = as_variable(b)
+    check_option(function, "b_ndim", b_ndim, [None, 1, 2])
+    if b.ndim < (b_ndim or 1):
+        kind = "a matrix" if b_ndim == 2 else "a vector or a matrix"
+        raise ShapeError(f"{function} needs {kind} on the right, but {b} has {b.ndim} axes.")
+    holds_matrices = (b_ndim or b.ndim) > 1
+    message = (
+        f"{function}: the matrix has {{}} rows, but the right-hand side {verbatim(b)} has {{}}."
+    )
+    rows = length(a, -2), length(b, -2 if holds_matrices else -1)
+    a, b = as_floats(a, require(b, eq(*rows), ShapeError, message, *rows))
+    if holds_matrices:
+        return solver(a, b)
+    if a.ndim == 2 and b.ndim > 1:  # Many vectors for one matrix are one system.
+        return solver(a, b.mT).mT
+    return drop(solver(a, expand(b, [-1])), [-1])

@@ -1,9 +1,11 @@
 """Linear systems, inverses and determinants."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable, as_variable
 from tensorlib.graph.op import Cotangents
@@ -14,43 +16,24 @@ from tensorlib.linalg.matrices import (
     diagonal,
     float_matrix,
     identity_like,
+    solve_system,
     symmetric,
     take_rows,
 )
+from tensorlib.linalg.tridiagonal import tridiagonal_lu_factor, tridiagonal_lu_solve
 from tensorlib.ops.composite import Composite
-from tensorlib.ops.control import Check, verbatim
+from tensorlib.ops.compound import from_parts, parts
+from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import cast
-from tensorlib.ops.indexing import Argsort
-from tensorlib.ops.linalg import Cholesky, TriangularSolve, offsets
+from tensorlib.ops.indexing import Argsort, window
+from tensorlib.ops.linalg import Cholesky, TriangularSolve
 from tensorlib.ops.reduce import reduce
 from tensorlib.ops.scalar import abs, eq, log, neq, sign, switch
 from tensorlib.ops.scan import loop
-from tensorlib.ops.shape import Reshape, broadcast, drop, expand, iota, length, lengths, move
-from tensorlib.tensor.arguments import check_option, require
+from tensorlib.ops.shape import Reshape, broadcast, concat, expand, iota, length, lengths, move
+from tensorlib.tensor.arguments import check_option
 from tensorlib.tensor.indexing import as_indices
 from tensorlib.tensor.shape import join_dims, moveaxis, specify_shape
-
-
-def _system(
-    function: str, solver: Callable[..., Variable], a: Variable, b: Any, b_ndim: int | None
-) -> Variable:
-    """`solver(a, b)` for float matrices, where `a` is square and `b` may also hold vectors."""
-    b = as_variable(b)
-    check_option(function, "b_ndim", b_ndim, [None, 1, 2])
-    if b.ndim < (b_ndim or 1):
-        kind = "a matrix" if b_ndim == 2 else "a vector or a matrix"
-        raise ShapeError(f"{function} needs {kind} on the right, but {b} has {b.ndim} axes.")
-    holds_matrices = (b_ndim or b.ndim) > 1
-    message = (
-        f"{function}: the matrix has {{}} rows, but the right-hand side {verbatim(b)} has {{}}."
-    )
-    rows = length(a, -2), length(b, -2 if holds_matrices else -1)
-    a, b = as_floats(a, require(b, eq(*rows), ShapeError, message, *rows))
-    if holds_matrices:
-        return solver(a, b)
-    if a.ndim == 2 and b.ndim > 1:  # Many vectors for one matrix are one system.
-        return solver(a, b.mT).mT
-    return drop(solver(a, expand(b, [-1])), [-1])
 
 
 def _with_cholesky(lower: Variable, b: Variable) -> Variable:
@@ -86,6 +69,16 @@ class Solve(Composite):
         return [-(out @ back.mT if self.transposed else back @ out.mT), back]
 
 
+def _general_solve(a: Variable, b: Variable, transposed: bool = False) -> Variable:
+    """`Solve`, which takes a complex system as a real one of twice the size."""
+    if a.dtype not in dtypes.COMPLEX:
+        return Solve(transposed=transposed)(a, b)
+    (real, imag), n = parts(a.mT if transposed else a), length(a, -1)
+    doubled = concat([concat([real, -imag], -1), concat([imag, real], -1)], -2)
+    both = Solve()(doubled, concat(parts(b), -2))
+    return from_parts(window(both, -2, 0, n), window(both, -2, n, n))
+
+
 def solve_triangular(
     a: Any,
     b: Any,
@@ -102,7 +95,7 @@ def solve_triangular(
     if trans not in (0, "N"):
         a, lower = a.mT, not lower
     op = TriangularSolve(bool(lower), bool(unit_diagonal))
-    return _system("solve_triangular", op, a, b, b_ndim)
+    return solve_system("solve_triangular", op, a, b, b_ndim)
 
 
 _STRUCTURES = {
@@ -139,13 +132,16 @@ def solve(
         return solve_triangular(a, b, trans=int(transposed), lower=is_lower, b_ndim=b_ndim)
     a = as_matrix("solve", a, square=True)
     if structure == "diagonal":
-        return _system("solve", lambda a, b: b / expand(diagonal(a), [-1]), a, b, b_ndim)
+        return solve_system("solve", lambda a, b: b / expand(diagonal(a), [-1]), a, b, b_ndim)
     if structure == "tridiagonal":
-        row, column = offsets(a)
-        a = switch(abs(row - column) <= 1, a, 0)
-    elif structure != "general":
-        a = symmetric(a, lower)
-    return _system("solve", Solve(structure == "positive", bool(transposed)), a, b, b_ndim)
+        factors = tridiagonal_lu_factor(as_floats(a, b)[0])
+        return tridiagonal_lu_solve(factors, b, b_ndim=b_ndim, transposed=transposed)
+    if structure == "general":
+        return solve_system(
+            "solve", partial(_general_solve, transposed=bool(transposed)), a, b, b_ndim
+        )
+    op = Solve(structure == "positive", bool(transposed))
+    return solve_system("solve", op, symmetric(a, lower), b, b_ndim)
 
 
 def cho_solve(
@@ -153,7 +149,9 @@ def cho_solve(
 ) -> Variable:
     """The `x` with `a @ x = b`, given a Cholesky factor of `a` and whether it is the lower one."""
     factor = as_matrix("cho_solve", c_and_lower[0], square=True)
-    return _system("cho_solve", _with_cholesky, factor if c_and_lower[1] else factor.mT, b, b_ndim)
+    return solve_system(
+        "cho_solve", _with_cholesky, factor if c_and_lower[1] else factor.mT, b, b_ndim
+    )
 
 
 def pivot_to_permutation(p: Any, inverse: bool = False) -> Variable:
@@ -191,11 +189,11 @@ def lu_solve(
     order = pivot_to_permutation(
         specify_shape(cast(swaps, "int64"), lengths(packed)[:-1]), inverse=True
     )
-    return _system("lu_solve", lambda a, b: _with_lu(a, order, b, trans), packed, b, b_ndim)
+    return solve_system("lu_solve", lambda a, b: _with_lu(a, order, b, trans), packed, b, b_ndim)
 
 
 def _inverse(a: Variable) -> Variable:
-    return Solve()(a, identity_like(a))
+    return _general_solve(a, identity_like(a))
 
 
 def inv(a: Any) -> Variable:

@@ -20,7 +20,9 @@ from tensorlib.ops.linalg import (
     SVD,
     Cholesky,
     CholeskyAdjoint,
+    Eig,
     Eigh,
+    Schur,
     Sylvester,
     TriangularSolve,
 )
@@ -394,6 +396,27 @@ def _eigh(site: RoutineSite, x: Array) -> list[Array]:
     return outputs
 
 
+@routine(Eig)
+def _eig(site: RoutineSite, x: Array) -> list[Array]:
+    b, n = site.b, x.shape[-1]
+    outputs = [site.new(x.dtype, shape) for shape in [x.shape[:-1]] * 2 + [x.shape] * 2]
+    columns, packed = (site.new(x.dtype, [n, n]).pointer for _ in range(2))
+    job = "V" if site.is_used(*site.node.outputs[2:]) else "N"
+    with site.space.batches(*zip([*outputs, x], [1, 1, 2, 2, 2], strict=True)) as pointers:
+        real, imaginary, real_vectors, imaginary_vectors, a = pointers
+        for _ in _if(b, n > 0):
+            _transpose(b, columns, a, n)
+            arguments = "N", job, n, columns, n, real, imaginary, packed, 1, packed, n
+            _with_workspace(site, "geev", *arguments)
+        # Two conjugate vectors are stored as the real and the imaginary part of the first.
+        for j, i in _elements(b, n, n) if job == "V" else ():
+            is_first, is_second = imaginary[j] > 0, imaginary[j] < 0
+            real_vectors[i * n + j] = packed[(j - is_second.to("int64")) * n + i]
+            other = packed[(j + is_first.to("int64")) * n + i]
+            imaginary_vectors[i * n + j] = b.select(is_first, other, b.select(is_second, -other, 0))
+    return outputs
+
+
 @routine(SVD)
 def _svd(site: RoutineSite, x: Array) -> list[Array]:
     b, (*batch, m, n) = site.b, x.shape
@@ -421,6 +444,20 @@ def _schur(site: RoutineSite, form: Pointer, vectors: Pointer, a: Pointer, n: Va
     site.b.copy(form, a, n * n)
     arguments = "V", "N", unused, n, form, n, count, real, imaginary, vectors, n
     _with_workspace(site, "gees", *arguments, after=(unused,))
+
+
+@routine(Schur)
+def _schur_form(site: RoutineSite, x: Array) -> list[Array]:
+    b, n = site.b, x.shape[-1]
+    outputs = [site.new(x.dtype, x.shape) for _ in range(2)]
+    columns, *results = (site.new(x.dtype, [n, n]).pointer for _ in range(3))
+    with site.space.batches(*((each, 2) for each in [*outputs, x])) as (*targets, a):
+        for _ in _if(b, n > 0):
+            _transpose(b, columns, a, n)
+            _schur(site, results[0], results[1], columns, n)
+            for target, result in zip(targets, results, strict=True):
+                _transpose(b, target, result, n)
+    return outputs
 
 
 @routine(Sylvester)

@@ -1,7 +1,7 @@
 """Matrix factorisations and triangular solves, over the last two axes of float tensors.
 
-`LU`, `QR`, `Eigh` and `SVD` are LAPACK's routines as they come: they need finite input, and have
-no gradient. `tensorlib.linalg.factors` adds both, and the signs, once for every linker.
+`LU`, `QR`, `Eigh`, `Eig`, `Schur` and `SVD` are LAPACK's routines as they come: they need finite
+input, and have no gradient. `tensorlib.linalg` adds both, and the signs, once for every linker.
 """
 
 from collections.abc import Callable
@@ -223,6 +223,52 @@ class Eigh(Primitive):
 
     def evaluate(self, a: np.ndarray) -> list[np.ndarray]:
         return list(np.linalg.eigh(a))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Eig(Primitive):
+    """The real and imaginary parts of a matrix's eigenvalues, and then of its eigenvectors.
+
+    Each vector is a column of length 1, whose largest element is real.
+    """
+
+    core = 2
+
+    def dtypes(self, a: Variable) -> list[str]:
+        return [a.dtype] * 4
+
+    def extents(self, shapes: StaticShapes, a: Variable) -> list[Shape]:
+        batch, n = _squares(shapes, a)
+        return [(*batch, n), (*batch, n), (*batch, n, n), (*batch, n, n)]
+
+    def evaluate(self, a: np.ndarray) -> list[np.ndarray]:
+        values, vectors = np.linalg.eig(a)
+        return [values.real, values.imag, vectors.real, vectors.imag]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Schur(Primitive):
+    """`T, Z` with `Z @ T @ Z.T = a` and `Z` orthogonal: the real Schur form.
+
+    `T` is upper triangular, but for a block `[[x, b], [c, x]]` for each complex pair of values.
+    """
+
+    core = 2
+
+    def dtypes(self, a: Variable) -> list[str]:
+        return [a.dtype] * 2
+
+    def extents(self, shapes: StaticShapes, a: Variable) -> list[Shape]:
+        batch, n = _squares(shapes, a)
+        return [(*batch, n, n)] * 2
+
+    def evaluate(self, a: np.ndarray) -> list[np.ndarray]:
+        from scipy.linalg import schur
+
+        form, vectors = np.empty_like(a), np.empty_like(a)
+        for at in _positions(a):
+            form[at], vectors[at] = schur(a[at])
+        return [form, vectors]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -13,7 +13,9 @@ from tensorlib.ops.linalg import (
     SVD,
     Cholesky,
     CholeskyAdjoint,
+    Eig,
     Eigh,
+    Schur,
     Sylvester,
     TriangularSolve,
 )
@@ -74,6 +76,17 @@ def _qr(op: QR, site: LoweringSite, a: Array) -> list[Array]:
 def _eigh(op: Eigh, site: LoweringSite, a: Array) -> list[Array]:
     vectors, values = linalg.eigh(a)
     return [values, vectors]
+
+
+@lowers(Eig)
+def _eig(op: Eig, site: LoweringSite, a: Array) -> list[Array]:
+    values, vectors = jnp.linalg.eig(a) if a.size else (jnp.zeros(a.shape[:-1]), a)
+    return [values.real, values.imag, vectors.real, vectors.imag]
+
+
+@lowers(Schur)
+def _schur(op: Schur, site: LoweringSite, a: Array) -> list[Array]:
+    return list(linalg.schur(a)) if a.size else [a, a]
 
 
 @lowers(SVD)
