@@ -29,7 +29,8 @@ __all__ = [
     "DisconnectedInputError", "DisconnectedType", "GradientError", "Lop", "NullType",
     "NullTypeGradError", "Rop", "disconnected_grad", "disconnected_type", "grad", "grad_clip",
     "grad_not_implemented", "grad_scale", "grad_undefined", "hessian", "hessian_vector_product",
-    "jacobian", "pullback", "pushforward", "undefined_grad", "verify_grad", "zero_grad",
+    "jacobian", "pullback", "pushforward", "subgraph_grad", "undefined_grad", "verify_grad",
+    "zero_grad",
 ]  # fmt: skip
 
 disconnected_type = DisconnectedType()
@@ -152,8 +153,12 @@ def pushforward(
     tangents: Any,
     disconnected_outputs: str = "raise",
     return_disconnected: str = "zero",
+    use_op_pushforward: bool = False,
 ) -> Any:
-    """The Jacobian of `f` in `wrt` times `tangents`, shaped like `wrt`. Each may be a list."""
+    """The Jacobian of `f` in `wrt` times `tangents`, shaped like `wrt`. Each may be a list.
+
+    It is always derived from the pullbacks, so `use_op_pushforward` has no effect.
+    """
     # A pullback is linear in its cotangents, so its own pullback in them is the pushforward.
     outputs, directions = _listed(f), _paired(wrt, tangents)
     probes = [Identity()(full(dims(x), 1, cotangent_dtype(x))) for x in outputs]
@@ -174,7 +179,32 @@ def Lop(f: Any, wrt: Any, eval_points: Any, *args: Any, **kwargs: Any) -> Any:
 
 def Rop(f: Any, wrt: Any, eval_points: Any, *args: Any, **kwargs: Any) -> Any:
     """An older name for `pushforward`."""
+    kwargs.pop("use_op_rop_implementation", None)
     return pushforward(f, wrt, eval_points, *args, **kwargs)
+
+
+def subgraph_grad(
+    wrt: Sequence[Variable],
+    end: Sequence[Variable],
+    start: Mapping[Variable, Any] | None = None,
+    cost: Variable | None = None,
+    details: bool = False,
+) -> tuple[Any, ...]:
+    """The gradients in `wrt` and in `end`, of `cost` and from the known gradients `start`.
+
+    None flows on through `end`, so its gradients can be the `start` of a later call. With
+    `details`, the shares of `start` and of `cost` in those of `wrt` follow.
+    """
+    if cost is None and not start:
+        raise ValueError("subgraph_grad needs a cost, or the known gradients `start`.")
+    targets = [*wrt, *end]
+    shares = [
+        grad(None, targets, end, "ignore", known_grads=start) if start else None,
+        None if cost is None else grad(cost, targets, end, "ignore"),
+    ]
+    totals = [sum(rest, first) for first, *rest in zip(*filter(None, shares), strict=True)]
+    found = totals[: len(wrt)], totals[len(wrt) :]
+    return (*found, *(share and share[: len(wrt)] for share in shares)) if details else found
 
 
 def jacobian(
@@ -292,11 +322,14 @@ def verify_grad(
     abs_tol: float | None = None,
     rel_tol: float | None = None,
     mode: Any = None,
+    cast_to_output_type: bool = False,
+    no_debug_ref: bool = True,
 ) -> None:
     """Raise `GradientError` unless the gradient of `fun` at the arrays `pt` fits its differences.
 
     Each test weighs the output's elements at random. An element is wrong if it is beyond both
     tolerances, whose defaults, like that of the step `eps`, suit the least precise dtype.
+    `cast_to_output_type` and `no_debug_ref` have no effect.
     """
     from tensorlib.compile.function import function  # `grad` alone needs no compiler.
 

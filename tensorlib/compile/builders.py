@@ -11,6 +11,7 @@ from tensorlib.graph.replace import checked_replacements, transform
 from tensorlib.graph.subgraph import Graph
 from tensorlib.graph.traversal import ancestors
 from tensorlib.ops.composite import Composite
+from tensorlib.rewrite.stabilize import differentiate
 
 __all__ = ["OpFromGraph"]
 
@@ -21,7 +22,8 @@ class OpFromGraph(Composite):
 
     `pullback`, also called `lop_overrides`, replaces the gradient. It is a function of the lists
     `(inputs, outputs, cotangents)`, or an `OpFromGraph` of all their items, and gives a cotangent
-    for each input. With `strict`, shared variables are refused.
+    for each input. It may also be a list with such a function for each input alone, or `None`
+    where the usual gradient is wanted. With `strict`, shared variables must be among `inputs`.
 
     The graph is always inlined when compiled, and pushforwards are derived from pullbacks, so
     PyTensor's other `options` have no effect.
@@ -36,8 +38,8 @@ class OpFromGraph(Composite):
         inputs: Sequence[Variable],
         outputs: Sequence[Variable],
         *,
-        pullback: Callable[..., Any] | None = None,
-        lop_overrides: Callable[..., Any] | None = None,
+        pullback: Callable[..., Any] | Sequence[Any] | None = None,
+        lop_overrides: Callable[..., Any] | Sequence[Any] | None = None,
         strict: bool = False,
         name: str | None = None,
         **options: Any,
@@ -47,8 +49,10 @@ class OpFromGraph(Composite):
         if unknown := options.keys() - _WITHOUT_EFFECT:
             raise TypeError(f"OpFromGraph has no options {sorted(unknown)}.")
         for x in inputs:
-            if not isinstance(x, Variable) or isinstance(x, Constant | SharedVariable):
-                raise TypeError(f"OpFromGraph: an input is a variable with no value, unlike {x!r}.")
+            if not isinstance(x, Variable) or isinstance(x, Constant):
+                raise TypeError(
+                    f"OpFromGraph: an input is a variable but no constant, unlike {x!r}."
+                )
         if len(given := set(inputs)) < len(inputs):
             raise ValueError(f"OpFromGraph: a variable is given twice among the inputs {inputs}.")
         results = list(map(as_variable, outputs))
@@ -61,8 +65,12 @@ class OpFromGraph(Composite):
         self.body = Graph(list(proxies.values()), transform(results, dict(proxies)))
         self.name, self._n_explicit = name, len(inputs)
         self._override = pullback or lop_overrides
-        if not (self._override is None or callable(self._override)):
-            raise TypeError(f"OpFromGraph: pullback must be callable, unlike {self._override!r}.")
+        is_list = isinstance(self._override, Sequence) and len(self._override) == len(inputs)
+        if not (self._override is None or callable(self._override) or is_list):
+            raise TypeError(
+                "OpFromGraph: pullback must be callable, or a list with an entry for each input, "
+                f"unlike {self._override!r}."
+            )
 
     def __str__(self) -> str:
         return self.name or type(self).__name__
@@ -93,11 +101,26 @@ class OpFromGraph(Composite):
     ) -> Cotangents:
         explicit, override = inputs[: self._n_explicit], self._override
         assert override, "Without an override, it is the expansion that gets differentiated."
-        if isinstance(override, Op):
-            found = override(*explicit, *outputs, *cotangents, return_list=True)
-        else:
-            found = override(explicit, outputs, cotangents)
-        found = [found] if isinstance(found, Variable) else list(found)
+
+        def apply(rule: Any) -> list[Variable]:
+            if isinstance(rule, Op):
+                return rule(*explicit, *outputs, *cotangents, return_list=True)
+            given = rule(explicit, outputs, cotangents) if callable(rule) else rule
+            return [given] if isinstance(given, Variable) else list(given)
+
+        def usual(position: int) -> Variable | None:
+            seeds = [x.type() for x in cotangents]
+            pairs = list(zip(self.body.outputs, seeds, strict=True))
+            (slope,) = differentiate(pairs, [self.body.inputs[position]])
+            if slope is None:
+                return None
+            return Graph([*self.body.inputs, *seeds], [slope])(*inputs, *cotangents)[0]
+
+        found: Cotangents = (
+            [usual(at) if rule is None else apply(rule)[0] for at, rule in enumerate(override)]
+            if isinstance(override, Sequence)
+            else apply(override)
+        )
         hint = "Make it an explicit input, so that the pullback covers it."
         hidden = list(enumerate(inputs))[self._n_explicit :]
         return [*found, *(grad_undefined(self, position, x, hint) for position, x in hidden)]

@@ -14,7 +14,8 @@ from tensorlib.tensor.reductions import dtype_of_mean, sum
 from tensorlib.tensor.shape import atleast_2d, concatenate, normalize_axes, ravel, specify_shape
 
 __all__ = [
-    "cov", "dot", "inner", "matmul", "matvec", "outer", "tensordot", "vecdot", "vecmat",
+    "cov", "dense_dot", "dot", "inner", "matmul", "matvec", "outer", "tensordot", "vecdot",
+    "vecmat",
 ]  # fmt: skip
 
 
@@ -39,6 +40,9 @@ def dot(a: Any, b: Any) -> Variable:
     if b.ndim <= 2 or a.ndim == 1:
         return matmul(a, b)
     return drop(matmul(expand(a, range(a.ndim - 1, a.ndim + b.ndim - 2)), b), [-2])
+
+
+dense_dot = dot
 
 
 def outer(x: Any, y: Any) -> Variable:
