@@ -1,9 +1,11 @@
 """Seeing inside graphs and compiled functions."""
 
 import dataclasses
+import itertools
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TextIO
 
 from tensorlib.graph.basic import Apply, Constant, Variable, as_variable, describe
@@ -14,7 +16,7 @@ from tensorlib.ops.elemwise import Elemwise
 from tensorlib.ops.products import MatMul
 from tensorlib.rewrite.program import Program, optimize
 
-__all__ = ["Print", "debugprint", "dprint", "pp", "pprint"]
+__all__ = ["Print", "debugprint", "dprint", "pp", "pprint", "pydotprint"]
 
 _OPERATORS = {
     **{"add": "+", "sub": "-", "mul": "*", "true_div": "/", "int_div": "//", "mod": "%"},
@@ -44,10 +46,7 @@ def dprint(
     if executable := getattr(graph_like, "_executable", None):
         lines = listing.of_program(optimize(executable.request))
     else:
-        items = graph_like if isinstance(graph_like, list | tuple) else [graph_like]
-        outputs = [
-            as_variable(x) for item in items for x in getattr(item, "outputs", None) or [item]
-        ]
+        outputs = _outputs_of(graph_like)
         lines = listing.of_nodes(_nodes_near(outputs, depth, stop_on_name), outputs)
     text = "\n".join(lines)
     if isinstance(file, str):
@@ -56,6 +55,117 @@ def dprint(
         return text
     print(text, file=file or sys.stdout)
     return None
+
+
+def _outputs_of(graph_like: Any) -> list[Variable]:
+    items = graph_like if isinstance(graph_like, list | tuple) else [graph_like]
+    return [as_variable(x) for item in items for x in getattr(item, "outputs", None) or [item]]
+
+
+def pydotprint(
+    fct: Any,
+    outfile: Path | str | None = None,
+    compact: bool = True,
+    format: str = "png",
+    with_ids: bool = False,
+    high_contrast: bool = True,
+    cond_highlight: Any = None,
+    colorCodes: Mapping[str, str] | None = None,
+    max_label_size: int = 70,
+    scan_graphs: bool = False,
+    var_with_name_simple: bool = False,
+    print_output_file: bool = True,
+    return_image: bool = False,
+) -> bytes | None:
+    """Draw the operations of variables, or those left in a compiled function, with Graphviz.
+
+    The picture goes to `outfile`, by default "graph" with the suffix `format`, or is returned. Any
+    `format` but "dot" needs Graphviz's program `dot`. `compact` leaves out unnamed results,
+    `scan_graphs` adds the insides of loops and branches, and `colorCodes` has colours by the names
+    of operations. `high_contrast` and `cond_highlight` have no effect.
+    """
+    if executable := getattr(fct, "_executable", None):
+        outputs = list(optimize(executable.request).outputs)
+    else:
+        outputs = _outputs_of(fct)
+    drawing = _Drawing(
+        compact, with_ids, colorCodes or {}, max_label_size, scan_graphs, var_with_name_simple
+    )
+    image = "\n".join(["digraph {", *drawing.statements(outputs, "n"), "}\n"]).encode()
+    if format != "dot":
+        image = _rendered(image, format)
+    if return_image:
+        return image
+    path = Path(outfile or "graph").with_suffix(f".{format}")
+    path.write_bytes(image)
+    if print_output_file:
+        print(f"The picture is in {path}")
+    return None
+
+
+def _rendered(source: bytes, format: str) -> bytes:
+    import subprocess
+
+    try:
+        done = subprocess.run(["dot", f"-T{format}"], input=source, capture_output=True)
+    except FileNotFoundError:
+        raise RuntimeError(
+            f"pydotprint needs the program dot for format={format!r}: install Graphviz, or pass "
+            "format='dot'."
+        ) from None
+    if done.returncode:
+        raise RuntimeError(f"pydotprint: dot failed. {done.stderr.decode(errors='replace')}")
+    return done.stdout
+
+
+@dataclasses.dataclass
+class _Drawing:
+    """A graph in the DOT language: ellipses for operations, and boxes for variables."""
+
+    compact: bool
+    with_ids: bool
+    colours: Mapping[str, str]
+    max_label_size: int
+    with_inner_graphs: bool
+    names_alone: bool
+
+    def shape(self, key: str, kind: str, label: str, colour: str) -> str:
+        if len(label) > self.max_label_size:
+            label = label[: max(self.max_label_size - 3, 0)] + "..."
+        style = f"shape={kind}, style=filled, fillcolor={_quoted(colour)}"
+        return f"{key} [label={_quoted(label)}, {style}];"
+
+    def statements(self, outputs: Sequence[Variable], prefix: str) -> Iterator[str]:
+        keys: dict[Variable, str] = {}
+        nodes, results, numbers = toposort(outputs), set(outputs), itertools.count()
+
+        def box(x: Variable, colour: str) -> str:
+            keys[x] = f"{prefix}_variable{next(numbers)}"
+            name = describe(x) if x.name or isinstance(x, Constant) else ""
+            label = name if name and self.names_alone else f"{name} {x.type}".strip()
+            return self.shape(keys[x], "box", label, "lightblue" if x in results else colour)
+
+        for x in dict.fromkeys([*(x for node in nodes for x in node.inputs), *outputs]):
+            if not x.owner:
+                yield box(x, "lightgrey" if isinstance(x, Constant) else "palegreen")
+        for number, node in enumerate(nodes):
+            key, label = f"{prefix}_{number}", _title(node.op) + f" #{number}" * self.with_ids
+            yield self.shape(key, "ellipse", label, self.colours.get(str(node.op), "white"))
+            for position, x in enumerate(node.inputs):
+                yield f'{keys[x]} -> {key} [label="{position if len(node.inputs) > 1 else ""}"];'
+            for x in node.outputs:
+                keys[x] = key
+                if x.name or x in results or not self.compact:
+                    yield box(x, "white")
+                    yield f"{key} -> {keys[x]};"
+            for field, graph in inner_graphs(node.op).items() if self.with_inner_graphs else ():
+                yield f"subgraph cluster_{key}_{field} {{ label={_quoted(f'{field} of {label}')};"
+                yield from self.statements(graph.outputs, f"{key}_{field}")
+                yield "}"
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 def pprint(x: Any) -> str:

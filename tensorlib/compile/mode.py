@@ -72,6 +72,10 @@ def _link(name: str, request: CompileRequest) -> Executable:
 def get_mode(mode: str | Mode | None = None) -> Mode:
     """The mode of that name, or the default one."""
     mode = config.mode if mode is None else mode
+    if isinstance(mode, str) and mode.upper() == "NANGUARDMODE":
+        from tensorlib.compile.debug.nanguardmode import NanGuardMode  # It derives from `Mode`.
+
+        return NanGuardMode()
     return mode if isinstance(mode, Mode) else Mode(mode or "NUMBA")
 
 
