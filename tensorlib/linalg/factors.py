@@ -195,33 +195,38 @@ def _from_eigenbasis(
     return functools.reduce(add, terms if rates is None else [*terms, vectors @ rates]) @ vectors.mT
 
 
-def _parting_shifts(values: Variable, bars: list[Variable]) -> Variable:
+def _parting_shifts(values: Variable, vectors: Variable, bars: list[Variable]) -> Variable:
     """How far to move repeated eigenvalues apart for a second derivative.
 
     It divides by a gap twice, so it needs wider ones than `_turning_rates` makes. A trial shows how
-    quickly the cotangents `bars` of the values and vectors change, which limits the width.
+    much the cotangents `bars` change, which limits the width. It also mixes the close vectors, so
+    nothing moves for a cost that tells those apart.
     """
     precision = float(np.finfo(values.dtype).eps) ** (1 / 3)
     largest = expand(_largest_size(values, -1), [-1])
     step = precision * switch(largest > 0, largest, 1)
     gaps = expand(values, [-1]) - expand(values, [-2])
     row, column = offsets(gaps)
-    sides = switch(abs(gaps) <= expand(step, [-1]), sign(row - column), 0)
-    trial = cast(reduce("add", sides, [-1]), values.dtype) * step / 2
-    columns = [expand(bars[0], [-2]), bars[1]]
-    changes = [
-        absorbing_mul(_largest_size(new - old, -2), 1 / _largest_size(old, -2))
-        for old, new in zip(columns, transform(columns, {values: values + trial}), strict=True)
-    ]
-    excess = expand(_largest_size(maximum(*changes), -1), [-1]) / (10 * precision)
-    return switch(isnan(excess), 0, trial / maximum(excess, 1))
+    sides = cast(switch(abs(gaps) <= expand(step, [-1]), sign(row - column), 0), values.dtype)
+    trial, mixing = reduce("add", sides, [-1]) * step / 2, QR(False)(identity_like(gaps) + sides)[0]
+
+    def change(old: Variable, new: Variable) -> Variable:
+        return absorbing_mul(_largest_size(new - old, -2), 1 / _largest_size(old, -2))
+
+    (moved,) = transform(bars[:1], {values: values + trial})
+    (mixed,) = transform(bars[1:], {values: values + trial, vectors: vectors @ mixing})
+    changes = maximum(
+        change(expand(bars[0], [-2]), expand(moved, [-2])), change(bars[1] @ mixing, mixed)
+    )
+    excess = expand(_largest_size(changes, -1), [-1]) / (10 * precision)
+    return switch(excess < precision**-0.5, trial / maximum(excess, 1), 0)
 
 
 def _slope_nearby(
     a: Variable, values: Variable, vectors: Variable, bars: list[Variable]
 ) -> Variable:
     """The cotangent of `a` at a matrix close by, whose repeated eigenvalues are further apart."""
-    shifts = expand(_parting_shifts(values, bars), [-2])
+    shifts = expand(_parting_shifts(values, vectors, bars), [-2])
     moved, turned = Eigh()(a + StopGradient()((vectors * shifts) @ vectors.mT))
     values_bar, vectors_bar = transform(bars, {values: moved, vectors: turned})
     return _from_eigenbasis(turned, values_bar, _turning_rates(moved, turned, vectors_bar))

@@ -162,6 +162,14 @@ def test_a_smooth_kernel_with_little_noise_has_its_second_derivative_through_eig
     assert_close(tl.function([scale], outputs, mode=REFERENCE)(2), expected, 1e-5)
 
 
+def test_a_vector_whose_value_nearly_repeats_keeps_its_own_curvature():
+    """It turns by the angle `t / gap`, so the square of its first element is `1 - (t / gap)**2`."""
+    t, gap = pt.dscalar("t"), 2.0**-20
+    _, vectors = la.eigh(np.diag([1, 1 + gap]) + t * (1 - np.eye(2)))
+    curvature = tl.grad(tl.grad(vectors[0, 0] ** 2, t), t)
+    assert_close(curvature.eval({t: 0}, mode=REFERENCE), -2 / gap**2)
+
+
 def test_graphs_pickle_and_have_a_cache_key():
     a = pt.dmatrix("a")
     outputs = [abs(la.eig(a)[0]), la.schur(a, sort="iuc")[0], la.sqrtm(a), la.lstsq(a, a)[0]]
