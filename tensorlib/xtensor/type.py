@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Constant, SharedVariable, Variable, as_variable, constant
@@ -142,7 +142,10 @@ class XTensorVariable(NamedTensor):
 
     name = _of_values("name", settable=True)
     dtype, ndim, size, tag = map(_of_values, ("dtype", "ndim", "size", "tag"))
-    owner, owner_op, eval, dprint = map(_of_values, ("owner", "owner_op", "eval", "dprint"))
+    eval, dprint, get_parents = map(_of_values, ("eval", "dprint", "get_parents"))
+    owner, owner_op, owner_op_and_inputs = map(
+        _of_values, ("owner", "owner_op", "owner_op_and_inputs")
+    )
 
     __add__, __radd__ = _operators("add")
     __sub__, __rsub__ = _operators("sub")
@@ -182,6 +185,14 @@ class XTensorVariable(NamedTensor):
     def copy(self, name: str | None = None) -> XTensorVariable:
         """A distinct variable with the same value."""
         return named(self.values.copy(name), self.dims)
+
+    def clone(self) -> XTensorVariable:
+        """A new input of the same type and name."""
+        return named(self.values.clone(), self.dims)
+
+    def sel(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Not available: there are no coords to select by."""
+        raise NotImplementedError(f"{self} has no coords to select by: use isel, with positions.")
 
     def where(self, cond: Any, other: Any = float("nan")) -> XTensorVariable:
         """These elements where `cond` holds, and `other` elsewhere."""

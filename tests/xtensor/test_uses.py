@@ -272,6 +272,7 @@ def test_a_model_never_takes_named_axes_by_position(declare, words):
         (lambda: graph_replace(v + 1, {v: v.rename(a="b")}), TypeError, "does not fit"),
         (lambda: vectorize_graph(v + 1, {v: pt.dmatrix()}), ValueError, "new_tensor_dims"),
         (lambda: vectorize_graph((x * v).sum(), {v: x}), ValueError, "['b'] are in the graph"),
+        (lambda: v.clone().sel(a="tv"), NotImplementedError, "v has no coords"),
         (lambda: bool(v), TypeError, "no truth value"),
     ],
 )
