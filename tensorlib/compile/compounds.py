@@ -74,7 +74,7 @@ def request_for_parts(request: CompileRequest) -> CompileRequest:
 
 def call_on_parts(run: Callable[..., Any], graph: Graph, arguments: Sequence[Any]) -> list[Any]:
     """The outputs of `graph`, where `run` takes and gives their parts."""
-    arrays = []
+    arrays: list[Any] = []
     for x, value in zip(graph.inputs, arguments, strict=True):
         arrays += packer(x.type).split(value) if x.type.is_compound else [value]
     return regrouped(graph.outputs, run(arrays), evaluated=True)

@@ -7,17 +7,18 @@ wait for each other. The entries are sorted by row once, so the gradient takes t
 from dataclasses import dataclass
 
 from tensorlib import dtypes
-from tensorlib.graph.basic import Call, Variable
+from tensorlib.graph.basic import Call, Variable, constant
 from tensorlib.graph.op import Primitive
 from tensorlib.graph.shapes import Shape, StaticShapes
-from tensorlib.native.ir import Type
+from tensorlib.native.ir import Type, Value
 from tensorlib.native.memory import Array
 from tensorlib.native.region import RoutineSite, routine
 from tensorlib.ops import scalar as s
 from tensorlib.ops.elemwise import Cast
-from tensorlib.ops.indexing import Argsort, Scatter, SearchSorted
-from tensorlib.ops.shape import concat, dims, full, iota
-from tensorlib.rewrite.lowering import Take, checked_index
+from tensorlib.ops.indexing import Argsort, Scatter
+from tensorlib.ops.reduce import Cumulative
+from tensorlib.ops.shape import concat, dims, full
+from tensorlib.rewrite.lowering import Put, Take, checked_index
 from tensorlib.rewrite.rules import Context, rule
 
 # Terms taken at once. More would waste work on short rows, and long ones wait for memory anyway.
@@ -26,16 +27,16 @@ _LANES = 4
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SparseProduct(Primitive):
-    """For each of `count` rows, the sum of `x[columns[k]] * weights[k]` between two `starts`.
+    """For each of `rows` in turn, the sum of `x[columns[k]] * weights[k]` up to its one of `ends`.
 
-    The int32 columns have been checked, and the entries are followed by `_LANES` of padding. If
-    `absorbing`, a zero in `x` absorbs any weight.
+    All positions are int32. `rows` is a permutation, the columns have been checked, and `_LANES` of
+    padding follow the entries. If `absorbing`, a zero in `x` absorbs any weight.
     """
 
     absorbing: bool
 
     def extents(self, shapes: StaticShapes, *inputs: Variable) -> Shape:
-        return shapes.sizes(inputs[-1:])
+        return shapes.of(inputs[-1])
 
 
 @rule(Scatter)
@@ -59,29 +60,45 @@ def sparse_product(
     if not (are_vectors and given.dtype == "int32" and out.dtype in dtypes.FLOATS):
         return None
     (count,) = dims(base)
-    order = Argsort()(rows := checked_index(rows, count))
-    starts = SearchSorted("left")(Take()(rows, order), iota(count + 1))
+    rows = checked_index(rows, count)
+    sizes = Put(True)(full([count], 0, "int64"), constant(1), rows)
+    # Rows that take as many steps follow each other, so that the processor foresees each one's end.
+    steps = (sizes + (_LANES - 1)) // _LANES
+    turns, order = Argsort()(steps), Argsort()(Take()(steps, rows) * count + rows)
+    ends = Cumulative("add", -1)(Take()(sizes, turns))
     columns, weights = (
         concat([Take()(y, order), full([_LANES], 0, y.dtype)], 0)
         for y in (columns.astype("int32"), weights)
     )
-    return base + SparseProduct(terms.op == s.absorbing_mul)(x, weights, columns, starts, count)
+    op = SparseProduct(absorbing=terms.op == s.absorbing_mul)
+    return base + op(x, weights, columns, ends.astype("int32"), turns.astype("int32"))
 
 
 @routine(SparseProduct)
 def _sparse_product(
-    site: RoutineSite, x: Array, weights: Array, columns: Array, starts: Array, count: Array
+    site: RoutineSite, x: Array, weights: Array, columns: Array, ends: Array, rows: Array
 ) -> Array:
-    b, out = site.b, site.new(x.dtype, [count.item])
-    site.space.require(x.shape[0] < 2**31, MemoryError)  # Or else int32 has cut a column short.
-    with b.loop(count.item) as row:
-        stop, sums = starts.pointer[row + 1], b.local(Type(x.dtype, _LANES), initial=0)
-        with b.loop(stop, starts.pointer[row], _LANES) as first:
-            positions = [(columns.pointer + first)[lane].to("int64") for lane in range(_LANES)]
-            picked = b.pack([x.pointer[at] for at in positions])
-            is_used = b.lane_numbers(_LANES) < stop - first
-            is_used = is_used & picked.ne(0) if site.op.absorbing else is_used
-            terms = picked * (weights.pointer + first).load(_LANES)
-            sums.set(sums.value + b.select(is_used, terms, 0.0))
-        out.pointer[row] = b.across("sum", sums.value)
+    b, out = site.b, site.new(x.dtype, rows.shape)
+    # Or else int32 has cut a position short.
+    site.space.require(
+        b.max(b.max(x.shape[0], weights.shape[0]), rows.shape[0]) < 2**31, MemoryError
+    )
+
+    def terms(first: Value) -> Value:
+        positions = [(columns.pointer + first)[lane].to("int64") for lane in range(_LANES)]
+        picked = b.pack([x.pointer[at] for at in positions])
+        products = picked * (weights.pointer + first).load(_LANES)
+        return b.select(picked.eq(0), 0.0, products) if site.op.absorbing else products
+
+    at = b.local("int64", initial=0)
+    with b.loop(rows.shape[0]) as turn:
+        start, stop = at.value, ends.pointer[turn].to("int64")
+        sums = b.local(Type(x.dtype, _LANES), initial=0)
+        with b.when(start < stop):
+            last = start + ((stop - start - 1) & -_LANES)
+            sums.set(b.select(b.lane_numbers(_LANES) < stop - last, terms(last), 0.0))
+            with b.loop(last, start, _LANES) as first:
+                sums.set(sums.value + terms(first))
+        out.pointer[rows.pointer[turn].to("int64")] = b.across("sum", sums.value)
+        at.set(stop)
     return out

@@ -231,7 +231,7 @@ def _cast(op: Cast, x: Variable) -> Variable:
         if isinstance(x, Constant) and not x.ndim:
             return constant(x, dtype=op.dtype)
         real, *imag = (cast(part, dtypes.real(op.dtype)) for part in parts(x))
-        return from_parts(real, *imag or [0])
+        return from_parts(real, imag[0] if imag else 0)
     if op.dtype == "bool":
         return ~_is_zero(x)
     raise UnsupportedValueError(

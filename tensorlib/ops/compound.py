@@ -196,8 +196,9 @@ def flattened(graph: Graph) -> Graph:
         inputs += own if x.type.is_compound else [x]
 
     def cancel(node: Apply, operands: list[Variable]) -> list[Variable] | None:
-        cancels = isinstance(node.op, Part) and isinstance(operands[0].op, Pack)
-        return node.op.expansion(operands) if cancels else None
+        if isinstance(node.op, Part) and isinstance(operands[0].op, Pack):
+            return node.op.expansion(operands)
+        return None
 
     return Graph(inputs, transform(all_parts(graph.outputs), replaced, cancel))
 
@@ -221,7 +222,7 @@ def by_parts(node: Apply) -> list[Variable]:
     if is_inlined or isinstance(op, Pack | Part | Identity | StopGradient):
         return node.outputs
     compounds = [x for x in (*node.inputs, *node.outputs) if x.type.is_compound]
-    rules = {IfElse: _branches, Scan: _loop} | packer(compounds[0].type).rules()
+    rules: dict[Any, Rule] = {IfElse: _branches, Scan: _loop, **packer(compounds[0].type).rules()}
     for key in type(op), Op:
         if key in rules and (results := rules[key](op, *node.inputs)) is not None:
             return results if isinstance(results, list) else [results]

@@ -97,7 +97,7 @@ def sp_sum(x: Any, axis: int | None = None, sparse_grad: bool = False) -> Variab
     return pt.sum(as_sparse_variable(x), axis)
 
 
-def _on_stored(function: Callable[..., Variable]) -> Callable[..., Variable]:
+def _on_stored(function: Any) -> Callable[..., Variable]:
     """`function` of the stored values and, if it takes two operands, of `y` at their positions."""
 
     def apply(x: Any, *y: Any) -> Variable:

@@ -55,13 +55,17 @@ class SparseTensorType(TensorType):
     def packer(self) -> "Compress":
         return Compress(self.format)
 
-    def __call__(self, name: str | None = None) -> Variable:
-        return late("SparseVariable", "sparse")(self, name=name)
+    def __call__(self, name: str | None = None, *, shape: Any = None) -> Variable:
+        return late("SparseVariable", "sparse")(super().__call__(name, shape=shape).type, name=name)
 
     make_variable = __call__
 
     def __eq__(self, other: Any) -> bool:
         return super().__eq__(other) and self.format == other.format
+
+    def is_super(self, otype: Any) -> bool:
+        """Whether every value of the type `otype` is also one of this type."""
+        return super().is_super(otype) and getattr(otype, "format", None) == self.format
 
     __hash__ = TensorType.__hash__
 
@@ -171,9 +175,10 @@ class Compress(Pack):
     def split(self, value: Any) -> list[np.ndarray]:
         counts = np.diff(value.indptr)
         major = np.repeat(np.arange(len(counts), dtype="int32"), counts)
-        minor = np.require(value.indices, "int32", "CA")
+        minor = np.require(value.indices, "int32", ("C", "A"))
         positions = (major, minor) if self.format == "csr" else (minor, major)
-        return [np.require(value.data, None, "CA"), *positions, *map(np.asarray, value.shape)]
+        data = np.require(value.data, None, ("C", "A"))
+        return [data, *positions, *map(np.asarray, value.shape)]
 
     def embed(self, cotangent: Variable, position: int, x: Variable) -> Variable:
         return self(cotangent, *parts(x)[1:])

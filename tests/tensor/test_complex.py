@@ -67,6 +67,7 @@ GROUPS = {
         row(lambda m, X, Y: apart(m.prod(X + 1j * Y), m.cumprod(X + 1j * Y, 1))),
         row(lambda m, z: [*apart(m.mean(z * (1 + 2j))), m.std(m.exp(1j * z))]),
         row(lambda m, X, Y: apart((X + 1j * Y).T[::-2, None], m.concatenate([X, 1j * Y]).ravel())),
+        row(lambda m, X, Y: [m.linalg.norm(X + 1j * Y), m.linalg.norm(X + 1j, 3, 0)]),
         row(lambda m, v, w: apart(m.where(v > 0, v + 1j * w, 2j))),
         row(
             lambda m, v, s: apart(tl.ifelse(s > 0, v * 1j, v + s)),
