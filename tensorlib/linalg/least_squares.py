@@ -9,7 +9,7 @@ from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable, as_variable
 from tensorlib.graph.op import Cotangents
 from tensorlib.linalg.factors import SVD
-from tensorlib.linalg.matrices import as_floats, as_matrix, solve_system
+from tensorlib.linalg.matrices import as_floats, as_matrix, refuse_complex, solve_system
 from tensorlib.ops.composite import Composite
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import window
@@ -62,6 +62,7 @@ def lstsq(x: Any, y: Any, rcond: Any = None) -> list[Variable]:
     of it. As in NumPy, the residuals have an element for each column of `y`, or none unless `x` has
     full rank and more rows than columns. A batch always has them all.
     """
+    refuse_complex("lstsq", x, y)
     a, b = as_floats(as_matrix("lstsq", x), y)
     m, n, eps = length(a, -2), length(a, -1), np.finfo(a.dtype).eps
     rcond = cast(maximum(m, n), a.dtype) * eps if rcond is None else as_variable(rcond)

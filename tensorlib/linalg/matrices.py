@@ -44,7 +44,18 @@ def as_floats(*values: Any) -> list[Variable]:
     return [cast(x, dtype) for x in variables]
 
 
+def refuse_complex(function: str, *values: Any) -> None:
+    for x in map(as_variable, values):
+        if x.dtype in dtypes.COMPLEX:
+            raise TypeError(
+                f"{function} needs real numbers, but {x} is {x.dtype}. A complex matrix acts as "
+                "the real one [[re, -im], [im, re]]."
+            )
+
+
 def float_matrix(function: str, a: Any, square: bool = False) -> Variable:
+    a = as_variable(a)
+    refuse_complex(function, a)
     return as_floats(as_matrix(function, a, square))[0]
 
 

@@ -16,6 +16,7 @@ from tensorlib.linalg.matrices import (
     identity_like,
     iterate,
     one_norm,
+    refuse_complex,
     with_one_batch,
 )
 from tensorlib.linalg.solvers import Solve
@@ -147,6 +148,7 @@ def solve_discrete_are(A: Any, B: Any, Q: Any, R: Any) -> Variable:
     covariance of a Kalman filter. The symmetric parts of `Q` and `R` are used.
     """
     name = "solve_discrete_are"
+    refuse_complex(name, A, B, Q, R)
     a, q, r = (as_matrix(name, x, square=True) for x in (A, Q, R))
     a, b, q, r = as_floats(a, as_matrix(name, B), q, r)
     n, k = length(a, -1), length(r, -1)

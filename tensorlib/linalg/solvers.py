@@ -198,7 +198,7 @@ def _inverse(a: Variable) -> Variable:
 
 def inv(a: Any) -> Variable:
     """The inverse. Where it would multiply something, `solve` is faster and more accurate."""
-    return _inverse(float_matrix("inv", a, square=True))
+    return _inverse(*as_floats(as_matrix("inv", a, square=True)))
 
 
 def tensorinv(a: Any, ind: int = 2) -> Variable:

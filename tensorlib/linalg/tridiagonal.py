@@ -5,7 +5,7 @@ from typing import Any
 
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable, as_variable
-from tensorlib.linalg.matrices import as_floats, float_matrix, solve_system, with_one_batch
+from tensorlib.linalg.matrices import as_floats, as_matrix, solve_system, with_one_batch
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import window
 from tensorlib.ops.scalar import abs, eq, maximum, switch
@@ -52,7 +52,7 @@ def tridiagonal_lu_factor(a: Any) -> tuple[Variable, ...]:
 
     They are the multipliers of `L`, three diagonals of `U`, and pivots that count from 1.
     """
-    a = float_matrix("tridiagonal_lu_factor", a, square=True)
+    (a,) = as_floats(as_matrix("tridiagonal_lu_factor", a, square=True))
     return factorise_diagonals(*(diagonal(a, k, -2, -1) for k in (-1, 0, 1)))
 
 

@@ -126,6 +126,8 @@ def test_complex_systems_undo_an_eigendecomposition():
     scaled, value = vectors * values, np.random.default_rng(6).normal(size=(4, 4))
     outputs = [scaled @ la.inv(vectors), la.solve(vectors, scaled.T, transposed=True).T]
     assert_close(tl.function([a], outputs, mode=REFERENCE)(value), [value, value], atol=1e-13)
+    with pytest.raises(TypeError, match="sqrtm needs real numbers, but z is complex128"):
+        la.sqrtm(pt.zmatrix("z"))
 
 
 def test_a_function_of_a_matrix_has_its_second_derivative_where_eigenvalues_repeat(mode):
