@@ -29,7 +29,7 @@ test-wine test-qemu: test-%:
 	.ci/emulated $* -m pytest $(SYSTEM_TESTS) $(ARGS)
 
 test-clang: .venv/has-dev
-	CC=clang $(BIN)/python $(PYTEST) $(SYSTEM_TESTS) --modes C --by-mode $(ARGS)
+	CC=clang $(BIN)/python $(PYTEST) $(SYSTEM_TESTS) tests/tensor/test_table.py --modes C $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

@@ -155,9 +155,12 @@ def replace(source: Path, target: Path) -> None:
 
 def sync(path: Path) -> None:
     """Wait until a file's contents, or a folder's list of names, are on the disk."""
-    if sys.platform == "win32" and path.is_dir():
-        return  # A folder cannot be opened there. NTFS journals changes to names, in their order.
-    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+    if sys.platform == "win32":
+        if not path.is_dir():  # A folder cannot be opened. NTFS journals changes to its names.
+            with path.open("r+b") as file:  # Opening it as text would cut off a final Ctrl-Z.
+                os.fsync(file.fileno())
+        return
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
         if sys.platform == "darwin":  # Its `fsync` leaves the data in the drive's own cache.

@@ -10,6 +10,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from scipy import special
@@ -18,6 +19,7 @@ import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib import system
 from tensorlib.link import machine_code
+from tensorlib.native import symbols
 from tensorlib.native.target import current_target
 from tensorlib.sampling.blas import BlasLibraries
 from tensorlib.sampling.durable import write_durably
@@ -54,6 +56,11 @@ def test_a_file_is_replaced_once_its_reader_has_closed_it(tmp_path, monkeypatch)
         monkeypatch.setattr(time, "sleep", lambda seconds: reader.close())
         write_durably(path, b"new")
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"new"]
+
+
+def test_flushing_keeps_the_byte_that_ends_a_text_on_windows(tmp_path):
+    write_durably(tmp_path / "file", b"\r\n\x1a")
+    assert (tmp_path / "file").read_bytes() == b"\r\n\x1a"
 
 
 def test_macos_has_the_drive_empty_its_cache(tmp_path, monkeypatch):
@@ -116,20 +123,33 @@ def test_a_deleted_function_leaves_no_temporary_file(tmp_path, monkeypatch, mode
     assert not list(tmp_path.iterdir())
 
 
+def load_llvm(text):
+    machine, module = machine_code.generator(current_target()), llvm.parse_assembly(text)
+    module.triple = machine.triple
+    return machine_code.load(machine_code.emit(module, machine), current_target())
+
+
+def test_an_intrinsic_calls_pythons_c_library_whatever_else_is_loaded():
+    signature = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
+    llvm.add_symbol("cos", symbols.address(other := signature(lambda x: 5.0)))
+    address_of = load_llvm("""
+        declare double @llvm.cos.f64(double)
+        define double @cosine(double %x) {
+          %y = call double @llvm.cos.f64(double %x)
+          ret double %y
+        }""")
+    assert signature(address_of("cosine"))(0.0) == 1 != other(0.0)
+
+
 def test_a_large_stack_frame_is_probed():
     """Windows grows a stack one page at a time, so LLVM calls a routine that touches each."""
-    import llvmlite.binding as llvm
-
-    machine = machine_code.generator(current_target())
-    module = llvm.parse_assembly("""
+    address_of = load_llvm("""
         define i64 @deep(i64 %x) "frame-pointer"="all" {
           %array = alloca [40000 x i64], align 64
           store volatile i64 %x, ptr %array
           %y = load volatile i64, ptr %array
           ret i64 %y
         }""")
-    module.triple = machine.triple
-    address_of = machine_code.load(machine_code.emit(module, machine), current_target())
     deep = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(address_of("deep"))
     with ThreadPoolExecutor(1) as fresh_stack:
         assert fresh_stack.submit(deep, 7).result() == 7

@@ -4,7 +4,8 @@ LLVM's loader leaves a null address where it cannot find a symbol, and the first
 ends the process. So the code carries the names of its outside symbols, and both steps check them.
 """
 
-from collections.abc import Callable
+import ctypes
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -14,6 +15,7 @@ from numpy._core import _multiarray_umath
 
 from tensorlib import system
 from tensorlib.errors import BackendUnavailableError
+from tensorlib.native.symbols import address
 from tensorlib.native.target import Target
 
 
@@ -50,6 +52,18 @@ def generator(target: Target, effort: int = 1) -> Any:
     )
 
 
+def _c_library() -> ctypes.CDLL:
+    """Just the libraries that NumPy's extension was linked with.
+
+    The whole process may also hold Numba's runtime or Intel's SVML, which a later one would lack.
+    """
+    return system.c_library(linked_with=_multiarray_umath.__file__)
+
+
+def _missing(names: Iterable[str]) -> list[str]:
+    return [name for name in names if not hasattr(_c_library(), name)]
+
+
 def emit(module: Any, machine: Any) -> bytes:
     """Compile `module` for `load`: a line that names its outside symbols, then an object file.
 
@@ -57,15 +71,12 @@ def emit(module: Any, machine: Any) -> bytes:
     """
     object_file = machine.emit_object(module)
     # Code generation can add declarations, so they are read after it.
-    symbols = [
-        value.name
-        for value in (*module.functions, *module.global_variables)
-        if value.is_declaration and not value.name.startswith("llvm.")
-    ]
-    # A lookup in NumPy's extension searches just the libraries that it was linked with. The whole
-    # process may also hold Numba's runtime or Intel's SVML, which a later process would lack.
-    always_loaded = system.c_library(linked_with=_multiarray_umath.__file__)
-    if foreign := [name for name in symbols if not hasattr(always_loaded, name)]:
+    names = [x.name for x in (*module.functions, *module.global_variables) if x.is_declaration]
+    symbols = [name for name in names if not name.startswith("llvm.")]
+    # An intrinsic such as `llvm.exp.f64` may have become a call to the function of its name.
+    intrinsics = {name.split(".")[1] for name in names if name.startswith("llvm.")}
+    symbols += sorted(intrinsics.difference(symbols, _missing(intrinsics)))
+    if foreign := _missing(symbols):
         raise BackendUnavailableError(
             f"Compiled code needs the symbols {foreign}, which are not in the C library. Install "
             "a release of Numba and llvmlite from PyPI or conda-forge, or use mode='JAX'."
@@ -78,14 +89,18 @@ def load(code: bytes, target: Target) -> Callable[[str], int]:
 
     The code stays loaded for as long as that function lives.
     """
-    symbols, _, object_file = code.partition(b"\n")
-    # Creating an engine is also what lets LLVM see the symbols of the process.
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), generator(target))
-    if missing := [name for name in symbols.decode().split() if not llvm.address_of_symbol(name)]:
+    line, _, object_file = code.partition(b"\n")
+    symbols = line.decode().split()
+    if missing := _missing(symbols):
         raise BackendUnavailableError(
             f"Compiled code needs the symbols {missing}, which this process does not have. Use a "
             "Python that is linked with the C and math libraries, or mode='JAX'."
         )
+    # LLVM would take the first that it finds. On Windows, that may be in another C library, which
+    # rounds differently, and a seed would not give the same draws in every process.
+    for name in symbols:
+        llvm.add_symbol(name, address(_c_library()[name]))
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), generator(target))
     engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
     engine.finalize_object()
     return engine.get_function_address

@@ -58,9 +58,24 @@ INLINE float64_v select_float64(bool_v flag, float64_v x, float64_v y) {
     return (float64_v)((flag & (bool_v)x) | (~flag & (bool_v)y));
 }
 
+/* Recent Clangs have these for every processor, and are dropping the built-ins of x86. */
+#ifdef __has_builtin
+#if __has_builtin(__builtin_elementwise_sqrt) && __has_builtin(__builtin_elementwise_fma) && \
+    __has_builtin(__builtin_elementwise_rint)
+#define HAS_ELEMENTWISE
+#define fma_float64 __builtin_elementwise_fma
+#define floor_float64 __builtin_elementwise_floor
+#define ceil_float64 __builtin_elementwise_ceil
+#define trunc_float64 __builtin_elementwise_trunc
+#define rint_float64 __builtin_elementwise_rint
+#define sqrt_float64 __builtin_elementwise_sqrt
+#endif
+#endif
+
 #if LANES == 8 && defined __AVX512F__
 /* The last arguments say: all lanes, and the current rounding mode. */
 #define FIRST(n) ((n) >= 8 ? 255 : (n) > 0 ? (1 << (n)) - 1 : 0)
+#ifndef HAS_ELEMENTWISE
 #define fma_float64(x, y, z) __builtin_ia32_vfmaddpd512_mask(x, y, z, 255, 4)
 #define ROUND(x, mode) __builtin_ia32_rndscalepd_mask(x, mode, x, 255, 4)
 #define floor_float64(x) ROUND(x, 9)
@@ -70,6 +85,7 @@ INLINE float64_v select_float64(bool_v flag, float64_v x, float64_v y) {
 #ifndef __clang__
 #define sqrt_float64(x) __builtin_ia32_sqrtpd512_mask(x, x, 255, 4)
 #endif
+#endif
 #ifndef __SANITIZE_ADDRESS__
 #define load_some_float64(p, n) __builtin_ia32_loadupd512_mask((const double *)(p), (float64_v){0}, FIRST(n))
 #define store_some_float64(p, x, n) __builtin_ia32_storeupd512_mask((double *)(p), x, FIRST(n))
@@ -78,6 +94,7 @@ INLINE float64_v select_float64(bool_v flag, float64_v x, float64_v y) {
 
 #if LANES == 4 && defined __AVX2__
 #define FIRST(n) ((bool_v){0, 1, 2, 3} < (int64_t)(n))
+#ifndef HAS_ELEMENTWISE
 #define fma_float64 __builtin_ia32_vfmaddpd256
 #define floor_float64(x) __builtin_ia32_roundpd256(x, 9)
 #define ceil_float64(x) __builtin_ia32_roundpd256(x, 10)
@@ -85,6 +102,7 @@ INLINE float64_v select_float64(bool_v flag, float64_v x, float64_v y) {
 #define rint_float64(x) __builtin_ia32_roundpd256(x, 8)
 #ifndef __clang__
 #define sqrt_float64 __builtin_ia32_sqrtpd256
+#endif
 #endif
 /* AddressSanitizer does not see the masked instructions, so it gets the plain loops. */
 #ifndef __SANITIZE_ADDRESS__
