@@ -1,11 +1,14 @@
 """The families, arguments and transforms of PyMC's variables, in tensorlib's words."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 from tensorlib.bridge.roots import has_type
 from tensorlib.bridge.translate import Translator
-from tensorlib.graph.basic import Variable
+from tensorlib.graph.basic import Variable, as_variable
 from tensorlib.model.joint import Law
+from tensorlib.ops.scalar import maximum
 
 # The parameters of each family's op, in order. "1/" marks one that the op holds the reciprocal of,
 # and "_" one that PyMC fixes. A family that is not listed keeps its name and no arguments.
@@ -32,14 +35,24 @@ _PARAMETERS = {
     "StudentT": "nu mu sigma",
     "Uniform": "lower upper",
 }
+# The least and the greatest value of a discrete family, from the parameters of its op.
+_BOUNDS: dict[str, Callable[..., tuple[Any, Any]]] = {
+    "Bernoulli": lambda p: (0, 1),
+    "BetaBinomial": lambda n, alpha, beta: (0, n),
+    "Binomial": lambda n, p: (0, n),
+    "Categorical": lambda p: (0, p.shape[-1] - 1),
+    "DiscreteMC": lambda transitions: (0, transitions.shape[-1] - 1),
+    "DiscreteUniform": lambda lower, upper: (lower, upper),
+    "HyperGeometric": lambda good, bad, drawn: (0, drawn),
+}
+_LEAST = {"DiscreteWeibull": 0, "Geometric": 1, "NegativeBinomial": 0, "Poisson": 0}
 _RENAMED = {"MultivariateNormal": "MvNormal"}
 
 
 def law_of(rv: Any, logp: Variable, translator: Translator) -> Law:
     """The law of PyMC's variable `rv`, whose log-density has been translated as `logp`."""
     op = rv.owner.op
-    family = getattr(op, "_print_name", [type(op).__name__])[0]
-    family = _RENAMED.get(family, family)
+    family = _family(op)
     # A user's `CustomDist` may take a family's name, and an xtensor's axes may be in any order.
     is_plain = type(op).__name__.endswith("RV") and not hasattr(rv.type, "dims")
     names = _PARAMETERS.get(family, "").split() if is_plain else []
@@ -49,7 +62,43 @@ def law_of(rv: Any, logp: Variable, translator: Translator) -> Law:
         for name, x in zip(names, translator(given), strict=True):
             arguments[name.removeprefix("1/")] = 1 / x if name.startswith("1/") else x
     arguments.pop("_", None)
-    return Law(family, arguments, logp)
+    bounds = None if rv.dtype.startswith("float") else _bounds(rv, translator)
+    return Law(family, arguments, logp, bounds)
+
+
+def _family(op: Any) -> str:
+    family = getattr(op, "_print_name", [type(op).__name__])[0]
+    return _RENAMED.get(family, family)
+
+
+def _bounds(rv: Any, translator: Translator) -> tuple[Variable, Variable] | None:
+    """Those of a discrete variable. They may be wider than its support."""
+    from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+    from pymc.distributions.truncated import TruncatedRV
+
+    op, inputs = rv.owner.op, rv.owner.inputs
+    is_named = hasattr(rv.type, "dims")
+    core = getattr(op, "core_op", op) if is_named else op
+    if isinstance(core, CustomDistRV | CustomSymbolicDistRV):
+        return None
+    ends = _LEAST.get(_family(core), -math.inf), math.inf
+    if isinstance(op, TruncatedRV):
+        lower, upper = translator(inputs[-2:])
+        ends = maximum(lower, _LEAST.get(_family(op.base_rv_op), -math.inf)), upper
+    elif is_named and _family(core) in ("Bernoulli", "Categorical"):
+        ends = _named_bounds(rv, _family(core), translator)
+    elif not is_named and (rule := _BOUNDS.get(_family(op))):
+        given = inputs[:1] if _family(op) == "DiscreteMC" else op.dist_params(rv.owner)
+        ends = rule(*translator(given))
+    return as_variable(ends[0]).astype("float64"), as_variable(ends[1]).astype("float64")
+
+
+def _named_bounds(rv: Any, family: str, translator: Translator) -> tuple[Any, Any]:
+    if family == "Bernoulli":
+        return 0, 1
+    p = rv.owner.inputs[-1]
+    (axis,) = (at for at, dim in enumerate(p.type.dims) if dim not in rv.type.dims)
+    return 0, translator.one(p).shape[axis] - 1
 
 
 def transform_name(mapping: Any) -> str:

@@ -41,7 +41,7 @@ _USE_PYMCS_STEPS = "use pymc.sample(backend='TENSORLIB') after tensorlib.bridge.
 
 
 class UnsupportedModelError(TypeError):
-    """A valid PyMC model that NUTS cannot sample. `reason` says why, without the remedy."""
+    """A valid PyMC model that tensorlib cannot sample. `reason` says why, without the remedy."""
 
     def __init__(self, reason: str, remedy: str = "") -> None:
         super().__init__(f"{reason} {remedy}".rstrip())
@@ -158,13 +158,7 @@ def _require_supported(model: Any) -> None:
             f"from_pymc takes a pymc.Model, not {type(model).__name__}. A pymc-marketing model "
             "has one as `.model` after `build_model`, and Bambi's is `.backend.model`."
         )
-    if discrete := [rv.name for rv in model.free_RVs if not rv.dtype.startswith("float")]:
-        raise UnsupportedModelError(
-            f"The free variables {discrete} are discrete, and tensorlib samples only by gradients.",
-            "Sum them out, for example with pymc.Mixture or pymc_extras.marginalize, or "
-            f"{_USE_PYMCS_STEPS}",
-        )
-    if steps := _steps_other_than_nuts(model):
+    if steps := _special_steps(model):
         listed = ", ".join(f"{name!r} with {step}" for name, step in steps.items())
         raise UnsupportedModelError(
             f"PyMC samples {listed}, not with NUTS, whose posterior could be wrong.",
@@ -172,8 +166,8 @@ def _require_supported(model: Any) -> None:
         )
 
 
-def _steps_other_than_nuts(model: Any) -> dict[str, str]:
-    """The step that PyMC would choose, for each free variable that it would not give to NUTS.
+def _special_steps(model: Any) -> dict[str, str]:
+    """The step that PyMC would choose, for each free variable that has one made for it.
 
     Such a variable's log-density may be a mere placeholder, as that of BART is.
     """
@@ -183,7 +177,11 @@ def _steps_other_than_nuts(model: Any) -> dict[str, str]:
         return max(STEP_METHODS, key=lambda step: step._competence(rv, True))
 
     steps = {rv.name: best_step(rv) for rv in model.free_RVs}
-    return {name: step.__name__ for name, step in steps.items() if not issubclass(step, NUTS)}
+    return {
+        name: step.__name__
+        for name, step in steps.items()
+        if not (issubclass(step, NUTS) or step.__module__.startswith(("pymc.", "pymc_extras.")))
+    }
 
 
 def _in_order(model: Any) -> list[Any]:

@@ -40,6 +40,7 @@ from tensorlib.distributions.half_line import (
     Weibull,
 )
 from tensorlib.distributions.interpolated import Interpolated
+from tensorlib.distributions.markov import DiscreteMarkovChain
 from tensorlib.distributions.matrices import LKJCholeskyCov, LKJCorr, MatrixNormal, Wishart
 from tensorlib.distributions.mixtures import (
     Hurdle,
@@ -113,6 +114,7 @@ __all__ = [
     "DiracDelta",
     "Dirichlet",
     "DirichletMultinomial",
+    "DiscreteMarkovChain",
     "DiscreteUniform",
     "DiscreteWeibull",
     "Distribution",

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tensorlib import tensor as pt
-from tensorlib.distributions.constraints import Constraint, Range, real
+from tensorlib.distributions.constraints import Constraint, Each, Range, real
 from tensorlib.distributions.inversion import QuantileTransform, solve_quantile
 from tensorlib.distributions.numerics import as_float, constant_value, depends_only_on, widened
 from tensorlib.distributions.transforms import Transform
@@ -134,6 +134,15 @@ class Distribution(Picklable, group="distribution"):
         if self.has_atoms and not (self.support.integer or self.event_ndim):
             return QuantileTransform(self)
         return self.support.transform
+
+    @property
+    def integer_bounds(self) -> tuple[Variable, Variable] | None:
+        """For a discrete family, a least and a greatest value of each element, or infinities."""
+        if not self.support.integer:
+            return None
+        support = self.support.element if isinstance(self.support, Each) else self.support
+        support = support if isinstance(support, Range) else Range()
+        return as_float(support.lower), as_float(support.upper)
 
     def with_shape(self, shape: Sequence[Length]) -> Distribution:
         """This distribution, with any event lengths that it leaves open read from `shape`."""

@@ -82,6 +82,11 @@ class CustomDist(OpenEnded):
         if not ndim_supp:
             self.event_lengths = ()
 
+    @property
+    def integer_bounds(self) -> Any:
+        """Those of `dist`. Otherwise nothing says that the functions describe one distribution."""
+        return self.dist.integer_bounds if self.dist and not self.logp else None
+
     def _check_ranks(self, ndims: Sequence[int]) -> None:
         actual = [x.ndim for x in self.dist_params]
         if len(actual) != len(ndims) or any(np.less(actual, ndims)):

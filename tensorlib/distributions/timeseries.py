@@ -29,7 +29,9 @@ from tensorlib.random import RandomStream
 from tensorlib.tensor import sqrt
 
 
-class _Series(OpenEnded):
+class Series(OpenEnded):
+    """A family whose first event axis is time."""
+
     length_argument = "steps"
     support: Any = real_vector
 
@@ -53,7 +55,7 @@ def _along_time(part: Distribution) -> Transform | None:
     return between(*(as_float(end)[..., None] for end in (part.bounds.lower, part.bounds.upper)))
 
 
-class RandomWalk(_Series):
+class RandomWalk(Series):
     """A draw from `init_dist`, and its running sums with `steps` draws from `innovation_dist`."""
 
     def __init__(
@@ -150,7 +152,7 @@ class MvStudentTRandomWalk(RandomWalk):
         super().__init__(_start_for(innovation, init_dist), innovation, steps)
 
 
-class AR(_Series):
+class AR(Series):
     """An autoregression: `ar_order` values from `init_dist`, then `steps` that follow from them.
 
     Each is normal, with scale `sigma` or precision `tau`, about the sum of `rho[k]` times the value
@@ -231,7 +233,7 @@ class AR(_Series):
         return first[..., pt.minimum(iota(self.event_shape[0]), self.ar_order - 1)]
 
 
-class GARCH11(_Series):
+class GARCH11(Series):
     """`steps + 1` centred normal values, the first of scale `initial_vol`.
 
     Each later variance is `omega`, plus `alpha_1` times the last value squared, plus `beta_1` times
@@ -277,7 +279,7 @@ class GARCH11(_Series):
         return as_float(0)
 
 
-class EulerMaruyama(_Series):
+class EulerMaruyama(Series):
     """A stochastic differential equation `dx = f dt + g dW`, in `steps` steps of the length `dt`.
 
     `sde_fn(x, *sde_pars)` returns the drift `f` and the positive diffusion `g` for each element of

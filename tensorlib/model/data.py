@@ -197,7 +197,7 @@ def check_observed(values: np.ndarray) -> None:
     if (missing := np.isnan(values)).any():
         raise ValueError(
             f"{describe_first(missing, values)}, but observations cannot be missing or NaN. "
-            "Observe the other rows and, if you need these, declare them with `param`."
+            "Leave those rows out, or pass an array to `observe` with impute=True."
         )
 
 

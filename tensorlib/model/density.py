@@ -66,7 +66,8 @@ class Density(Picklable, group="model"):
             if parameter.free.dtype not in dtypes.FLOATS:
                 raise TypeError(
                     f"The parameter {name!r} is discrete, so the density has no gradient in it. "
-                    "Sum it out, for example with a Mixture or with logsumexp in a potential."
+                    "`sample` takes such a model. For anything else, sum it out by hand, for "
+                    "example with a Mixture or with logsumexp in a potential."
                 )
         self._joint, self.ndim, self.mode = joint, joint.ndim, get_mode(mode).name
         logp = joint.logp(jacobian)

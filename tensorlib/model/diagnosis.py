@@ -59,7 +59,9 @@ def diagnose(joint: Joint, point: np.ndarray) -> Report:
                 report.values[name] = sum(float(values[x].sum()) for x in parts)
             faults = [_bad_value(joint, name, x, values) for x in parts if values.bad(x).any()]
             report.faults.extend(faults[:1] or _bad_gradients(joint, name, parts, values))
-        except (AssertionError, IndexError, NullTypeGradError, ValueError) as error:
+        except NullTypeGradError:  # The sampler needs no gradient, and slices instead.
+            continue
+        except (AssertionError, IndexError, ValueError) as error:
             details = "\n  ".join([str(error), *getattr(error, "__notes__", ())])
             report.faults.append(f"The term {name!r} raised {type(error).__name__}: {details}")
     return report

@@ -23,8 +23,10 @@ def digest(joint: Joint) -> str:
         sorted((dim, list(map(str, labels))) for dim, labels in joint.coords.items()),
         sorted(set(_digests_of_numbers(roots))),
     ]
+    integers = {x: value for x, value in joint.split(start).items() if value.dtype.kind != "f"}
     for phase in (1, 2, 3):
-        known = joint.split(start + 0.1 * phase * np.sin(phase * np.arange(1, joint.ndim + 1)))
+        point = start + 0.1 * phase * np.sin(phase * np.arange(1, joint.ndim + 1))
+        known = joint.split(point) | integers
         facts.append([(name, _summary(x, known)) for name, x in graphs.items()])
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 

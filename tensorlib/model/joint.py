@@ -38,11 +38,13 @@ class Law(Picklable, group="model"):
         family: The name of its class in `tensorlib.distributions` or, failing that, in PyMC.
         arguments: Its parameters, by tensorlib's names. A combinator's parts are not among them.
         logp: The log-density of each element, or event, of the variable's `value`.
+        bounds: For integers of a built-in family, a least and a greatest value, or infinities.
     """
 
     family: str
     arguments: Mapping[str, Variable]
     logp: Variable
+    bounds: tuple[Variable, Variable] | None = None
 
     def __str__(self) -> str:
         return f"{self.family}({', '.join(f'{name}={x}' for name, x in self.arguments.items())})"
@@ -276,7 +278,10 @@ def _unconstrained(parameter: Parameter, value: Any, known: Known, may_move: boo
 
 def fitted(value: Any, like: Variable) -> np.ndarray:
     """A user's `value`, in the dtype and shape of the parameter `like`."""
-    array = np.asarray(value, like.dtype)
+    with np.errstate(invalid="ignore"):
+        array = np.asarray(value).astype(like.dtype)
+    if array.dtype.kind != "f" and not np.array_equal(array, value):
+        raise ValueError(f"the value {value} is not a whole number, but the parameter is discrete.")
     shape = [array.shape[axis] if n is None else n for axis, n in enumerate(like.type.shape)]
     try:
         return np.broadcast_to(array, shape)

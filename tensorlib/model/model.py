@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 import sys
 import warnings
@@ -13,6 +14,7 @@ import numpy as np
 from tensorlib import dtypes
 from tensorlib.compile.sharedvalue import shared
 from tensorlib.distributions.base import Distribution, as_distribution, logp
+from tensorlib.distributions.partial import Part, joined
 from tensorlib.distributions.transforms import Transform
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import SharedVariable, Variable, as_variable, constant, describe
@@ -143,11 +145,18 @@ class Model(Picklable, group="model"):
         self._descriptions[name] = str(dist)
         return value
 
-    def observe(self, name: str, dist: Distribution, value: Any, dims: Any = None) -> Variable:
+    def observe(
+        self, name: str, dist: Distribution, value: Any, dims: Any = None, *, impute: bool = False
+    ) -> Variable:
         """Declare that `value` was drawn from `dist`.
 
         `value` is computed from the model's data, or is an array, which becomes data called `name`.
+
+        With `impute`, an array may have NaN or masked elements. Those become the parameter
+        `name_unobserved`, the others are observed as `name_observed`, and `name` tracks them all.
         """
+        if impute and (whole := self._impute(name, dist, value, dims)) is not None:
+            return whole
         joint, coords, columns = self._joint, None, intake.column_names(value)
         with naming(name):
             dist = as_distribution(dist, "The likelihood")
@@ -172,6 +181,29 @@ class Model(Picklable, group="model"):
         joint.variables[name] = Observation(value, seen, draw, law)
         self._descriptions[name] = str(dist)
         return seen
+
+    def _impute(self, name: str, dist: Distribution, value: Any, dims: Any) -> Variable | None:
+        """Declare the parts of an array with missing elements, if it has any."""
+        with naming(name):
+            if isinstance(value, Variable):
+                raise TypeError(f"to impute, give the observations as an array, not as {value}.")
+            if np.ma.is_masked(value):
+                value = value.astype("float64").filled(np.nan)
+            data, dims, coords = self._as_data(name, value, dims)
+            if not (missing := np.isnan(array := data.snapshot())).any():
+                return None
+            dist = as_distribution(dist, "The likelihood").with_shape(array.shape)
+            _check_one_term_each(dist, constant(array), array.shape)
+            unseen = Part(dist, missing)
+        # One of the three may be refused, so they are declared in a copy.
+        trial = model_of(dataclasses.replace(self._joint.so_far(), coords=coords))
+        imputed = trial.param(f"{name}_unobserved", unseen)
+        seen = trial.observe(f"{name}_observed", Part(dist, ~missing, imputed), array[~missing])
+        whole = trial.track(name, joined(missing, imputed, seen), dims)
+        for part in ("variables", "tracked", "data", "dims", "coords"):
+            getattr(self._joint, part).update(getattr(trial._joint, part))
+        self._descriptions |= trial._descriptions
+        return whole
 
     def track(self, name: str, expr: Any, dims: Any = None) -> Variable:
         """Declare a value to record with each draw, and return it."""
@@ -339,7 +371,7 @@ class Model(Picklable, group="model"):
 
 def _law(dist: Distribution, value: Variable) -> Law:
     arguments = dict(zip(dist.parameters, dist.arguments, strict=False))
-    return Law(dist.family, arguments, logp(dist, value))
+    return Law(dist.family, arguments, logp(dist, value), dist.integer_bounds)
 
 
 def _check_one_term_each(dist: Distribution, value: Variable, shape: tuple[int, ...]) -> None:

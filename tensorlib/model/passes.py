@@ -34,10 +34,12 @@ def substitute(joint: Joint, replacements: Mapping[Variable, Variable]) -> Joint
     def new(x: Variable) -> Variable:
         return transform([x], done)[0]
 
+    def new_law(old: Law) -> Law:
+        bounds = old.bounds and (new(old.bounds[0]), new(old.bounds[1]))
+        return Law(old.family, {k: new(x) for k, x in old.arguments.items()}, new(old.logp), bounds)
+
     def new_variable(old: Parameter | Observation) -> Parameter | Observation:
-        law = old.law and Law(
-            old.law.family, {k: new(x) for k, x in old.law.arguments.items()}, new(old.law.logp)
-        )
+        law = old.law and new_law(old.law)
         if isinstance(old, Observation):
             return dataclasses.replace(old, law=law, draw=None)
         jacobian = None if old.jacobian is None else new(old.jacobian)

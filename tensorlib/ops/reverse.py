@@ -18,6 +18,7 @@ from tensorlib.graph.basic import Apply, Variable, on_behalf_of
 from tensorlib.graph.op import DisconnectedType, NullType
 from tensorlib.graph.replace import stand_in
 from tensorlib.graph.traversal import toposort
+from tensorlib.ops.composite import StopGradient
 from tensorlib.ops.control import IfElse
 from tensorlib.ops.elemwise import Elemwise, cast
 from tensorlib.ops.poles import levelling_nodes
@@ -60,7 +61,7 @@ def backpropagate(
     nodes = toposort([x for x, _ in seeds], blockers=set(constants))
     active = set(wrt)
     for node in nodes:
-        if not active.isdisjoint(node.inputs):
+        if not (active.isdisjoint(node.inputs) or isinstance(node.op, StopGradient)):
             active.update(
                 x for x in node.outputs if x.dtype in dtypes.FLOATS and x not in constants
             )

@@ -38,8 +38,16 @@ def start_chain(
     kernel: Kernel, index: int, key: int, initvals: Mapping[str, Any] | None, jitter: bool
 ) -> ChainState:
     """A new chain, at a position where the density and its gradient are finite."""
-    density, centre = kernel.target.density, kernel.target.centre(initvals, exact=not jitter)
-    start = find_start(density, centre, key, prefer_centre=bool(initvals), jitter=jitter)
+    target = kernel.target
+    density, centre = target.density, target.centre(initvals, exact=not jitter)
+    start = find_start(
+        density,
+        centre,
+        key,
+        prefer_centre=bool(initvals),
+        jitter=jitter,
+        is_fixed=target.is_integer,
+    )
     if start is None:
         raise ValueError(
             f"sample: chain {index} found no start with a finite log-density and gradient "

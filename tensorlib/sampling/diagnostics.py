@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class SamplingWarning(UserWarning):
 def advice(kernel: Kernel, review: Review) -> Iterator[str]:
     """One message for each kind of trouble in a run of `kernel`."""
     yield from _infinite_draws(review)
-    yield from _frozen_chains(review)
+    yield from _frozen_chains(review, kernel.target.drawn)
     yield from _low_chains(review)
     yield from kernel.advice(review)
     yield from _high_rhat(review)
@@ -54,10 +54,21 @@ def _infinite_draws(review: Review) -> Iterator[str]:
     yield f"Some draws are infinite or NaN in {found}. {remedy}"
 
 
-def _frozen_chains(review: Review) -> Iterator[str]:
+def _frozen_chains(review: Review, drawn: Collection[str]) -> Iterator[str]:
+    """Integers that are `drawn` exactly stay the same only where the posterior is sure of them."""
     if review.length < _FEWEST_FOR_FROZEN:
         return
     watched = review.parameters or {"lp": review.stats["lp"]}
+    watched = {name: x for name, x in watched.items() if name not in drawn}
+    integers = [name for name, x in watched.items() if x.dtype.kind != "f"]
+    still = [n for n in integers if screens.never_moves(watched[n], review.chains, review.length)]
+    if still:
+        yield (
+            f"No chain has moved {listed(map(repr, still))}. Either the posterior is sure of those "
+            "integers, or they can change only together with other parameters. To tell which, "
+            "sample again from other `initvals`."
+        )
+    watched = {name: x for name, x in watched.items() if name not in integers}
     frozen = {
         chain: [n for n, x in watched.items() if screens.is_constant(x, chain, review.length)]
         for chain in review.chains

@@ -13,7 +13,7 @@ import xarray
 from tensorlib.sampling.chain import ChainState, chain_at
 from tensorlib.sampling.checkpoint import Arrays, flatten, unflatten
 from tensorlib.sampling.kernel import Cursor, Kernel
-from tensorlib.sampling.recording import example_draw
+from tensorlib.sampling.recording import example_draw, seed_offsets
 from tensorlib.sampling.target import Target
 from tensorlib.sampling.trace import trace_name
 
@@ -72,12 +72,13 @@ def has_same_density(kernel: Kernel, saved: SavedChain, chain: ChainState) -> bo
 
 def has_same_last_draw(kernel: Kernel, chain: ChainState, posterior: xarray.Dataset) -> bool:
     """Whether the values where a chain stands are those in `posterior`, if it has kept them."""
-    index, _, iteration = chain.cursor
+    index, key, iteration = chain.cursor
     count = kernel.settings.kept(iteration)
     if count == kernel.settings.kept(iteration - 1):
         return True
-    first, second = (example_draw(kernel, chain.state.position, s)["posterior"] for s in (0, 1))
-    # A tracked value that is drawn at random differs between the two seeds, and proves nothing.
+    seeds = key + seed_offsets(kernel.settings, count, is_warmup=False)[-1], 0
+    first, second = (example_draw(kernel, chain.state.position, s)["posterior"] for s in seeds)
+    # A value that differs between the draw's own seed and another is random, and proves nothing.
     return all(
         _agree(kernel.target, first[name][0], posterior[trace_name(name)][index, count - 1])
         for name in first

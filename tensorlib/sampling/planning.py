@@ -1,7 +1,7 @@
 """Choosing the coordinates in which a model is sampled, and `plan`, which says what was chosen."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,21 +29,24 @@ class Plan:
     """What `sample` does to a model. Print it.
 
     Attributes:
-        coordinates: For each parameter: "as written", "whitened" or "summed out".
+        coordinates: For each parameter: "as written", "whitened", "summed out" or "drawn
+            afterwards".
         reason: Why, in a sentence or two, and what is done with the rows of the data.
+        steps: What moves each parameter that is sampled, but not by NUTS.
     """
 
     coordinates: dict[str, str]
     reason: str
+    steps: dict[str, str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
-        width = max(map(len, ["Parameter", *self.coordinates]))
         rows = [("Parameter", "Coordinates", "Moved by")]
-        rows += [
-            (name, how, "an exact draw, given the others" if how == "summed out" else "NUTS")
-            for name, how in self.coordinates.items()
-        ]
-        return "\n".join([*(f"{a:<{width}}  {b:<11}  {c}" for a, b, c in rows), self.reason])
+        for name, how in self.coordinates.items():
+            step = self.steps.get(name, "NUTS")
+            is_sampled = how in ("as written", "whitened")
+            rows.append((name, how, step if is_sampled else "an exact draw, given the others"))
+        first, second = (max(len(row[at]) for row in rows) for at in (0, 1))
+        return "\n".join([*(f"{a:<{first}}  {b:<{second}}  {c}" for a, b, c in rows), self.reason])
 
 
 def plan(model: Any = None, mode: Any = "NUMBA", *, reparameterize: bool = True) -> Plan:
@@ -57,7 +60,15 @@ def plan(model: Any = None, mode: Any = "NUMBA", *, reparameterize: bool = True)
 
 def choose_target(model: Any, mode: Any, reparameterize: bool) -> Target:
     """Compile `model` for sampling. Only `reparameterize` allows coordinates other than its own."""
-    return _choose(model, mode, reparameterize)[0]
+    target, chosen = _choose(model, mode, reparameterize)
+    if sliced := [name for name, step in chosen.steps.items() if step == "slice sampling"]:
+        warnings.warn(
+            f"The log-density has no gradient in {listed(map(repr, sliced))}, so slice sampling "
+            "moves those, which is slower than NUTS. Give each op of your own a `pullback`.",
+            SamplingWarning,
+            stacklevel=5,  # The caller of `sample`.
+        )
+    return target
 
 
 class _AsWrittenError(Exception):
@@ -66,19 +77,59 @@ class _AsWrittenError(Exception):
 
 def _choose(model: Any, mode: Any, reparameterize: bool) -> tuple[Target, Plan]:
     joint = as_joint(model).so_far()
-    mode = model.mode if isinstance(model, Density) else mode
+    refusal = None if reparameterize else "reparameterize is False."
+    if isinstance(model, Density):
+        return _for_nuts(joint, model.mode, refusal, model)
     try:
-        if not reparameterize:
-            raise _AsWrittenError("reparameterize is False.")
-        return _in_new_coordinates(joint, mode)
-    except _AsWrittenError as refusal:
-        written = Plan(dict.fromkeys(joint.parameters, "as written"), str(refusal))
-    return Target(joint, model if isinstance(model, Density) else density_of(joint, mode)), written
+        if all(x.dtype in dtypes.FLOATS for x in joint.free):
+            return _for_nuts(joint, mode, refusal)
+        return _reduced(joint, mode, refusal, [])
+    except NullTypeGradError:
+        from tensorlib.sampling.reduced import without_gradient
+
+        if not (sliced := without_gradient(joint)):
+            raise
+    return _reduced(joint, mode, refusal, sliced)
+
+
+def _reduced(
+    joint: Joint, mode: Any, refusal: str | None, sliced: list[str]
+) -> tuple[Target, Plan]:
+    """The target of a model with integers, or with `sliced` floats that have no gradient."""
+    from tensorlib.discrete.reduction import Reduction
+    from tensorlib.sampling.reduced import ReducedTarget
+
+    reduction, plans = Reduction(joint), []
+    if not refusal:
+        reduction.remove_what_pays()
+    if not refusal and (reduction.integers or sliced):
+        refusal = "Nothing is whitened in a model that needs other steps beside NUTS."
+
+    def choose(reduced: Joint) -> Target:
+        target, chosen = _for_nuts(reduced, mode, refusal)
+        plans.append(chosen)
+        return target
+
+    target = ReducedTarget(reduction, sliced, choose)
+    names = {name: plans[0].coordinates[name] for name in joint.parameters} | reduction.removed
+    return target, Plan(names, plans[0].reason, target.sweep.steps if target.sweep else {})
+
+
+def _for_nuts(
+    joint: Joint, mode: Any, refusal: str | None, compiled: Density | None = None
+) -> tuple[Target, Plan]:
+    """The target of a smooth model. It keeps its coordinates if there is a `refusal` to give."""
+    try:
+        if not refusal:
+            return _in_new_coordinates(joint, mode)
+    except _AsWrittenError as error:
+        refusal = str(error)
+    written = Plan(dict.fromkeys(joint.parameters, "as written"), refusal)
+    return Target(joint, compiled or density_of(joint, mode)), written
 
 
 def _in_new_coordinates(joint: Joint, mode: Any) -> tuple[Target, Plan]:
-    is_smooth = all(x.dtype in dtypes.FLOATS for x in joint.free) and not generators([joint.logp()])
-    if not (structure := is_smooth and find_structure(joint)):
+    if generators([joint.logp()]) or not (structure := find_structure(joint)):
         raise _AsWrittenError(_NO_STRUCTURE)
     # These import SciPy's sparse matrices, which other models need not wait for.
     from tensorlib.coordinates.estimate import is_finite, is_standard_normal, settle

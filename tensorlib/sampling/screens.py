@@ -17,6 +17,7 @@ __all__ = [
     "concentration",
     "count_not_finite",
     "is_constant",
+    "never_moves",
     "relative_jump",
     "split_rhat",
 ]
@@ -51,6 +52,15 @@ def is_constant(array: Any, chain: int, length: int) -> bool:
     probes = np.linspace(length // 2, length - 1, _PROBES).astype(int).tolist()
     return bool(np.isfinite(last).all()) and all(
         np.array_equal(array[chain, draw], last) for draw in probes
+    )
+
+
+def never_moves(array: Any, chains: list[int], length: int) -> bool:
+    """Whether every draw of each chain is the same as its first."""
+    return all(
+        (block == array[chain, 0]).all()
+        for chain in chains
+        for block in _blocks(array, [chain], 0, length)
     )
 
 

@@ -49,17 +49,25 @@ def initial_point(joint: Joint, initvals: Mapping[str, Any] | None) -> np.ndarra
 
 
 def find_start(
-    density: Density, centre: np.ndarray, key: int, *, prefer_centre: bool, jitter: bool = True
+    density: Density,
+    centre: np.ndarray,
+    key: int,
+    *,
+    prefer_centre: bool,
+    jitter: bool = True,
+    is_fixed: np.ndarray | bool = False,
 ) -> Start | None:
     """A random start near `centre`, or None if no point that was tried is finite.
 
     It is `centre` itself without `jitter`, or with `prefer_centre` if that point is finite.
+    The elements for which `is_fixed` is true are not jittered.
     """
     at_centre = list(_finite(density, [centre]))
     if not jitter or (prefer_centre and at_centre):
         return at_centre[0] if at_centre else None
     rng = np.random.default_rng(key)
-    found = _finite(density, (centre + rng.uniform(-w, w, centre.size) for w in _JITTERS))
+    moves = (np.where(is_fixed, 0, rng.uniform(-w, w, centre.size)) for w in _JITTERS)
+    found = _finite(density, (centre + move for move in moves))
     compared = list(itertools.islice(found, _COMPARED))
     if not compared:
         return None

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tensorlib.model import Density
 from tensorlib.model.joint import Joint
 from tensorlib.sampling.starts import initial_point
+
+if TYPE_CHECKING:
+    from tensorlib.sampling.sweep.compiled import Sweep
 
 __all__ = ["Record", "Target", "Wanted"]
 
@@ -42,12 +45,21 @@ class Target:
         forward: The consecutive parts of a position, as graphs of the model's inputs.
         is_reparameterized: Whether positions differ from points.
         is_marginal: Whether positions leave out parameters, which are drawn for the record.
+        drawn: The names of the integer parameters among those.
+        sweep: What moves the elements of a position in which `density` has no gradient, if any.
     """
 
     is_reparameterized = is_marginal = False
+    drawn: frozenset[str] = frozenset()
+    sweep: Sweep | None = None
 
     def __init__(self, joint: Joint, density: Density) -> None:
         self.joint, self.density, self.forward = joint, density, joint.free
+
+    @property
+    def is_integer(self) -> np.ndarray:
+        """For each element of a position, whether it takes only whole values."""
+        return self.sweep.is_integer if self.sweep else np.zeros(self.density.ndim, bool)
 
     def centre(self, initvals: Mapping[str, Any] | None, exact: bool) -> np.ndarray:
         """The position that starts are jittered around.

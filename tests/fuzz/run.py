@@ -1,4 +1,4 @@
-"""A long run: `python -m tests.fuzz.run {programs,models,sums,copies} FIRST COUNT [MODE ...]`."""
+"""A long run: `python -m tests.fuzz.run KIND FIRST COUNT [MODE ...]`. See `main` for the kinds."""
 
 import gc
 import sys
@@ -6,6 +6,7 @@ import traceback
 from collections import Counter
 
 from tests.fuzz.checks import check_batching, check_gradient, check_values
+from tests.fuzz.integers import check_integers
 from tests.fuzz.like_terms import check_like_terms
 from tests.fuzz.model_checks import check_model
 from tests.fuzz.models import RandomModel
@@ -31,6 +32,7 @@ def main(kind, first, count, *modes):
         "models": run_model,
         "sums": check_row_sum,
         "copies": check_like_terms,
+        "integers": check_integers,
     }[kind]
     outcomes = Counter()
     gc.freeze()  # Graphs are cycles, and each collection of them would also walk all of SciPy.

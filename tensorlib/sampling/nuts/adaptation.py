@@ -12,11 +12,10 @@ import numpy as np
 
 from tensorlib.sampling.kernel import Cursor, Kernel, Transitions
 from tensorlib.sampling.nuts.kernel import Nuts
-from tensorlib.sampling.nuts.metric import Metric
 from tensorlib.sampling.nuts.repeated import repeated_steps, repeats_for
 from tensorlib.sampling.nuts.restart import looks_stuck, restart_if_stuck
 from tensorlib.sampling.nuts.state import MAX_HALVINGS, NutsState, TreeLimits
-from tensorlib.sampling.nuts.warmup import Warmup
+from tensorlib.sampling.nuts.warmup import Learned, Warmup
 from tensorlib.sampling.review import Review
 from tensorlib.sampling.settings import Settings
 from tensorlib.sampling.starts import find_start
@@ -53,17 +52,17 @@ class AdaptationState(NamedTuple):
         return self.inner.logp
 
 
-def warmup_for(target: Target, settings: Settings, metric: Metric | None = None) -> Warmup:
+def warmup_for(target: Target, settings: Settings, learned: Learned | None = None) -> Warmup:
     """The schedule that suits a target's size and cost."""
-    density = target.density
-    return Warmup(settings, density.ndim, _NANOSECONDS_PER_ELEMENT * density.work, metric)
+    cost = _NANOSECONDS_PER_ELEMENT * target.density.work
+    return Warmup(settings, target.density.ndim, cost, learned, target.sweep)
 
 
 def adaptive_nuts(
-    target: Target, settings: Settings, metric: Metric | None = None
+    target: Target, settings: Settings, learned: Learned | None = None
 ) -> WindowAdaptation:
-    """The kernel of `sample`. It learns a `metric` unless it is given one."""
-    warmup = warmup_for(target, settings, metric)
+    """The kernel of `sample`. It learns a metric, unless that has been `learned` already."""
+    warmup = warmup_for(target, settings, learned)
     return WindowAdaptation(Nuts(target, settings, warmup.max_rank), warmup)
 
 
@@ -84,8 +83,9 @@ class WindowAdaptation(Kernel):
         """The state at the start of warm-up."""
         inner = self._inner.init(position)
         log_step = inner.step.log_step
-        if metric := self._warmup.metric:  # On a normal posterior, the best step is about d**-0.25.
-            inner, log_step = inner._replace(metric=metric), -0.25 * math.log(position.size)
+        if learned := self._warmup.learned:
+            inner = inner._replace(metric=learned.metric, tuning=learned.tuning)
+            log_step = -0.25 * math.log(position.size)  # About the best on a normal posterior.
         step = self._warmup.step_search(log_step, iteration=0)
         no_draws = np.empty((2, 0, position.size))
         return AdaptationState(inner._replace(step=step), no_draws, no_draws)
@@ -176,7 +176,8 @@ class WindowAdaptation(Kernel):
             centre = self.target.centre(None, exact=False)
         except ValueError:  # The model has no valid start but the user's `initvals`.
             return None
-        if (start := find_start(self.target.density, centre, key, prefer_centre=False)) is None:
+        density, is_fixed = self.target.density, self.target.is_integer
+        if not (start := find_start(density, centre, key, prefer_centre=False, is_fixed=is_fixed)):
             return None
         state, cursor = self.init(start.position), Cursor(chain, key, 0)
         while (left := self._warmup.rival_length - cursor.iteration) > 0 and not stop[0]:

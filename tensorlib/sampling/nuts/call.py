@@ -6,10 +6,10 @@ __all__ = ["CALL", "EDGE_ROWS"]
 
 EDGE_ROWS = 5  # The vectors that describe each end of a trajectory.
 
-_SIZES = "ndim rank count iteration max_depth halvings slots"
+_SIZES = "ndim rank count iteration max_depth halvings slots sweep_size"
 _ADDRESSES = (
     "density user_data logp_address stop step scale directions variances inverse_widths "
-    "positions gradients logps stats edges spare leaves"
+    "positions gradients logps stats edges spare leaves sweep sweep_data sweep_vectors"
 )
 _RUNNING_VALUES = (
     "logp initial_energy edge_energy acceptance log_weight proposal_logp proposal_energy drawn_logp"

@@ -36,6 +36,7 @@ class Problem(NamedTuple):
         directions: The metric's, in blocks of equal size, so that one program serves every rank.
         changes: For each block, a row of `variances**power - 1` for the powers -1/2, 1/2 and 1.
         blocks: How many blocks are in use.
+        tuning: That of any sweep.
     """
 
     scale: Any
@@ -44,6 +45,7 @@ class Problem(NamedTuple):
     blocks: Any
     max_depth: Any
     halvings: Any
+    tuning: Any
 
 
 class Tree(NamedTuple):
@@ -118,9 +120,10 @@ def _with_row(x: Array, at: Any, row: Array) -> Array:
 def _start(problem: Problem, normal: Array, position: Array, gradient: Array, logp: Array) -> Array:
     """The point at which a trajectory starts, with the momentum that `normal` stands for."""
     scale = problem.scale
+    normal = jnp.where(scale > 0, normal, 0)
     p, v, a = _stretched(problem, jnp.stack([normal, normal, scale * gradient]), slice(None))
-    energy = 0.5 * (normal * normal).sum() - logp
-    return _joined(position, gradient, p / scale, v * scale, a * scale, logp, energy)
+    p, energy = p / jnp.where(scale > 0, scale, 1), 0.5 * (normal * normal).sum() - logp
+    return _joined(position, gradient, p, v * scale, a * scale, logp, energy)
 
 
 def _leapfrog(density: ValueAndGrad, problem: Problem, point: Array, step: Array) -> Array:
@@ -282,8 +285,20 @@ def row_parts(ndim: int) -> np.ndarray:
     return np.cumsum([ndim, ndim, 2, len(Tree._fields)])
 
 
+def _swept(
+    density: ValueAndGrad, sweep: ValueAndGrad, tuning: Array, stream: Array, old: tuple[Array, ...]
+) -> tuple[Array, ...]:
+    """The position, gradient and log-density after a sweep, and whether it could be made."""
+    status, vector = sweep(_joined(old[0], stream >> np.uint64(12), tuning))
+    logp, gradient = density(position := vector[: old[0].size])
+    is_made = jnp.isfinite(status + logp + gradient.sum())
+    pairs = zip((position, gradient, logp), old, strict=True)
+    return *(jnp.where(is_made, *pair) for pair in pairs), is_made
+
+
 def run(
     density: ValueAndGrad,
+    sweep: ValueAndGrad | None,
     deepest: int,
     problem: Problem,
     count: Array,
@@ -300,9 +315,14 @@ def run(
     def draw(done: Array, carry: Any) -> Any:
         row, table = carry
         position, gradient, (logp, _), _, step = jnp.split(row, row_parts(ndim))
-        start = _start(problem, _row(normals, done), position, gradient, logp)
         stream, size = _row(streams, done), jnp.exp(step[0])
+        if sweep:
+            old = position, gradient, logp
+            position, gradient, logp, is_swept = _swept(density, sweep, problem.tuning, stream, old)
+        start = _start(problem, _row(normals, done), position, gradient, logp)
         drawn, tree = _transition(density, problem, stream, start, size, 2 * deepest + 2)
+        if sweep:
+            tree = tree.at[-1].set(jnp.where(is_swept, Tree(*tree).outcome, DIVERGED))
         step = _joined(*dual_average(step, Tree(*tree).acceptance / Tree(*tree).n_steps))
         row = _joined(drawn[: 2 * ndim], drawn[LOGP:], tree, step)
         return row, _with_row(table, done, row)

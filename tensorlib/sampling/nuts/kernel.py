@@ -27,7 +27,7 @@ class Nuts(Kernel):
     """The No-U-Turn sampler, for metrics of up to `max_rank` directions.
 
     The step size follows its `StepSize`, inside the compiled loop, and is fixed unless a wrapper
-    gives that a gain.
+    gives that a gain. If the target has a sweep, one is made before each transition.
     """
 
     name = "NUTS"
@@ -40,15 +40,21 @@ class Nuts(Kernel):
         if target.density.mode == "JAX":
             from tensorlib.sampling.nuts.with_jax import JaxTransitions
 
-            self._transitions = JaxTransitions(target.density, settings.max_treedepth, max_rank)
+            self._transitions = JaxTransitions(
+                target.density, settings.max_treedepth, max_rank, target.sweep
+            )
         else:
-            self._transitions = NativeTransitions(target.density)
+            self._transitions = NativeTransitions(target.density, target.sweep)
 
     def init(self, position: np.ndarray) -> NutsState:
         """The state at `position`, with a first guess at the metric and the step size."""
         logp, gradient = self._evaluate(position)
         step = StepSize.starting_at(math.log(_FIRST_STEP), 0.0, self.settings.target_accept)
-        return NutsState(position, logp, gradient, step, initial_metric(gradient))
+        state = NutsState(position, logp, gradient, step, initial_metric(gradient))
+        if sweep := self.target.sweep:
+            metric = state.metric.on(~sweep.is_held).padded(~sweep.is_held)
+            return state._replace(metric=metric, tuning=sweep.first_tuning(position))
+        return state
 
     def moved(self, state: NutsState, position: np.ndarray) -> NutsState:
         """`state` at another position, with the same metric and step size."""

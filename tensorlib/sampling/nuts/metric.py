@@ -52,11 +52,21 @@ class Metric(NamedTuple):
         """The number of directions."""
         return self.variances.size
 
+    def on(self, is_kept: np.ndarray) -> Metric:
+        """The metric of some coordinates, in which all the directions lie."""
+        return Metric(self.scale[is_kept], self.directions[:, is_kept], self.variances)
+
+    def padded(self, is_kept: np.ndarray) -> Metric:
+        """The inverse of `on`. The other coordinates get a scale of zero, and so never move."""
+        scale, directions = np.zeros(is_kept.size), np.zeros((self.rank, is_kept.size))
+        scale[is_kept], directions[:, is_kept] = self.scale, self.directions
+        return Metric(scale, directions, self.variances)
+
     def mean_square(self, gradients: np.ndarray) -> float:
         """That of the elements of some gradients, in coordinates where the metric is a sphere."""
         scaled = gradients * self.scale
         along = (scaled @ self.directions.T) ** 2 @ (self.variances - 1)
-        return float(((scaled**2).sum() + along.sum()) / scaled.size)
+        return float(((scaled**2).sum() + along.sum()) / scaled[:, self.scale > 0].size)
 
 
 def initial_metric(gradient: np.ndarray) -> Metric:

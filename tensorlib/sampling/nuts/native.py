@@ -16,6 +16,7 @@ from tensorlib.sampling.nuts.stepsize import StepSize
 if TYPE_CHECKING:
     from tensorlib.link.base import CCallable
     from tensorlib.model.density import Density
+    from tensorlib.sampling.sweep.compiled import Sweep
 
 __all__ = ["NativeTransitions"]
 
@@ -23,15 +24,15 @@ _loading = threading.Lock()
 
 
 class NativeTransitions:
-    """NUTS on any density that has a `c_callable`."""
+    """NUTS on any density that has a `c_callable`, with any `sweep` before each transition."""
 
-    def __init__(self, density: Density) -> None:
+    def __init__(self, density: Density, sweep: Sweep | None = None) -> None:
         from tensorlib.sampling.nuts.native_code import load_sampler  # This loads LLVM.
 
-        self._density = density
+        self._density, self._sweep = density, sweep
         # A callable repeats the work on the data alone when first used, so each is kept for reuse.
         self._opened = contextlib.ExitStack()
-        self._idle: list[CCallable] = []
+        self._idle: list[list[CCallable]] = []
         with _loading:
             self._run = load_sampler()
 
@@ -58,6 +59,7 @@ class NativeTransitions:
             "edges": np.empty((2, EDGE_ROWS, ndim)),
             "spare": np.tile(state.position, (EDGE_ROWS, 1)),
             "leaves": np.empty((slots, 2, ndim)),
+            "sweep_vectors": np.tile(np.concatenate([state.position, [0], state.tuning]), (3, 1)),
         }
         call = np.zeros((), CALL)
         for name, buffer in buffers.items():
@@ -67,13 +69,20 @@ class NativeTransitions:
         call["count"], call["max_depth"], call["halvings"] = count, *limits
         call["key"], call["iteration"] = cursor.key, cursor.iteration
         try:
-            density = self._idle.pop()
+            callables = self._idle.pop()
         except IndexError:
-            density = self._opened.enter_context(self._density.c_callable())
-        call["density"], call["user_data"] = density.address, density.user_data
+            sources = (x for x in (self._density, self._sweep) if x)
+            callables = [self._opened.enter_context(x.c_callable()) for x in sources]
+        call["density"], call["user_data"] = callables[0]
+        if self._sweep:
+            call["sweep"], call["sweep_data"] = callables[1]
+            call["sweep_size"] = buffers["sweep_vectors"].shape[1]
         done = self._run(call.ctypes.data)
-        self._idle.append(density)
+        self._idle.append(callables)
         if call["status"] < 0:
+            if self._sweep:
+                given = buffers["sweep_vectors"][0]
+                self._density.value_and_grad(self._sweep(given[:ndim], given[ndim], state.tuning))
             # The point is in one of these rows. From Python, it raises the real error.
             for position in (*buffers["edges"][:, 0], buffers["spare"][0]):
                 self._density.value_and_grad(position)
@@ -89,5 +98,6 @@ class NativeTransitions:
             StepSize(*step.tolist()),
             metric,
             state.splits + int(call["split_transitions"]),
+            state.tuning,
         )
         return Transitions(end, positions[made], logps[made], stats[made], gradients[made])

@@ -1,7 +1,8 @@
 """Several NUTS transitions for each draw, where recording a draw costs as much as making it.
 
 That is so for the few scales that are left when a hierarchy is summed out. In one or two skewed
-dimensions, NUTS gives only about a third of an effective draw for a transition.
+dimensions, NUTS gives only about a third of an effective draw for a transition. It is also so for
+small models with integers, which mix slowly where those and the other parameters hold each other.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ __all__ = ["repeated_steps", "repeats_for"]
 
 _MOST_REPEATS = 3
 _MOST_ELEMENTS = 8  # With more, the transitions cost more than recording and compiling.
+_MOST_WORK = 200_000  # Of a gradient in a model with integers: some tens of microseconds.
 _CORRELATION = 0.25  # Between successive draws. It leaves about 60% of them effective.
 # How a draw's statistic follows from those of its transitions. Any other is the last one's.
 _COMBINED = {
@@ -31,9 +33,14 @@ _COMBINED = {
 
 def repeats_for(target: Target, positions: np.ndarray) -> int:
     """How many transitions a draw should take, given the positions after consecutive ones."""
-    if not target.is_marginal or positions.shape[1] > _MOST_ELEMENTS or len(positions) < 2:
+    if target.drawn or target.sweep:
+        is_cheap = target.density.work <= _MOST_WORK
+    else:
+        is_cheap = target.is_marginal and positions.shape[1] <= _MOST_ELEMENTS
+    if not is_cheap or len(positions) < 2:
         return 1
-    worst = lag_correlations(positions).max(initial=0)
+    is_certain = target.is_integer & (positions == positions[0]).all(axis=0)
+    worst = lag_correlations(positions[:, ~is_certain]).max(initial=0)
     enough = (n for n in range(1, _MOST_REPEATS) if worst**n <= _CORRELATION)
     return next(enough, _MOST_REPEATS)
 

@@ -43,7 +43,8 @@ class TreeLimits(NamedTuple):
 class NutsState(NamedTuple):
     """A position with its log-density and gradient, and the parameters of the next transition.
 
-    `splits` counts the transitions that have split a step.
+    `splits` counts the transitions that have split a step. `tuning` is that of the target's sweep,
+    whose elements have a scale of zero in the `metric`, so that trajectories leave them alone.
     """
 
     position: np.ndarray
@@ -52,3 +53,4 @@ class NutsState(NamedTuple):
     step: StepSize
     metric: Metric
     splits: int = 0
+    tuning: np.ndarray = np.empty(0)

@@ -162,7 +162,7 @@ def _draw_momentum(call: Any, momentum: Any) -> None:
     _stretch(call, _floats(call.inverse_widths, (call.rank,)), momentum)
     scale = _floats(call.scale, (call.ndim,))
     for i in range(momentum.size):
-        momentum[i] /= scale[i]
+        momentum[i] = momentum[i] / scale[i] if scale[i] > 0 else 0.0
 
 
 @_jit
@@ -391,6 +391,27 @@ def _transition(call: Any, position: Any, gradient: Any, stats: Any) -> bool:
     return outcome != ABANDONED
 
 
+@_inline
+def _sweep(call: Any, position: Any, gradient: Any) -> bool:
+    """Move the elements that trajectories hold fixed. If that fails, all stay as they are."""
+    vectors = _floats(call.sweep_vectors, (3, call.sweep_size))
+    given, moved, slope = vectors[0], vectors[1], vectors[2]
+    _copy(position, given)
+    given[call.ndim] = call.random >> np.uint64(12)
+    x, g, logp = moved.ctypes.data, slope.ctypes.data, call.logp_address
+    call.status = _call_density(
+        call.sweep, call.sweep_size, given.ctypes.data, x, logp, call.sweep_data
+    )
+    if call.status == 0:
+        call.status = _call_density(call.density, call.ndim, x, g, logp, call.user_data)
+    if call.status != 0:
+        return False
+    for i in range(call.ndim):
+        position[i], gradient[i] = moved[i], slope[i]
+    call.drawn_logp = call.logp
+    return True
+
+
 def _run(address: int) -> int:
     """Make `call.count` transitions, each into the next output row; return how many were made."""
     call = _calls(address, (1,))[0]
@@ -406,8 +427,10 @@ def _run(address: int) -> int:
         # Each transition has its own stream, which starts at a hash of the key and the iteration.
         call.random = call.key + np.uint64(call.iteration + done)
         call.random = _next_bits(call)
-        if not _transition(call, position, gradient, row):
+        is_swept = call.sweep == 0 or _sweep(call, position, gradient)
+        if call.status < 0 or not _transition(call, position, gradient, row):
             return done
+        row.diverging |= not is_swept  # Dropping a whole sweep biases the draws too.
         logps[done + 1] = call.drawn_logp
         if call.split_steps > 0:
             call.split_transitions += 1

@@ -63,17 +63,16 @@ def warm_setup(trace: Any, target: Target, settings: Settings) -> Setup:
     first_guess = Metric.diagonal(np.ones(positions.shape[1]))
     # The search for directions widens from one estimate to the next, as it does in warm-up.
     warmup = warmup_for(target, settings)
-    metric = warmup.estimate(
-        positions, gradients, warmup.estimate(positions, gradients, first_guess)
-    )
-    if not _STEEPNESS[0] < metric.mean_square(gradients) < _STEEPNESS[1]:
+    rough = warmup.estimate(positions, gradients, first_guess)
+    learned = warmup.estimate(positions, gradients, rough.metric)
+    if not _STEEPNESS[0] < learned.metric.mean_square(gradients) < _STEEPNESS[1]:
         return usual
     # Each chain goes on from one of the earlier ones, so chains in different modes stay apart.
     starts = [
         by_chain[at % chains, -1 - at // chains % spaced.size] for at in range(settings.chains)
     ]
     short = dataclasses.replace(settings, tune=min(settings.tune, _TUNE))
-    return Setup(functools.partial(adaptive_nuts, metric=metric), short, starts)
+    return Setup(functools.partial(adaptive_nuts, learned=learned), short, starts)
 
 
 def _declined(usual: Setup, reason: str) -> Setup:

@@ -6,6 +6,7 @@ Nothing here reads a clock, so a seed gives the same choices on a busy machine a
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -21,7 +22,10 @@ from tensorlib.sampling.nuts.state import MAX_HALVINGS, NutsState, TreeLimits
 from tensorlib.sampling.nuts.stepsize import StepSize
 from tensorlib.sampling.settings import Settings
 
-__all__ = ["Warmup"]
+if TYPE_CHECKING:
+    from tensorlib.sampling.sweep.compiled import Sweep
+
+__all__ = ["Learned", "Warmup"]
 
 # With gradients, a few draws already give each scale, and a better metric makes the next window
 # cheaper. So windows start shorter and grow more slowly than Stan's.
@@ -59,10 +63,17 @@ _STEADY_FACTOR = 1.5
 _MIXING_CORRELATION = 0.85  # It leaves each coordinate about twenty effective draws so far.
 
 
+class Learned(NamedTuple):
+    """The metric of NUTS, and the tuning of any sweep."""
+
+    metric: Metric
+    tuning: np.ndarray
+
+
 class Warmup:
     """The schedule for one run. `gradient_cost` is a rough guess in nanoseconds.
 
-    If the `metric` is known already, only the step size is tuned.
+    If the metric has been `learned` already, only the step size is tuned.
 
     Attributes:
         last_window: The iteration from which only the step size is tuned.
@@ -71,9 +82,14 @@ class Warmup:
     """
 
     def __init__(
-        self, settings: Settings, ndim: int, gradient_cost: float, metric: Metric | None = None
+        self,
+        settings: Settings,
+        ndim: int,
+        gradient_cost: float,
+        learned: Learned | None = None,
+        sweep: Sweep | None = None,
     ) -> None:
-        self._settings, self.metric = settings, metric
+        self._settings, self.learned, self._sweep = settings, learned, sweep
         # Nanoseconds for a leapfrog step under a diagonal metric, and for each further direction.
         self._step_cost = 150 + 3 * ndim + gradient_cost
         self._direction_cost = 4 + 0.3 * ndim
@@ -85,7 +101,7 @@ class Warmup:
 
         self._stops = [settings.tune, settings.iterations]
         stop = settings.tune * (1 - _STEP_ONLY_SHARE)
-        while stop >= _FIRST_WINDOW and metric is None:
+        while stop >= _FIRST_WINDOW and learned is None:
             self._stops.insert(0, int(stop))
             stop /= _WINDOW_GROWTH
 
@@ -129,19 +145,19 @@ class Warmup:
         if iteration >= self._settings.tune:
             return state._replace(step=step._replace(target=state.step.target), splits=0)
         step = step._replace(target=self._next_target(state, iteration))
-        metric = self.estimate(history[0], history[1], state.metric)
-        return state._replace(step=step, metric=metric, splits=0)
+        metric, tuning = self.estimate(history[0], history[1], state.metric)
+        return state._replace(step=step, metric=metric, tuning=tuning, splits=0)
 
     def has_learned_all(
         self, before: NutsState, after: NutsState, history: np.ndarray, iteration: int
     ) -> bool:
         """Whether `adapt` changed so little, in a chain that mixes, that more windows add nothing.
 
-        A metric with directions always gains from more draws, and so does a raised target.
+        A metric with directions always gains from more draws, and so do a raised target and a sweep.
         """
         if iteration < _EARLIEST_REST or self._step_cost < _CHEAPEST_REST:
             return False
-        if self.next_stop(iteration) >= self._settings.tune:
+        if self._sweep or self.next_stop(iteration) >= self._settings.tune:
             return False
         is_plain = before.metric.rank == after.metric.rank == 0
         is_plain &= after.step.target == self._settings.target_accept
@@ -161,8 +177,15 @@ class Warmup:
         rejection = (1 - state.step.target) * math.sqrt(_SPLIT_SHARE / share)
         return float(np.clip(1 - rejection, least, _RAISED_TARGETS[1]))
 
-    def estimate(self, positions: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
-        """The metric that some draws and their gradients call for."""
+    def estimate(self, positions: np.ndarray, gradients: np.ndarray, previous: Metric) -> Learned:
+        """The metric and the tuning that some draws and their gradients call for."""
+        if not (sweep := self._sweep):
+            return Learned(self._widened(positions, gradients, previous), np.empty(0))
+        moves = ~sweep.is_held
+        metric = self._widened(positions[:, moves], gradients[:, moves], previous.on(moves))
+        return Learned(metric.padded(moves), sweep.tuning(positions))
+
+    def _widened(self, positions: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
         return widen_slowest(self._fitted(positions, gradients, previous), positions, gradients)
 
     def _fitted(self, positions: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
@@ -179,6 +202,6 @@ class Warmup:
         if iteration >= self._settings.tune:
             gain = 0.0
         else:
-            is_rough = iteration < _ROUGH_ITERATIONS and self.metric is None
+            is_rough = iteration < _ROUGH_ITERATIONS and self.learned is None
             gain = _ROUGH_GAIN if is_rough else _FINE_GAIN
         return StepSize.starting_at(log_step, gain, self._settings.target_accept)

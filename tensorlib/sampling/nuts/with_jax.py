@@ -28,6 +28,7 @@ from tensorlib.sampling.nuts.stepsize import StepSize
 
 if TYPE_CHECKING:
     from tensorlib.model.density import Density
+    from tensorlib.sampling.sweep.compiled import Sweep
 
 __all__ = ["JaxTransitions"]
 
@@ -44,13 +45,19 @@ class JaxTransitions:
     and there is always room for `max_rank` directions and for trees of `max_depth`.
     """
 
-    def __init__(self, density: Density, max_depth: int, max_rank: int) -> None:
+    def __init__(
+        self, density: Density, max_depth: int, max_rank: int, sweep: Sweep | None = None
+    ) -> None:
         self._ndim, self._blocks = density.ndim, math.ceil(max_rank / _BLOCK)
         self._rows = int(np.clip(_BUFFER_ELEMENTS // density.ndim, 1, _MOST_ROWS))
-        value_and_grad, self._data = density._jax_value_and_grad()
+        value_and_grad, density_data = density._jax_value_and_grad()
+        moved, sweep_data = sweep.for_jax() if sweep else (None, [])
+        self._data = [density_data, sweep_data]
+        self._tuning = sweep.first_tuning(np.zeros(density.ndim)) if sweep else np.empty(0)
 
         def transitions(data: list[Any], *arguments: Any) -> Any:
-            return run(lambda x: value_and_grad(x, *data), max_depth, *arguments)
+            swept = moved and (lambda x: moved(x, *data[1]))
+            return run(lambda x: value_and_grad(x, *data[0]), swept, max_depth, *arguments)
 
         self._jitted, self._lock = jax.jit(transitions), threading.Lock()
         # A processor's "devices" all share its cores, and each would need its own compilation.
@@ -64,9 +71,8 @@ class JaxTransitions:
         with self._lock, numpy_semantics():
             if device not in self._programs:
                 zeros, data = np.zeros(self._ndim), jax.device_put(self._data, device)
-                state = NutsState(
-                    zeros, 0.0, zeros, StepSize.starting_at(0, 0, 0), Metric.diagonal(zeros)
-                )
+                step, metric = StepSize.starting_at(0, 0, 0), Metric.diagonal(zeros)
+                state = NutsState(zeros, 0.0, zeros, step, metric, tuning=self._tuning)
                 example = self._arguments(state, Cursor(0, 0, 0), 0, TreeLimits(0, 0))
                 lowered = self._jitted.lower(data, *jax.device_put(example, device))
                 compiler = ThreadPoolExecutor(1, thread_name_prefix="tensorlib-compile")
@@ -91,7 +97,7 @@ class JaxTransitions:
         first = np.concatenate(
             [state.position, state.gradient, [state.logp, 0], Tree(), state.step]
         )
-        problem = Problem(metric.scale, directions, changes, *counts)
+        problem = Problem(metric.scale, directions, changes, *counts, state.tuning)
         return problem, np.int64(count), streams, normals, first
 
     def __call__(
@@ -118,5 +124,6 @@ class JaxTransitions:
             StepSize(*steps[-1].tolist()),
             state.metric,
             state.splits + int(np.count_nonzero(tree.split_steps)),
+            state.tuning,
         )
         return Transitions(end, positions, logps, stats, gradients)
