@@ -24,6 +24,7 @@ nav:
   - The compiler:
       - tensors.md
       - linalg.md
+      - sparse-and-complex.md
       - functions.md
       - random.md
       - modes.md

@@ -12,7 +12,7 @@ from tensorlib.settings import config
 from tensorlib.version import __version__
 
 if TYPE_CHECKING:
-    from tensorlib import distributions, gradient, linalg, printing, random, signal
+    from tensorlib import distributions, gradient, linalg, printing, random, signal, sparse
     from tensorlib.compile.builders import OpFromGraph
     from tensorlib.compile.function import function
     from tensorlib.compile.io import In, Out
@@ -69,6 +69,7 @@ __all__ = [
     "scan",
     "shared",
     "signal",
+    "sparse",
     "tensor",
     "wrap_py",
 ]
@@ -76,7 +77,7 @@ __all__ = [
 # These modules, and the names that each gives, load on first use, so that importing stays quick.
 # The bridge needs PyMC, and so is left out of `__all__`.
 _LATE = {
-    **dict.fromkeys(("bridge", "distributions", "linalg", "random", "signal"), ""),
+    **dict.fromkeys(("bridge", "distributions", "linalg", "random", "signal", "sparse"), ""),
     "compile": "In Mode OpFromGraph Out as_op function get_mode shared wrap_py",
     "gradient": "Lop Rop grad pullback pushforward",
     "model": "Density Model",

@@ -63,6 +63,10 @@ def grad(
                 f"The cost {cost} has shape {cost.type.shape}, but must be a scalar: "
                 "sum it, or use jacobian."
             )
+        if cost.dtype in dtypes.COMPLEX:
+            raise TypeError(
+                f"The cost {cost} is complex, but must be real: take real, imag or abs."
+            )
         seeds.append((cost, constant(1, dtype=cotangent_dtype(cost))))
     targets = _listed(wrt)
     for x in targets:
@@ -72,7 +76,7 @@ def grad(
     connected = _connected([x for x, _ in seeds])
 
     results: list[Variable | None] = []
-    seeds = [(x, seed) for x, seed in seeds if x.dtype in dtypes.FLOATS or x in targets]
+    seeds = [(x, seed) for x, seed in seeds if x.dtype in dtypes.INEXACT or x in targets]
     for x, found in zip(targets, differentiate(seeds, targets, constants), strict=True):
         if x in connected:
             results.append(zero_cotangent(x) if found is None else found)

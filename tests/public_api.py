@@ -12,7 +12,7 @@ from tensorlib.graph import Variable
 MODULES = """
     sampling distributions distributions.transforms distributions.constraints tensor.special tensor
     linalg signal random tensor.random.type compile gradient scan ifelse raise_op printing graph
-    graph.basic graph.replace graph.traversal errors cache
+    graph.basic graph.replace graph.traversal errors cache sparse tensor.fft tensor.fourier
 """.split()  # noqa: SIM905
 # The classes whose members are public, but for those that only tensorlib's other packages use.
 CLASSES = {

@@ -95,9 +95,11 @@ class Foreign(Op, group="bridge"):
 
 @rule("Op")
 def foreign(site: Site, *inputs: Any) -> list[Variable]:
-    node, _ = detached(site.node)
     operands = [x for x in inputs if isinstance(x, Variable)]
-    types = list(map(type_of, node.outputs))
+    types = list(map(type_of, site.node.outputs))
+    if any(kind.is_compound for kind in (*types, *(x.type for x in operands))):
+        raise NotImplementedError(f"tensorlib has no {site.op} of complex or sparse values.")
+    node, _ = detached(site.node)
     if any(None in kind.shape for kind in types) and hasattr(node.op, "infer_shape"):
         with contextlib.suppress(NotImplementedError, TheirShapeError):
             types = list(map(_refined, types, _static_shapes(node, inputs)))

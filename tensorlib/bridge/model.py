@@ -24,6 +24,7 @@ from tensorlib.bridge.roots import Mirror, root, type_of
 from tensorlib.bridge.tensors import all_of, checks_parameters
 from tensorlib.bridge.ties import Link, PyMCDraw
 from tensorlib.bridge.translate import Translator, conform, warn_of_callbacks
+from tensorlib.compile.compounds import SharedCompound
 from tensorlib.compile.sharedvalue import shared
 from tensorlib.errors import ParameterError
 from tensorlib.graph.basic import Variable
@@ -71,12 +72,13 @@ def from_pymc(model: Any) -> Model:
     joint.read_initvals = InitvalsReader(model, joint, given)
     _add_laws(joint, model, translator)
     joint.tracked = {x.name: translator.one(x) for x in model.deterministics}
+    if names := [name for name, x in joint.tracked.items() if x.type.is_compound]:
+        raise NotImplementedError(f"tensorlib's traces are real and dense, unlike {names}.")
     _exclude_draws(joint)
     for x in model.data_vars:
         twin = root(x) if x.owner is None else Translator().one(x)
-        joint.data[x.name] = (
-            twin if isinstance(twin, Mirror) else shared(evaluate(twin, {}), x.name)
-        )
+        follows_pymc = isinstance(twin, Mirror | SharedCompound)
+        joint.data[x.name] = twin if follows_pymc else shared(evaluate(twin, {}), x.name)
     warn_of_callbacks([joint.logp(), *joint.recorded.values()])
     link()
     _unname_misfits(joint)

@@ -11,8 +11,11 @@ from pytensor.tensor import TensorType as TheirTensorType
 from pytensor.tensor.random.type import RandomType
 from pytensor.xtensor.type import XTensorType
 
+from tensorlib.compile.sharedvalue import shared
 from tensorlib.graph.basic import SharedVariable, Variable, constant
 from tensorlib.graph.types import RandomGeneratorType, TensorType
+from tensorlib.ops.compound import packer
+from tensorlib.sparse import SparseTensorType
 
 # One of ours stands for one of PyTensor's inputs for as long as some graph uses it.
 _TWINS: weakref.WeakValueDictionary[Any, Variable] = weakref.WeakValueDictionary()
@@ -32,10 +35,12 @@ def type_of(x: Any) -> TensorType:
     """Our type for PyTensor's variable `x`."""
     if isinstance(x.type, RandomType):
         return RandomGeneratorType()
-    if not has_type(x) or x.type.dtype.startswith("complex"):
+    if is_sparse(x) and x.type.format != "bsr" and not x.type.dtype.startswith("complex"):
+        return SparseTensorType(x.type.format, x.type.dtype, x.type.shape)
+    if not has_type(x):
         raise NotImplementedError(
-            f"{x} is of type {x.type}, but tensorlib has only dense tensors of real numbers. "
-            "Make sparse matrices constant or dense, and hold complex numbers as two tensors."
+            f"{x} is of type {x.type}, but tensorlib has only tensors, and real sparse matrices "
+            "in the formats csr and csc."
         )
     return TensorType("float32" if x.type.dtype == "float16" else x.type.dtype, x.type.shape)
 
@@ -68,6 +73,32 @@ class Mirror(SharedVariable):
         return copy._pickled_form("graph.SharedVariable")
 
 
+class MirrorOfPart(Mirror):
+    """A part of one of PyTensor's complex or sparse shared variables. Only that one can be set."""
+
+    def __init__(self, source: Any, position: int, like: Variable) -> None:
+        super().__init__(source)
+        self._whole, self._position = self.type, position
+        self.type, self.name = like.type, like.name
+
+    def snapshot(self) -> np.ndarray:
+        if (value := self._source.get_value(borrow=True)) is not self._seen:
+            arrays = packer(self._whole).split(self._whole.filter(value))
+            self._array, self._seen = arrays[self._position].copy(), value
+        return self._array
+
+    def store(self, array: np.ndarray, borrowed: bool = False) -> None:
+        raise TypeError(f"Set PyTensor's own variable {self._source}, which holds the value.")
+
+
+def _mirror(x: Any) -> Variable:
+    if not (kind := type_of(x)).is_compound:
+        return Mirror(x)
+    twin: Any = shared(x.get_value(borrow=True), x.name, shape=kind.shape)
+    twin.owner.inputs = [MirrorOfPart(x, at, part) for at, part in enumerate(twin.args)]
+    return twin
+
+
 def root(x: Any) -> Any:
     """What stands for a constant, a shared variable or an input."""
     if isinstance(x, TheirConstant):
@@ -76,5 +107,5 @@ def root(x: Any) -> Any:
         return constant(x.data, x.name, dtype=type_of(x).dtype)
     twin = _TWINS.get(x)
     if twin is None:
-        twin = _TWINS[x] = Mirror(x) if isinstance(x, TheirShared) else type_of(x)(x.name)
+        twin = _TWINS[x] = _mirror(x) if isinstance(x, TheirShared) else type_of(x)(x.name)
     return twin

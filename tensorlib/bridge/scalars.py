@@ -19,7 +19,7 @@ from tensorlib.ops.special.formula import polynomial
 
 
 def _rounding(function: Callable[[Variable], Variable]) -> Callable[[Variable], Variable]:
-    return lambda x: function(x) if x.dtype in dtypes.FLOATS else x
+    return lambda x: function(x) if x.dtype in dtypes.INEXACT else x
 
 
 def _chained(function: Callable[..., Variable]) -> Callable[..., Variable]:
@@ -28,6 +28,7 @@ def _chained(function: Callable[..., Variable]) -> Callable[..., Variable]:
 
 # tensorlib's functions for these have their names, in lower case.
 _SAME_NAME = """
+    Angle Complex Conj Imag Real
     Abs Add ArcCos ArcCosh ArcSin ArcSinh ArcTan ArcTan2 ArcTanh BetaInc BetaIncInv Cos Cosh EQ Erf
     Erfc Erfcinv Erfcx Erfinv Exp Exp2 Expm1 Gamma GammaInc GammaIncC GammaIncCInv GammaIncInv
     GammaLn GE GT Hyp2F1 I0 I0e I1 I1e Invert IsInf IsNan Ive J0 J1 Jv Kve LE Log Log10 Log1mexp
@@ -37,7 +38,8 @@ _SAME_NAME = """
 
 FUNCTIONS: dict[str, Callable[..., Variable]] = {
     **{name: getattr(pt, name.lower()) for name in _SAME_NAME.split()},
-    **dict.fromkeys(["Cast", "Identity", "Real", "Conj"], lambda x: x),
+    **dict.fromkeys(["Cast", "Identity"], lambda x: x),
+    "ComplexFromPolar": pt.complex_from_polar,
     "AND": _chained(pt.and_),
     "OR": _chained(pt.or_),
     "XOR": _chained(pt.xor),
@@ -49,7 +51,6 @@ FUNCTIONS: dict[str, Callable[..., Variable]] = {
     "RoundHalfToEven": _rounding(pt.round_half_to_even),
     "RoundHalfAwayFromZero": _rounding(pt.round_half_away_from_zero),
     "Clip": lambda x, low, high: pt.switch(x < low, low, pt.switch(x > high, high, x)),
-    "Imag": pt.zeros_like,
     "IntDiv": pt.int_div,
     "MulWithoutZeros": lambda a, b: pt.switch(pt.eq(a, 0), b, pt.switch(pt.eq(b, 0), a, a * b)),
     "NdtriExp": pt.ndtri_exp,
@@ -109,7 +110,11 @@ def _elementwise(site: Site, *inputs: Variable) -> Any:
     if (function := look_up(FUNCTIONS, op)) is None:
         return NotImplemented
     # PyTensor computes in the dtype of the result, but for conditions and comparisons.
-    kept = len(inputs) if site.dtype == "bool" else function is pt.switch
+    # Nor does it for functions between complex and real numbers.
+    is_mixed = function in (pt.complex, pt.complex_from_polar) or (
+        site.dtype not in dtypes.COMPLEX and inputs[-1].dtype in dtypes.COMPLEX
+    )
+    kept = len(inputs) if site.dtype == "bool" or is_mixed else function is pt.switch
 
     def compute(*operands: Variable) -> Variable:
         given = function(*operands[:kept], *(_as(x, site.dtype) for x in operands[kept:]))

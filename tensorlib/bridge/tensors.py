@@ -16,6 +16,7 @@ from tensorlib.ops.elemwise import cast
 from tensorlib.ops.random import RandomOp
 from tensorlib.ops.reduce import reduce
 from tensorlib.ops.shape import Broadcast, Length, Retype, broadcast, full, iota, lengths
+from tensorlib.tensor import fft, fourier
 from tensorlib.tensor.shape import as_length, as_lengths, vector_of
 
 
@@ -96,6 +97,11 @@ RULES.update(
     Dot=lambda site, a, b: pt.dot(a, b),
     Dot22=lambda site, a, b: a @ b,
     BatchedDot=lambda site, a, b: a @ b,
+    RFFTOp=lambda site, x, sizes: fft.rfft_op(x, sizes),
+    IRFFTOp=lambda site, x, sizes: fft.irfft_op(x, sizes),
+    Fourier=lambda site, x, n, axis: (
+        NotImplemented if axis.known is None else fourier.fft(x, n, axis)
+    ),
     Convolve1d=lambda site, a, b, is_full: signal.convolve1d(a, b, _mode(is_full)),
     Convolve2d=lambda site, a, b, is_full: signal.convolve2d(a, b, _mode(is_full)),
 )

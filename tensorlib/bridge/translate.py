@@ -190,7 +190,7 @@ def from_pytensor(outputs: Any) -> Any:
     translator, stable = Translator(), with_stable_gradients(theirs)
     for check in exponentiated_checks(stable):
         translator.known[check.outputs[0]] = translator.one(strict_check(check))
-    ours = translator(stable)
+    ours = list(map(as_variable, translator(stable)))
     warn_of_callbacks([*ours, *_default_updates(theirs, translator)])
     return ours if several else ours[0]
 

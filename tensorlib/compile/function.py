@@ -8,11 +8,12 @@ import operator
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, NoReturn, cast
 
 import numpy as np
 
+from tensorlib.compile import compounds
 from tensorlib.compile.io import In, Out
 from tensorlib.compile.layouts import LayoutVariants, is_read_in_place
 from tensorlib.compile.mode import Mode, get_mode
@@ -102,13 +103,17 @@ class Function(Picklable, group="function"):
         self._exported = [
             (i, x.type) for i, x in enumerate(results) if type(x.type) is not TensorType
         ]
-        self._executable: Executable = self.mode.link(self._request)
+        is_split = compounds.has_compounds(self._request.graph)
+        request = compounds.request_for_parts(self._request) if is_split else self._request
+        self._executable: Executable = self.mode.link(request)
         # A profile is of one program, so there every argument is made row-major.
-        inputs = [] if self._request.profile else self._inputs
+        inputs = [] if self._request.profile or is_split else self._inputs
         matrices = [at for at, spec in enumerate(inputs) if spec.variable.ndim > 1]
         self._run: Callable[[Sequence[np.ndarray]], list[np.ndarray]] = (
             LayoutVariants(self._executable, self.mode, matrices) if matrices else self._executable
         )
+        if is_split:
+            self._run = partial(compounds.call_on_parts, self._executable, self._request.graph)
         self._acceptors = [_acceptor(spec, bool(matrices)) for spec in self._inputs]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -332,7 +337,8 @@ def _listed(outputs: Any) -> tuple[Any, list[Variable]]:
 
 
 def _checked_updates(updates: Replacements) -> dict[Variable, Variable]:
-    pairs = list(updates.items() if isinstance(updates, Mapping) else updates or ())
+    given = updates.items() if isinstance(updates, Mapping) else updates or ()
+    pairs = compounds.updates_of_parts(given)
     for target, _ in pairs:
         if not isinstance(positional(target), SharedVariable):
             raise TypeError(f"Only shared variables can be updated, and {target} is not one.")

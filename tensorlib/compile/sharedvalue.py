@@ -2,12 +2,14 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from tensorlib.compile.compounds import SharedCompound
 from tensorlib.graph.basic import SharedVariable, Variable, constant
 from tensorlib.graph.named import NamedTensor
+from tensorlib.graph.operators import late
 from tensorlib.graph.types import RandomGeneratorType, TensorType, as_array
 
 __all__ = ["SharedVariable", "shared"]
@@ -23,7 +25,7 @@ def shared(
     shape: Sequence[int | None] | None = None,
     broadcastable: Sequence[bool] | None = None,
 ) -> SharedVariable:
-    """A shared variable holding a copy of an array, a number or a `numpy.random.Generator`.
+    """A shared variable holding a copy of an array, a sparse matrix, a number or a `Generator`.
 
     Its lengths may change later, except those that `shape` fixes. As in PyTensor, an
     `xarray.DataArray` gives a named tensor if `tensorlib.xtensor` has been imported.
@@ -32,10 +34,14 @@ def shared(
         raise TypeError(f"A shared variable needs a value, but {value} is symbolic: .eval() it.")
     if isinstance(value, np.random.Generator):
         return SharedVariable(RandomGeneratorType(), value, name)
+    if hasattr(value, "tocsr"):
+        return late("shared", "sparse")(value, name, strict, allow_downcast, shape=shape)
     if hasattr(value, "coords") and (named := sys.modules.get("tensorlib.xtensor.type")):
         options = {"strict": strict, "allow_downcast": allow_downcast, "borrow": borrow}
         return named.xtensor_shared(value, name=name, shape=shape, **options)
     array = constant(value).data if type(value) is float else as_array(value)
     declared = shape if shape is not None else broadcastable
     kind = TensorType(array.dtype, (None,) * array.ndim if declared is None else declared)
+    if kind.is_compound:
+        return cast(SharedVariable, SharedCompound(kind, array, name, strict, allow_downcast))
     return SharedVariable(kind, array, name, strict, allow_downcast, borrow)

@@ -20,7 +20,7 @@ import numpy as np
 from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.named import NamedTensor, arranged_for, named_like, positional
-from tensorlib.graph.operators import Operators, stack
+from tensorlib.graph.operators import Operators, late, stack
 from tensorlib.graph.types import NoneTypeT, TensorType, as_array
 from tensorlib.pickling import Picklable, as_call, moved_names
 from tensorlib.pickling.names import register
@@ -147,7 +147,7 @@ class Constant(Variable):
         self.data = np.array(data, dtype=type.dtype, order="C")
         self.data.flags.writeable = False
         super().__init__(TensorType(type.dtype, self.data.shape), name=name)
-        if not self.data.ndim and type.dtype not in dtypes.FLOATS:
+        if not self.data.ndim and type.dtype not in dtypes.INEXACT:
             self.known = int(self.data)
 
     @property
@@ -449,6 +449,8 @@ def constant(
             raise TypeError(f"The {type(x).__name__} {reprlib.repr(x)} is not a tensor. {remedy}")
         untyped = type(x) in (float, list, tuple) and array.dtype == "float64"
         dtype = config.floatX if untyped else array.dtype
+    elif array.dtype.kind == "c" and dtypes.canonical(dtype) not in dtypes.COMPLEX:
+        raise TypeError(f"{dtype} cannot hold the complex {reprlib.repr(x)}: take its real part.")
     if ndim is not None:
         extra = max(array.ndim - ndim, 0)
         if array.shape[:extra] != (1,) * extra:
@@ -474,6 +476,8 @@ def as_variable(x: Any) -> Variable:
         return stack(x)
     if x is None or x is NoneConst:
         raise TypeError("None cannot be used as a tensor.")
+    if hasattr(x, "tocsr"):
+        return late("constant", "sparse")(x)
     return constant(x)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from tensorlib.errors import NullTypeGradError, ShapeError
 from tensorlib.graph.basic import Apply, Variable, as_variable
+from tensorlib.graph.operators import late
 from tensorlib.graph.shapes import Shape, StaticShapes
 from tensorlib.graph.types import TensorType
 from tensorlib.pickling import Picklable, as_call
@@ -108,7 +109,9 @@ class Op(Picklable, group="op"):
     def __call__(
         self, *inputs: Any, name: str | None = None, return_list: bool = False, **kwargs: Any
     ) -> Any:
-        outputs = self.make_node(*inputs, **kwargs).outputs
+        node = self.make_node(*inputs, **kwargs)
+        is_compound = any(x.type.is_compound for x in (*node.inputs, *node.outputs))
+        outputs = late("by_parts", "ops.compound")(node) if is_compound else node.outputs
         if self.default_output is not None:
             outputs = [outputs[self.default_output]]
         if name is not None:

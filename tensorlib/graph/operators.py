@@ -131,6 +131,8 @@ class Operators:
     trace, trunc, var = _method("trace"), _method("trunc"), _method("var")
     zeros_like, set, inc = _method("zeros_like"), _method("set_subtensor"), _method("inc_subtensor")
     nonzero: Callable[..., Any] = _method("nonzero")
+    conj = conjugate = _method("conj")
+    real, imag = property(_method("real")), property(_method("imag"))
 
     @property
     def shape(self) -> Variable:

@@ -67,6 +67,8 @@ def checked_replacements(replace: Replacements, batched: bool = False) -> dict[V
         given = arranged_for(old, value)
         is_number = type(given) is int or (type(given) is float and old.dtype.startswith("float"))
         new = constant(given, dtype=old.dtype) if is_number else as_variable(given)
+        if getattr(new.type, "format", None) != getattr(old.type, "format", None):
+            raise TypeError(f"Cannot replace {old}, a {old.type}, by {new}, a {new.type}.")
         if not np.can_cast(new.dtype, old.dtype):
             raise TypeError(
                 f"Cannot replace {old}, of dtype {old.dtype}, by {new}, of dtype {new.dtype}: "

@@ -46,6 +46,11 @@ class TensorType(Picklable, group="graph"):
     def broadcastable(self) -> tuple[bool, ...]:
         return tuple(length == 1 for length in self.shape)
 
+    @property
+    def is_compound(self) -> bool:
+        """Whether a value is held as several real, dense tensors: see `ops/compound.py`."""
+        return self.dtype in dtypes.COMPLEX
+
     def __call__(self, name: str | None = None, *, shape: Any = None) -> Variable:
         from tensorlib.graph.basic import Variable
 
@@ -121,13 +126,15 @@ class TensorType(Picklable, group="graph"):
 
     def _convert(self, value: Any, array: np.ndarray, allow_downcast: bool | None) -> np.ndarray:
         dtypes.canonical(array.dtype if array.dtype != "float16" else "float32")
+        if array.dtype.kind == "c" and self.dtype not in dtypes.COMPLEX:
+            raise TypeError(f"{self.dtype} cannot hold complex values: pass .real, or abs of them")
         with np.errstate(all="ignore"):
             converted = array.astype(self.dtype)
         if allow_downcast or np.can_cast(array.dtype, self.dtype):
             return converted
         # Python's numbers have no dtype of their own, so they go by their values.
         if not isinstance(value, np.ndarray | np.generic):
-            rounds = allow_downcast is None and self.dtype in dtypes.FLOATS
+            rounds = allow_downcast is None and self.dtype in dtypes.INEXACT
             if rounds or np.array_equal(converted, array, equal_nan=True):
                 return converted
         raise TypeError(
@@ -156,7 +163,7 @@ def as_array(value: Any) -> np.ndarray:
     if type(value) is np.ndarray:
         return value
     if hasattr(value, "tocsr"):
-        raise TypeError("tensorlib has no sparse tensors: pass `matrix.toarray()`")
+        raise TypeError("a dense tensor is needed here, not a sparse one: pass `matrix.toarray()`")
     if hasattr(value, "mask") and np.ma.is_masked(value):
         raise TypeError("tensorlib has no masked arrays: pass `array.filled(value)`")
     return np.asarray(value)

@@ -18,6 +18,7 @@ from tensorlib.tensor.shape import normalize_axes
 
 
 def _vector_norm(x: Variable, order: float, axes: Sequence[int]) -> Variable:
+    x = abs(x) if x.dtype.startswith("complex") else x
     if order == np.inf:
         negative = tuple(sorted(axis % x.ndim - x.ndim for axis in axes))
         return maximum(Reduce("maximum", negative, may_be_empty=True)(abs(x)), 0)

@@ -28,6 +28,8 @@ _VIEWS = frozenset(
     {"Broadcast", "Check", "Dim", "DimShuffle", "Flip", "Reshape", "Retype", "Slice", "Windows"}
 )
 _WEIGHTS = {
+    "Fourier": 40,
+    "SparseProduct": 12,
     **dict.fromkeys(("true_div", "sqrt"), 5),
     **dict.fromkeys(("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf"), 14),
     **dict.fromkeys(("softplus", "logaddexp", "log1mexp", "pow", "gammaln", "digamma"), 30),

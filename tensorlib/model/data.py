@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorlib import dtypes
 from tensorlib.errors import ShapeError
-from tensorlib.graph.basic import SharedVariable, Variable
+from tensorlib.graph.basic import SharedVariable, Variable, as_variable
 from tensorlib.graph.traversal import ancestors, is_data, toposort
 from tensorlib.graph.types import as_array
 from tensorlib.model.joint import Dims, Joint, Known, evaluate, naming
@@ -62,7 +62,7 @@ def _label_array(labels: Any) -> np.ndarray:
 
 def own_dims(value: Any) -> Dims | None:
     """The dims of an `xarray.DataArray`."""
-    return tuple(value.dims) if hasattr(value, "coords") else None
+    return tuple(value.dims) if hasattr(value, "coords") and hasattr(value, "dims") else None
 
 
 def as_data(
@@ -100,6 +100,8 @@ def _table_axes(value: Any) -> list[Any]:
 
 
 def _as_numbers(value: Any) -> np.ndarray:
+    if hasattr(value, "tocsr"):  # A sparse matrix stays one, once its indices have been checked.
+        return evaluate(as_variable(value), {})
     if hasattr(value, "get_columns"):  # Beside floats, polars would turn dates into numbers.
         for column in value.get_columns():
             _as_numbers(column[:1])
@@ -110,7 +112,7 @@ def _as_numbers(value: Any) -> np.ndarray:
         words = [x for x in array.flat if isinstance(x, str | bytes)]
         array = np.array(words or np.where(pd.isna(array), np.nan, array).tolist())
         array = array.astype("float64") if array.dtype == object else array
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biufc":
         remedy = (
             "Count days from the first, for example."
             if array.dtype.kind in "mM"
@@ -175,6 +177,8 @@ def converted(array: np.ndarray, variable: Variable) -> np.ndarray:
             f"the new data have shape {array.shape}, but must fit {variable.type.shape}. An axis "
             "of length 1 is taken to broadcast, and so keeps its length, unless it has a dim."
         )
+    if variable.type.is_compound or hasattr(array, "tocsr") or array.dtype.kind == "c":
+        return variable.type.filter(array, allow_downcast=variable.dtype in dtypes.INEXACT)
     with np.errstate(all="ignore"):
         result = array.astype(variable.dtype, order="C")
     if variable.dtype not in dtypes.FLOATS and (changed := result != array).any():
@@ -194,7 +198,7 @@ def describe_first(flags: np.ndarray, values: np.ndarray) -> str:
 
 
 def check_observed(values: np.ndarray) -> None:
-    if (missing := np.isnan(values)).any():
+    if (missing := np.isnan(as_array(values))).any():
         raise ValueError(
             f"{describe_first(missing, values)}, but observations cannot be missing or NaN. "
             "Leave those rows out, or pass an array to `observe` with impute=True."

@@ -251,7 +251,8 @@ class Joint(Picklable, group="model"):
     def constant_data(self) -> dict[str, np.ndarray]:
         self.sync()
         observed = {observation.data for observation in self.observations.values()}
-        return {name: x.get_value() for name, x in self.data.items() if x not in observed}
+        dense = {name: x for name, x in self.data.items() if not hasattr(x.type, "format")}
+        return {name: x.get_value() for name, x in dense.items() if x not in observed}
 
 
 def as_points(x: Any, ndim: int, batched: bool = False) -> np.ndarray:

@@ -209,6 +209,8 @@ class Model(Picklable, group="model"):
         """Declare a value to record with each draw, and return it."""
         with naming(name):
             value, dims = as_variable(expr), intake.as_dims(dims)
+            if value.type.is_compound:
+                raise TypeError("a trace is real and dense: track .real and .imag, or .toarray().")
             self._admit(name, dims, value.type.shape, [value])
         value.name = value.name or name
         self._joint.tracked[name] = value
@@ -298,7 +300,7 @@ class Model(Picklable, group="model"):
     ) -> tuple[SharedVariable, Dims, dict[str, Any]]:
         dims = intake.as_dims(intake.own_dims(value) if dims is None else dims)
         array, labels = intake.as_data(value, dims, self._joint.coords)
-        dtype = dtype if dtype and array.dtype.kind != "f" else intake.storage_dtype(array)
+        dtype = dtype if dtype and array.dtype.kind not in "fc" else intake.storage_dtype(array)
         named = dims or [None] * array.ndim
         shape = [
             1 if length == 1 and array.ndim > 1 and not dim else None

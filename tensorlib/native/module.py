@@ -16,6 +16,7 @@ from tensorlib.graph.subgraph import merge_key
 from tensorlib.native import (  # noqa: F401  (They register routines.)
     control,
     elimination,
+    fourier,
     linalg,
     random,
     routines,

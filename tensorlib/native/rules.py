@@ -9,6 +9,7 @@ from tensorlib import dtypes
 from tensorlib.graph.basic import Variable
 from tensorlib.native.convolution import FastConvolve
 from tensorlib.native.products import blas_product, combination_of_rows
+from tensorlib.native.sparse import sparse_product
 from tensorlib.native.statements import SMALL
 from tensorlib.ops.indexing import Flip, Gather, Scatter, flip
 from tensorlib.ops.products import Convolve, MatMul
@@ -117,6 +118,7 @@ def lowering_rules(density: bool) -> RuleSet:
 
     return RuleSet(
         check_gather,
+        sparse_product,
         interleave_group_sum,
         check_scatter,
         product_with_argument,

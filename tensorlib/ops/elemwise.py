@@ -55,17 +55,18 @@ class Elemwise(Primitive):
         if len(operands) != self.arity:
             raise TypeError(f"{self} takes {self.arity} arguments, not {len(operands)}.")
         flags = [cast(operands[0], "bool")] if self.kind == "select" else []
-        values = [x if type(x) in (int, float) else as_variable(x) for x in operands[len(flags) :]]
+        rest = operands[len(flags) :]
+        values = [x if type(x) in dtypes.WEAK else as_variable(x) for x in rest]
         dtype = common_dtype(values)
         if dtype == "bool" and self.name in _ON_BOOLEANS:
             return FUNCTIONS[_ON_BOOLEANS[self.name]](*values, name=name)
         dtype = self._working_dtype(dtype, values)
-        result = self.make_node(*flags, *(cast(x, dtype) for x in values)).out
+        result = Primitive.__call__(self, *flags, *(cast(x, dtype) for x in values))
         result.name = name
         return result
 
     def _working_dtype(self, dtype: str, values: Sequence[Any]) -> str:
-        if dtype in dtypes.FLOATS:
+        if dtype in dtypes.INEXACT:
             if self.kind == "bits":
                 raise TypeError(f"{self} needs integers or booleans, but got {dtype}: {values}.")
             return dtype
@@ -159,8 +160,10 @@ def common_dtype(values: Sequence[Any]) -> str:
     strong = [x.dtype for x in values if isinstance(x, Variable)]
     dtype = dtypes.promote(*strong) if strong else "bool"
     weak = set(map(type, values))
-    if float in weak and dtype not in dtypes.FLOATS:
-        return dtypes.promote(dtype, config.floatX)
+    if weak & {float, complex} and dtype not in dtypes.INEXACT:
+        dtype = dtypes.promote(dtype, config.floatX)
+    if complex in weak:
+        return dtypes.promote(dtype, "complex64")
     return "int64" if int in weak and dtype == "bool" else dtype
 
 
@@ -178,7 +181,7 @@ class Cast(Primitive):
 
     def known(self, *inputs: Variable) -> int | None:
         (x,) = inputs
-        if x.known is None or self.dtype in dtypes.FLOATS:
+        if x.known is None or self.dtype in dtypes.INEXACT:
             return None
         return int(self.evaluate(np.asarray(x.known, x.dtype)))
 
@@ -199,7 +202,7 @@ class Cast(Primitive):
 def cast(x: Any, dtype: Any) -> Variable:
     """`x` converted to `dtype`."""
     dtype = dtypes.canonical(dtype)
-    if type(x) in (int, float):
+    if type(x) in (int, float) or (type(x) is complex and dtype in dtypes.COMPLEX):
         try:
             return constant(np.asarray(x, dtype))
         except (OverflowError, ValueError):

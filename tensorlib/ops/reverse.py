@@ -44,7 +44,7 @@ class _Term(NamedTuple):
 
 
 def cotangent_dtype(x: Variable) -> str:
-    return x.dtype if x.dtype in dtypes.FLOATS else config.floatX
+    return x.dtype if x.dtype in dtypes.INEXACT else config.floatX
 
 
 def zero_cotangent(x: Variable) -> Variable:
@@ -63,7 +63,7 @@ def backpropagate(
     for node in nodes:
         if not (active.isdisjoint(node.inputs) or isinstance(node.op, StopGradient)):
             active.update(
-                x for x in node.outputs if x.dtype in dtypes.FLOATS and x not in constants
+                x for x in node.outputs if x.dtype in dtypes.INEXACT and x not in constants
             )
     levelling = levelling_nodes(nodes, active)
     terms: dict[Variable, list[_Term]] = defaultdict(list)
@@ -73,7 +73,7 @@ def backpropagate(
         flowing = {
             x: terms[x]
             for x in node.outputs
-            if x in terms and x.dtype in dtypes.FLOATS and x not in constants
+            if x in terms and x.dtype in dtypes.INEXACT and x not in constants
         }
         if flowing and not active.isdisjoint(node.inputs):
             with on_behalf_of(node):

@@ -261,9 +261,11 @@ def loop(
     outputs = [*map(stand_in, nexts, carries)]
     fitted = dict(zip(nexts, outputs, strict=True))
     outputs += [*(carries if histories else ()), *(fitted.get(x, x) for x in emitted)]
+    if sparse := [x for x in outputs if hasattr(x.type, "format")]:
+        raise TypeError(f"A loop cannot stack the sparse {sparse[0]}: use .toarray(), or csm_data.")
     body, constants = close_over([*carries, *slices], outputs)
     op = Scan(body, len(carries), len(slices), reverse, stops)
-    results = op.make_node(steps, *starts, *sequences, *constants).outputs
+    results = op(steps, *starts, *sequences, *constants, return_list=True)
     return results[: len(carries)], results[len(results) - len(emitted) :]
 
 

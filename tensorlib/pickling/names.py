@@ -12,7 +12,7 @@ from tensorlib.version import __version__
 
 # For the first part of a name, the packages that may define it, those most often needed first.
 PACKAGES = {
-    "graph": ("graph", "random"),
+    "graph": ("graph", "random", "compile", "sparse"),
     "op": (
         "ops",
         "linalg",
@@ -22,6 +22,7 @@ PACKAGES = {
         "printing",
         "rewrite",
         "collapse.summaries",
+        "sparse",
     ),
     "function": ("compile", "rewrite.request"),
     "distribution": ("distributions",),

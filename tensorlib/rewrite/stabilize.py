@@ -20,6 +20,7 @@ from tensorlib.graph.traversal import ancestors, is_data
 from tensorlib.linalg.solvers import Det, SLogDet
 from tensorlib.ops import scalar as s
 from tensorlib.ops.composite import Composite, Identity, LogSoftmax, LogSumExp, Softmax
+from tensorlib.ops.compound import Pack, Part
 from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import Cast, cast
 from tensorlib.ops.indexing import Flip, Gather, Slice
@@ -305,7 +306,14 @@ def window_of_convolution(
     return None
 
 
+@rule(Part)
+def part_of_compound(out: Variable, x: Variable) -> Variable | None:
+    """Take a part from where it was packed, so that other rules see a real formula."""
+    return out.op.expand(x) if isinstance(x.op, Pack) else None
+
+
 STABILIZE = RuleSet(
+    part_of_compound,
     log_without_underflow,
     log_near_one,
     log_of_difference_of_exponentials,

@@ -141,7 +141,7 @@ def _is_generator(x: Variable) -> bool:
 
 
 def _with_gradient_if(flag: Variable, x: Variable) -> Variable:
-    return switch(flag, x, StopGradient()(x)) if x.dtype in dtypes.FLOATS else x
+    return switch(flag, x, StopGradient()(x)) if x.dtype in dtypes.INEXACT else x
 
 
 def _taps(spec: Mapping[str, Any], default: int) -> list[int]:

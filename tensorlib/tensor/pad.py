@@ -73,13 +73,13 @@ def _margin(x: Variable, axis: int, mode: str, width: Length, option: Any, after
         values = end + (width - 1 - steps if after else steps) * (
             (cast(edge, "float64") - end) / maximum(width, 1)
         )
-        values = values if x.dtype in dtypes.FLOATS else floor(values)
+        values = values if x.dtype in dtypes.INEXACT else floor(values)
     else:
         n = length(x, axis)
         count = n if option is None else minimum(as_length(option), n)
         part = along(x, axis, slice(n - count, n) if after else slice(count))
         values = _STATISTICS[mode](part, axis, keepdims=True)
-        values = values if x.dtype in dtypes.FLOATS else round(values)
+        values = values if x.dtype in dtypes.INEXACT else round(values)
     sizes = lengths(x)
     sizes[axis] = width
     return broadcast(cast(values, x.dtype), sizes)

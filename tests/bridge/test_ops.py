@@ -395,10 +395,10 @@ def test_an_op_from_graph_keeps_its_own_gradient():
 
 
 def test_refusals():
-    with pytest.raises(NotImplementedError, match=r"z is of type .*complex"):
-        from_pytensor(pt.zvector("z"))
-    for matrix in (ps.csr_dmatrix("s"), ps.csr_from_dense(m)):
-        with pytest.raises(NotImplementedError, match="sparse matrices constant or dense"):
-            from_pytensor(ps.dot(matrix, v))
+    with pytest.raises(NotImplementedError, match=r"is of type .*bsr"):
+        from_pytensor(ps.bsr_dmatrix("s"))
+    for output in Cube()(pt.zvector("z")), pt.linalg.det(pt.zmatrix("z")):
+        with pytest.raises(NotImplementedError, match="complex"):
+            from_pytensor(output)
     with pytest.raises(TypeError, match="takes PyTensor variables"):
         from_pytensor(np.ones(2))

@@ -8,10 +8,8 @@ from pathlib import Path
 import numpy as np
 import pymc as pm
 import pytensor
-import pytensor.sparse
 import pytest
 from pytensor.compile.mode import get_mode
-from scipy import sparse
 
 from tensorlib import bridge
 from tensorlib.errors import BackendUnavailableError
@@ -121,9 +119,9 @@ def test_by_default_pymcs_steps_take_a_model_that_we_cannot_sample(declare, why)
 
 def test_by_default_pytensor_compiles_a_model_that_we_cannot_translate():
     bridge.register(default=True)
-    with pm.Model(), pytest.warns(UserWarning, match="sparse.*functions that PyTensor compiles"):
-        design = pytensor.shared(sparse.csr_matrix([[2.0]]))
-        pm.Normal("y", pytensor.sparse.dot(design, pm.Normal("x", shape=1)), observed=[5.0])
+    with pm.Model(), pytest.warns(UserWarning, match="complex.*functions that PyTensor compiles"):
+        design = abs(pytensor.tensor.linalg.det(pytensor.shared(np.array([[2j]]))))
+        pm.Normal("y", design * pm.Normal("x", shape=1), observed=[5.0])
         trace = pm.sample(**QUICK)
     assert_close(trace["posterior"]["x"].mean(), 2, atol=0.25)
     assert pytensor.config.mode == "TENSORLIB"

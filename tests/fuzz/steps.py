@@ -5,6 +5,7 @@ import numpy as np
 import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib.scan import until
+from tests.fuzz.compound_steps import COMPOUND
 
 LENGTHS = [0, 1, 1, 2, 2, 3, 3, 4, 5, 8, 9, 13, 33, 37, 70]
 DTYPES = ["float64"] * 6 + ["float32", "int64", "int64", "int32", "int8", "uint8", "bool"]
@@ -391,4 +392,4 @@ EXACT += [short_product, running_sum, ordering, update, update, product, convolu
 EXACT += [counting, contraction, subgraph]
 STEPS = REARRANGING + EXACT + [transcendental] * 2 + [singular, quotient, rounded_reduction]
 STEPS += [special, special_pair, statistic, smoothing, linear_algebra, linear_algebra]
-STEPS += [covariance, loop, recurrence, slope]
+STEPS += [covariance, loop, recurrence, slope, *COMPOUND]

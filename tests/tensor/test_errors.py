@@ -12,11 +12,7 @@ AxisError = np.exceptions.AxisError
 
 WHILE_BUILDING = [
     (lambda x: x.astype("int64") ** -1, ValueError, "negative power -1"),
-    (lambda x: x.astype("complex128"), TypeError, "no dtype complex128"),
-    (lambda x: x + 1j, TypeError, "real and imaginary"),
-    (lambda x: pt.cvector, AttributeError, "no complex tensors"),
-    (lambda x: pt.imag, AttributeError, "no complex tensors"),
-    (lambda x: pt.dot(x, scipy.sparse.eye_array(4)), TypeError, "no sparse tensors"),
+    (lambda x: pt.constant(scipy.sparse.eye_array(4)), TypeError, "dense tensor is needed"),
     (lambda x: pt.add(), TypeError, "at least one"),
     (lambda x: pt.where(x > 0, 1), ValueError, "both branches"),
     (lambda x: pt.round(x, "up"), ValueError, "'up'"),

@@ -1,5 +1,7 @@
 """Every public operation, in every mode, against NumPy."""
 
+from importlib import import_module
+
 import pytest
 
 import tensorlib.tensor as pt
@@ -20,8 +22,14 @@ def test_rows(group, check, mode):
 
 
 def test_every_public_operation_has_a_row():
-    # Special functions have a table of their own, and the other modules hold no operations.
-    elsewhere = [special, introspection, constructors, variable]
+    # Complex and special functions have their own tables, and the others hold no operations.
+    elsewhere = [
+        import_module("tensorlib.tensor.complex"),
+        special,
+        introspection,
+        constructors,
+        variable,
+    ]
     operations = {name for name in pt.__all__ if not isinstance(getattr(pt, name), float | None)}
     operations -= {name for module in elsewhere for name in module.__all__}
     operations.add("logaddexp")

@@ -11,7 +11,16 @@ except ImportError as error:
     ) from error
 
 # Importing these fills the registry.
-from tensorlib.link.jax import arrays, elementwise, elimination, linalg, products, random, special  # noqa: F401
+from tensorlib.link.jax import (  # noqa: F401
+    arrays,
+    elementwise,
+    elimination,
+    fourier,
+    linalg,
+    products,
+    random,
+    special,
+)
 from tensorlib.link.jax.executable import JaxExecutable
 
 __all__ = ["JaxExecutable"]
