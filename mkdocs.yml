@@ -27,6 +27,7 @@ nav:
       - sparse-and-complex.md
       - functions.md
       - random.md
+      - named-dims.md
       - modes.md
       - jax.md
   - The project:

@@ -12,7 +12,7 @@ from tensorlib.settings import config
 from tensorlib.version import __version__
 
 if TYPE_CHECKING:
-    from tensorlib import distributions, gradient, linalg, printing, random, signal, sparse
+    from tensorlib import distributions, gradient, linalg, printing, random, signal, sparse, xtensor
     from tensorlib.compile.builders import OpFromGraph
     from tensorlib.compile.function import function
     from tensorlib.compile.io import In, Out
@@ -72,12 +72,14 @@ __all__ = [
     "sparse",
     "tensor",
     "wrap_py",
+    "xtensor",
 ]
 
 # These modules, and the names that each gives, load on first use, so that importing stays quick.
 # The bridge needs PyMC, and so is left out of `__all__`.
 _LATE = {
     **dict.fromkeys(("bridge", "distributions", "linalg", "random", "signal", "sparse"), ""),
+    "xtensor": "",
     "compile": "In Mode OpFromGraph Out as_op function get_mode shared wrap_py",
     "gradient": "Lop Rop grad pullback pushforward",
     "model": "Density Model",

@@ -11,6 +11,7 @@ import numpy as np
 from tensorlib import dtypes
 from tensorlib.errors import DisconnectedInputError, GradientError, NullTypeGradError
 from tensorlib.graph.basic import Variable, as_variable, constant
+from tensorlib.graph.named import arranged_for, named_like, positional
 from tensorlib.graph.op import Cotangents, DisconnectedType, NullType, grad_undefined
 from tensorlib.graph.provenance import built_from
 from tensorlib.graph.replace import stand_in, transform, vectorize_graph
@@ -53,7 +54,7 @@ def grad(
     error, unless `disconnected_inputs` is "warn" or "ignore"; `return_disconnected` then makes its
     gradient "zero", "none" or "disconnected". `add_names` and `null_gradients` have no effect.
     """
-    seeds = [(x, as_variable(known)) for x, known in (known_grads or {}).items()]
+    seeds = [_with_cotangent(x, known) for x, known in (known_grads or {}).items()]
     if cost is None and not seeds:
         raise ValueError("grad needs a cost, or known_grads.")
     if cost is not None:
@@ -83,9 +84,14 @@ def grad(
         else:
             _report_disconnected(f"The cost does not depend on {x}", "inputs", disconnected_inputs)
             results.append(_disconnected(x, return_disconnected))
-    sources = [cost, *(known_grads or {}), *(known_grads or {}).values()]
+    sources = [cost, *map(positional, [*(known_grads or {}), *(known_grads or {}).values()])]
     pairs = zip(results, targets, strict=True)
     return _like(wrt, [g if g is None else built_from(g, x, *sources) for g, x in pairs])
+
+
+def _with_cotangent(x: Any, given: Any) -> tuple[Variable, Variable]:
+    """A variable and a tensor that goes with it, without dims, and with their axes in one order."""
+    return positional(x), as_variable(arranged_for(positional(x), given))
 
 
 def _connected(outputs: Sequence[Variable]) -> set[Variable]:
@@ -111,23 +117,26 @@ def _report_disconnected(fault: str, side: str, action: str) -> None:
 
 
 def _listed(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, list | tuple) else [given]
+    return [*map(positional, given if isinstance(given, list | tuple) else [given])]
 
 
 def _like(given: Any, results: Sequence[Any]) -> Any:
-    return type(given)(results) if isinstance(given, list | tuple) else results[0]
+    if isinstance(given, list | tuple):
+        return type(given)(map(named_like, given, results))
+    return named_like(given, results[0])
 
 
 def _paired(variables: Any, directions: Any) -> dict[Variable, Variable]:
     """Each variable's direction, summed if the variable is listed twice."""
     keys = _listed(variables)
-    values = _listed(directions) if isinstance(variables, list | tuple) else [directions]
+    both_lists = isinstance(variables, list | tuple) and isinstance(directions, list | tuple)
+    values = list(directions) if both_lists else [directions]
     if len(keys) == 1 and isinstance(directions, list | tuple) and len(directions) == 1:
-        values = list(directions) if isinstance(directions[0], Variable) else values
+        values = list(directions) if isinstance(positional(directions[0]), Variable) else values
     if len(keys) != len(values):
         raise ValueError(f"{keys} need one vector each, but there are {len(values)}.")
     pairs: dict[Variable, Variable] = {}
-    for x, direction in zip(keys, map(as_variable, values), strict=True):
+    for x, direction in map(_with_cotangent, keys, values):
         if not x.type.admits(direction.type.shape):
             raise ValueError(
                 f"{x} has shape {x.type.shape}, so the vector that goes with it cannot have shape "
@@ -260,14 +269,18 @@ def hessian_vector_product(cost: Variable, wrt: Any, p: Any, **grad_kwargs: Any)
     return pullback(grad(cost, wrt, **grad_kwargs), wrt, p, constants, "ignore")
 
 
+def _marked(op: Callable[[Any], Variable], x: Any) -> Variable:
+    return named_like(x, op(positional(x)))
+
+
 def zero_grad(x: Any) -> Variable:
     """`x`, with a gradient of zero."""
-    return StopGradient(False)(x)
+    return _marked(StopGradient(False), x)
 
 
 def disconnected_grad(x: Any) -> Variable:
     """`x`, as if it did not depend on anything."""
-    return StopGradient(True)(x)
+    return _marked(StopGradient(True), x)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -295,19 +308,19 @@ class _GradScale(Identity):
 
 def undefined_grad(x: Any) -> Variable:
     """`x`, through which it is an error to differentiate."""
-    return _UndefinedGrad()(x)
+    return _marked(_UndefinedGrad(), x)
 
 
 def grad_clip(x: Any, lower_bound: float, upper_bound: float) -> Variable:
     """`x`, with the gradient that flows back through it clipped to the bounds."""
     if not lower_bound <= upper_bound:
         raise ValueError(f"grad_clip: the bounds {lower_bound} and {upper_bound} are not in order.")
-    return _GradClip(float(lower_bound), float(upper_bound))(x)
+    return _marked(_GradClip(float(lower_bound), float(upper_bound)), x)
 
 
 def grad_scale(x: Any, multiplier: float) -> Variable:
     """`x`, with the gradient that flows back through it multiplied."""
-    return _GradScale(float(multiplier))(x)
+    return _marked(_GradScale(float(multiplier)), x)
 
 
 def grad_not_implemented(op: Any, x_pos: int, x: Variable, comment: str = "") -> Variable:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from tensorlib.graph.basic import Apply, Constant, Variable, as_variable, describe
+from tensorlib.graph.named import positional
 from tensorlib.graph.op import Cotangents, Op
 from tensorlib.graph.subgraph import Graph, inner_graphs
 from tensorlib.graph.traversal import toposort
@@ -59,7 +60,8 @@ def dprint(
 
 def _outputs_of(graph_like: Any) -> list[Variable]:
     items = graph_like if isinstance(graph_like, list | tuple) else [graph_like]
-    return [as_variable(x) for item in items for x in getattr(item, "outputs", None) or [item]]
+    given = (x for item in items for x in getattr(item, "outputs", None) or [item])
+    return [as_variable(positional(x)) for x in given]
 
 
 def pydotprint(
@@ -170,7 +172,7 @@ def _quoted(text: str) -> str:
 
 def pprint(x: Any) -> str:
     """A variable as a formula in its inputs. Long parts that repeat get lines of their own."""
-    x, listing = as_variable(x), _Listing(with_types=False, with_shapes=False)
+    x, listing = as_variable(positional(x)), _Listing(with_types=False, with_shapes=False)
     nodes = toposort([x])
     uses = Counter(y for node in nodes for y in node.inputs)
     formulas: dict[Variable, str] = {}

@@ -12,7 +12,11 @@ from tensorlib.graph import Variable
 MODULES = """
     sampling distributions distributions.transforms distributions.constraints tensor.special tensor
     linalg signal random tensor.random.type compile gradient scan ifelse raise_op printing graph
-    graph.basic graph.replace graph.traversal errors cache sparse tensor.fft tensor.fourier
+    graph.basic graph.replace graph.traversal errors cache random.classes tensor.random.utils
+    tensor.type_other xtensor xtensor.basic xtensor.indexing xtensor.linalg xtensor.math
+    xtensor.random xtensor.random.type xtensor.reduction xtensor.shape xtensor.signal xtensor.type
+    xtensor.vectorization
+    sparse tensor.fft tensor.fourier
 """.split()  # noqa: SIM905
 # The classes whose members are public, but for those that only tensorlib's other packages use.
 CLASSES = {
@@ -29,7 +33,8 @@ CLASSES = {
         "rebuild_node",
         "vjp_node",
     },
-    "graph.Variable": {"args", "indexed_from", "known", "op"},
+    "graph.Variable": {"args", "axis_names", "indexed_from", "known", "op"},
+    "xtensor.type.XTensorVariable": set(),
 }
 HAS_BRIDGE = find_spec("pymc") is not None
 

@@ -13,9 +13,9 @@ from tensorlib.bridge.translate import RULES, Site, rule
 from tensorlib.graph.basic import Constant, Variable, as_variable
 from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import cast
-from tensorlib.ops.random import RandomOp
 from tensorlib.ops.reduce import reduce
 from tensorlib.ops.shape import Broadcast, Length, Retype, broadcast, full, iota, lengths
+from tensorlib.random import RandomVariable
 from tensorlib.tensor import fft, fourier
 from tensorlib.tensor.shape import as_length, as_lengths, vector_of
 
@@ -23,9 +23,12 @@ from tensorlib.tensor.shape import as_length, as_lengths, vector_of
 def extents(x: Variable) -> list[Length]:
     """The lengths of `x`, without making a draw or a copy merely to measure it."""
     source = x.args[0] if isinstance(x.op, Retype) else x
-    if not isinstance(source.op, Broadcast | RandomOp):
+    if isinstance(source.op, RandomVariable):
+        sizes = source.op.batch_shape(source.args[1], source.args[2:])
+    elif isinstance(source.op, Broadcast):
+        sizes = list(map(as_length, source.args[1:]))
+    else:
         return lengths(x)
-    sizes = list(map(as_length, source.args[source.op.n_operands :]))
     found = [*sizes, *lengths(x)[len(sizes) :]]
     return [size if n is None else n for n, size in zip(x.type.shape, found, strict=True)]
 

@@ -17,6 +17,7 @@ from tensorlib.distributions.numerics import as_float, constant_value, depends_o
 from tensorlib.distributions.transforms import Transform
 from tensorlib.errors import ParameterError, ShapeError
 from tensorlib.graph.basic import Constant, Variable, as_variable
+from tensorlib.graph.named import NamedTensor
 from tensorlib.ops.control import Check
 from tensorlib.ops.shape import Length, broadcast, lengths
 from tensorlib.pickling import Picklable
@@ -202,6 +203,11 @@ class Distribution(Picklable, group="distribution"):
             remedy = "; a name goes to Model.param" if isinstance(value, str) else ""
             if isinstance(value, Distribution):
                 remedy = "; declare it with Model.param first"
+            if isinstance(value, NamedTensor):
+                remedy = (
+                    f", whose dims {value.dims} it cannot align; pass `x.transpose(...).values`, "
+                    "in the order of the variable's dims"
+                )
             raise TypeError(
                 f"{self.family}: {name} must be numeric or a tensor, but is {value!r}{remedy}."
             ) from None

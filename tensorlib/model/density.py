@@ -13,6 +13,7 @@ from tensorlib.compile.function import explain
 from tensorlib.compile.mode import get_mode
 from tensorlib.errors import ParameterError, ShapeError
 from tensorlib.graph.basic import Constant, SharedVariable, Variable, as_variable
+from tensorlib.graph.named import positional
 from tensorlib.graph.replace import transform
 from tensorlib.graph.subgraph import Graph
 from tensorlib.link.base import CCallable, Executable, Failure
@@ -270,7 +271,7 @@ def _joint_of(logp: Variable, variables: Sequence[Variable]) -> Joint:
     if isinstance(variables, Variable):
         raise TypeError(f"The variables must be a list, even if there is one: [{variables}].")
     joint = Joint(potentials={"logp": logp})
-    for position, x in enumerate(variables):
+    for position, x in enumerate(map(positional, variables)):
         if not isinstance(x, Variable) or isinstance(x, Constant | SharedVariable):
             raise TypeError(f"A density's variable is a tensor with no value, unlike {x!r}.")
         if None in x.type.shape:

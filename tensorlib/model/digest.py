@@ -10,6 +10,7 @@ from tensorlib.graph.basic import Constant, SharedVariable, Variable
 from tensorlib.graph.subgraph import inner_graphs
 from tensorlib.graph.traversal import ancestors
 from tensorlib.model.joint import Joint, evaluate
+from tensorlib.random import RandomVariable
 
 
 def digest(joint: Joint) -> str:
@@ -32,13 +33,14 @@ def digest(joint: Joint) -> str:
 
 
 def _digests_of_numbers(outputs: Sequence[Variable]) -> Iterator[str]:
-    """Integer scalars are left out, since graphs use them as lengths and positions."""
+    """Integer scalars and the sizes of draws are left out, as they are lengths and positions."""
+    sizes = {x.args[1] for x in ancestors(outputs) if isinstance(x.op, RandomVariable)}
     for x in ancestors(outputs):
         for graph in inner_graphs(x.op).values() if x.index == 0 else ():
             yield from _digests_of_numbers(graph.outputs)
         if isinstance(x, SharedVariable) and x.default_update is None:
             yield f"{x.name} {x.snapshot().shape} {hashlib.sha256(x.snapshot().data).hexdigest()}"
-        elif isinstance(x, Constant) and x.known is None:
+        elif isinstance(x, Constant) and x.known is None and x not in sizes:
             yield hashlib.sha256(x.data.data).hexdigest()
 
 

@@ -18,6 +18,7 @@ from tensorlib.distributions.partial import Part, joined
 from tensorlib.distributions.transforms import Transform
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import SharedVariable, Variable, as_variable, constant, describe
+from tensorlib.graph.named import NamedTensor, named_like, positional
 from tensorlib.graph.traversal import is_data
 from tensorlib.graph.types import TensorType
 from tensorlib.model import data as intake
@@ -70,6 +71,17 @@ class Model(Picklable, group="model"):
             raise KeyError(f"The model has no variable {name!r}; it has {list(declared)}.")
         return declared[name]
 
+    def named(self, name: str) -> Any:
+        """The variable that a declaration returned, as an `xtensor` with the declared dims."""
+        from tensorlib.xtensor.type import named  # Most models never need it.
+
+        variable, dims = self[name], self._joint.dims.get(name, ())
+        if len(dims) != variable.ndim or None in dims:
+            raise ValueError(
+                f"{name!r} has {variable.ndim} axes, but the dims {dims}: declare a dim for each."
+            )
+        return named(variable, dims)
+
     def __iter__(self) -> Iterator[str]:
         """The names of all that has been declared."""
         return iter(self._declared())
@@ -105,6 +117,7 @@ class Model(Picklable, group="model"):
         with naming(name):
             dims = intake.as_dims(dims)
             shape = self._shape(as_distribution(dist, "The prior"), shape, dims)
+            _check_axis_names(dist, dims)
             dist = dist.with_shape(shape)
             size = shape[: len(shape) - dist.event_ndim]
             start = dist.starting_point(size)
@@ -161,12 +174,14 @@ class Model(Picklable, group="model"):
         with naming(name):
             dist = as_distribution(dist, "The likelihood")
             dtype = dist.dtype if dist.dtype in dtypes.FLOATS else None
+            value, dims = _in_order_of(value, dims)
             if is_array := not isinstance(value, Variable):
                 value, dims, coords = self._as_data(name, value, dims, dtype)
             elif not is_data(value):
                 raise ValueError(f"the observed {value} depends on a parameter: use `potential`.")
             source = next((key for key, x in joint.data.items() if x is value), None)
             dims = intake.as_dims(joint.dims.get(source or "") if dims is None else dims)
+            _check_axis_names(dist, dims)
             intake.check_observed(observed := evaluate(value, {}))
             dist = dist.with_shape(lengths(value))
             _check_one_term_each(dist, value, observed.shape)
@@ -206,23 +221,27 @@ class Model(Picklable, group="model"):
         return whole
 
     def track(self, name: str, expr: Any, dims: Any = None) -> Variable:
-        """Declare a value to record with each draw, and return it."""
+        """Declare a value to record with each draw, and return it.
+
+        An `xtensor` brings its own dims, and is put in the order of `dims` if those are given.
+        """
         with naming(name):
-            value, dims = as_variable(expr), intake.as_dims(dims)
+            given, dims = _in_order_of(expr, dims)
+            value, dims = as_variable(given), intake.as_dims(dims)
             if value.type.is_compound:
                 raise TypeError("a trace is real and dense: track .real and .imag, or .toarray().")
             self._admit(name, dims, value.type.shape, [value])
         value.name = value.name or name
         self._joint.tracked[name] = value
-        return value
+        return self.named(name) if isinstance(expr, NamedTensor) else value
 
     def potential(self, name: str, expr: Any) -> Variable:
         """Add the sum of `expr` to the log-density. Predictive draws take no account of it."""
         with naming(name):
-            value = as_variable(expr)
+            value = as_variable(positional(expr))
             self._admit(name, (), value.type.shape, [value])
         self._joint.potentials[name] = value
-        return value
+        return named_like(expr, value)
 
     def set_data(self, data: Mapping[str, Any], coords: Mapping[str, Any] | None = None) -> None:
         """Change data and observations by name, and the labels of dims. Nothing is recompiled.
@@ -369,6 +388,28 @@ class Model(Picklable, group="model"):
         joint.coords.update(coords)
         if dims:
             joint.dims[name] = dims
+
+
+def _in_order_of(value: Any, dims: Any) -> tuple[Any, Any]:
+    """A named tensor's values in the order of `dims`, or in its own, and those dims."""
+    if not isinstance(value, NamedTensor):
+        return value, dims
+    dims = value.dims if dims is None else intake.as_dims(dims)
+    if set(dims) != set(value.dims):
+        raise ValueError(f"{value} has the dims {value.dims}, not {dims}: rename or broadcast it.")
+    return value.transpose(*dims).values, dims  # type: ignore[attr-defined]
+
+
+def _check_axis_names(dist: Distribution, dims: Dims) -> None:
+    """The `values` of a named tensor go by position, which must not contradict its dims."""
+    for key, x in dist.given.items():
+        if not (dist.event_ndim or dist._constraints()[key].event_ndim):
+            pairs = zip((x.axis_names or ())[::-1], dims[::-1], strict=False)
+            if any(own != dim and own in dims for own, dim in pairs):
+                raise ShapeError(
+                    f"{key} has the dims {x.axis_names}, which do not line up with the last of "
+                    f"{dims}. Use transpose or broadcast_like before taking its `values`."
+                )
 
 
 def _law(dist: Distribution, value: Variable) -> Law:

@@ -12,7 +12,7 @@ from tensorlib.version import __version__
 
 # For the first part of a name, the packages that may define it, those most often needed first.
 PACKAGES = {
-    "graph": ("graph", "random", "compile", "sparse"),
+    "graph": ("graph", "random", "compile", "sparse", "xtensor"),
     "op": (
         "ops",
         "linalg",

@@ -312,7 +312,18 @@ def part_of_compound(out: Variable, x: Variable) -> Variable | None:
     return out.op.expand(x) if isinstance(x.op, Pack) else None
 
 
+@rule(DimShuffle)
+def transposes_that_cancel(out: Variable, x: Variable) -> Variable | None:
+    """Named tensors put such pairs between steps, where they would hide a formula."""
+    if isinstance(x.op, DimShuffle) and x.args[0].ndim == x.ndim == out.ndim:
+        first, second = x.op.sources(x.ndim), out.op.sources(x.ndim)
+        if [None if axis is None else first[axis] for axis in second] == [*range(-x.ndim, 0)]:
+            return x.args[0]
+    return None
+
+
 STABILIZE = RuleSet(
+    transposes_that_cancel,
     part_of_compound,
     log_without_underflow,
     log_near_one,

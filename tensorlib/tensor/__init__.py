@@ -27,6 +27,7 @@ from tensorlib.tensor.shape import *  # noqa: F403
 from tensorlib.tensor.sort import *  # noqa: F403
 from tensorlib.tensor.special import *  # noqa: F403
 from tensorlib.tensor.type import *  # noqa: F403
+from tensorlib.tensor.type_other import NoneConst as NoneConst
 from tensorlib.tensor.variable import *  # noqa: F403
 
 _PARTS = (

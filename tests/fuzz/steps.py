@@ -6,6 +6,7 @@ import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib.scan import until
 from tests.fuzz.compound_steps import COMPOUND
+from tests.fuzz.named_steps import NAMED_STEPS
 
 LENGTHS = [0, 1, 1, 2, 2, 3, 3, 4, 5, 8, 9, 13, 33, 37, 70]
 DTYPES = ["float64"] * 6 + ["float32", "int64", "int64", "int32", "int8", "uint8", "bool"]
@@ -390,6 +391,7 @@ REARRANGING = [rearrange, rearrange, join, index, index, extreme, switch, select
 EXACT = [arithmetic] * 4 + [reduction] * 3 + [discontinuous_pair, discontinuous, signed]
 EXACT += [short_product, running_sum, ordering, update, update, product, convolution, branch]
 EXACT += [counting, contraction, subgraph]
+EXACT += NAMED_STEPS
 STEPS = REARRANGING + EXACT + [transcendental] * 2 + [singular, quotient, rounded_reduction]
 STEPS += [special, special_pair, statistic, smoothing, linear_algebra, linear_algebra]
 STEPS += [covariance, loop, recurrence, slope, *COMPOUND]
