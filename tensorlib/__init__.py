@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tensorlib.compile.builders import OpFromGraph
     from tensorlib.compile.function import function
     from tensorlib.compile.io import In, Out
+    from tensorlib.compile.jax_ops import wrap_jax
     from tensorlib.compile.mode import Mode, get_mode
     from tensorlib.compile.ops import as_op, wrap_py
     from tensorlib.compile.sharedvalue import shared
@@ -71,6 +72,7 @@ __all__ = [
     "signal",
     "sparse",
     "tensor",
+    "wrap_jax",
     "wrap_py",
     "xtensor",
 ]
@@ -78,9 +80,9 @@ __all__ = [
 # These modules, and the names that each gives, load on first use, so that importing stays quick.
 # The bridge needs PyMC, and so is left out of `__all__`.
 _LATE = {
-    **dict.fromkeys(("bridge", "distributions", "linalg", "random", "signal", "sparse"), ""),
-    "xtensor": "",
-    "compile": "In Mode OpFromGraph Out as_op function get_mode shared wrap_py",
+    **dict.fromkeys(("bridge", "distributions", "linalg", "random", "signal"), ""),
+    **dict.fromkeys(("sparse", "xtensor"), ""),
+    "compile": "In Mode OpFromGraph Out as_op function get_mode shared wrap_jax wrap_py",
     "gradient": "Lop Rop grad pullback pushforward",
     "model": "Density Model",
     "printing": "dprint",

@@ -52,6 +52,8 @@ _FACTORISATIONS = {
     "LU": 0.6,
     "QR": 2.0,
     "Eigh": 15.0,
+    "Eig": 30.0,
+    "Schur": 20.0,
     "SVD": 30.0,
     "Sylvester": 40.0,
 }

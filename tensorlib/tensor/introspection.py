@@ -16,6 +16,8 @@ __all__ = [
     "get_scalar_constant_value",
     "get_underlying_scalar_constant_value",
     "get_vector_length",
+    "is_flat",
+    "slice_at_axis",
 ]
 
 # Every element of their output is an element of their first input.
@@ -83,3 +85,15 @@ def get_vector_length(v: Any) -> int:
     if v.type.shape[0] is None:
         raise ValueError(f"The length of {v} is not known: declare it with specify_shape.")
     return v.type.shape[0]
+
+
+def is_flat(var: Any, ndim: int = 1) -> bool:
+    """Whether `var` has `ndim` axes."""
+    return as_variable(var).ndim == ndim
+
+
+def slice_at_axis(sl: slice, axis: int) -> tuple[Any, ...]:
+    """The index that applies `sl` to one axis, and takes all of the others."""
+    if axis < 0:
+        return (..., sl, *[slice(None)] * (-1 - axis))
+    return (*[slice(None)] * axis, sl, ...)

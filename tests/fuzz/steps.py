@@ -5,6 +5,7 @@ import numpy as np
 import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib.scan import until
+from tests.fuzz import matrix_steps
 from tests.fuzz.compound_steps import COMPOUND
 from tests.fuzz.named_steps import NAMED_STEPS
 
@@ -198,6 +199,12 @@ def linear_algebra(p):
             lambda: linalg.matrix_power(matrix / 8, 2),
         ]
     )()
+
+
+def matrix_equation(p):
+    x = p.moderate(p.pick(2, floats=True))
+    expect(p.values[x].shape[-2] < 14 and np.isfinite(p.values[x]).all())
+    return p.random.choice(matrix_steps.CHOICES)(x, np.eye(p.values[x].shape[-2]))
 
 
 def covariance(p):
@@ -394,4 +401,4 @@ EXACT += [counting, contraction, subgraph]
 EXACT += NAMED_STEPS
 STEPS = REARRANGING + EXACT + [transcendental] * 2 + [singular, quotient, rounded_reduction]
 STEPS += [special, special_pair, statistic, smoothing, linear_algebra, linear_algebra]
-STEPS += [covariance, loop, recurrence, slope, *COMPOUND]
+STEPS += [covariance, loop, recurrence, slope, matrix_equation, *COMPOUND]

@@ -12,7 +12,7 @@ import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib import linalg as la
 from tensorlib.graph.replace import vectorize_graph
-from tests.support import assert_close
+from tests.support import MODES, assert_close
 
 
 class Row(NamedTuple):
@@ -95,6 +95,48 @@ def band(a, width):
     return np.triu(np.tril(a, width), -width)
 
 
+def real_parts(results):
+    return [part for x in results for part in (x.real, x.imag)]
+
+
+def eig(module, a):
+    """Products that the vectors' signs leave alone, though not their phases."""
+    values, vectors = module.eig(a)
+    return real_parts([values, vectors * vectors])
+
+
+def unsigned_schur(module, a):
+    """LAPACK's signs follow its number of iterations, which depends on the precision."""
+    return [x * x for x in module.schur(a)]
+
+
+def sorted_schur(module, a):
+    """The eigenvalues' order and the projection on those that come first, which are unique."""
+    form, vectors = module.schur(a, sort="lhp")[:2]
+    return form.diagonal(), (vectors * (form.diagonal() < 0)) @ vectors.T
+
+
+def complex_schur(a):
+    form, vectors = la.schur(a, output="complex")
+    return (vectors @ form @ vectors.conj().T).real, (abs(form.diagonal()) ** 3).sum()
+
+
+def lstsq(module, a, b, rcond=None):
+    return module.lstsq(a, b, rcond)
+
+
+def riccati(module, a, b, q):
+    return module.solve_discrete_are(3 * a / abs(a).sum(0).max(), b, q + q.T, b.T @ q.T @ q @ b)
+
+
+def gttrf(a):
+    return sl.lapack.dgttrf(*(np.diagonal(a, k) for k in (-1, 0, 1)))[:5]
+
+
+def tridiagonal_transposed(a, b):
+    return la.tridiagonal_lu_solve(la.tridiagonal_lu_factor(a), b, b_ndim=2, transposed=True)
+
+
 SIZES = {"n": 4, "m": 6, "k": 2}
 GROUPS = {
     "triangular": [
@@ -157,6 +199,29 @@ GROUPS = {
         *(row("matrix_power", "nn", partial(np.linalg.matrix_power, n=n), n=n) for n in (0, 5, -2)),
     ],
     "expm": [row("expm", "nn")],
+    "tridiagonal": [
+        row("tridiagonal_lu_factor", "nn", gttrf),
+        Row(
+            "tridiagonal_lu_solve",
+            "nn nk",
+            lambda a, b: sl.solve(band(a, 1).T, b),
+            tridiagonal_transposed,
+        ),
+    ],
+    "spectra": [
+        Row("eig", "nn", *(partial(eig, m) for m in (np.linalg, la))),
+        Row("schur", "nn", *(partial(unsigned_schur, m) for m in (sl, la))),
+        Row("schur", "nn", *(partial(sorted_schur, m) for m in (sl, la))),
+        Row("schur", "nn", lambda a: (a, (abs(sl.eigvals(a)) ** 3).sum()), complex_schur),
+    ],
+    "lstsq": [
+        Row("lstsq", "mn m", *(partial(lstsq, m) for m in (np.linalg, la))),
+        Row("lstsq", "nm nk", *(partial(lstsq, m, rcond=0.5) for m in (np.linalg, la))),
+    ],
+    "quadratic": [
+        row("sqrtm", "P"),
+        Row("solve_discrete_are", "nn nk P", *(partial(riccati, m) for m in (sl, la))),
+    ],
     "equations": [
         row("solve_discrete_lyapunov", "P nn"),
         row("solve_continuous_lyapunov", "P nn"),
@@ -236,6 +301,20 @@ def test_values_of_any_size(rows, mode):
         assert np.isnan(result).any() or (result == result.round()).all()
 
 
+# These have large graphs, which take a C compiler long. Numba mode prints the very same loops.
+LARGE = ("spectra", "lstsq", "quadratic")
+compiled_quickly = pytest.mark.parametrize(
+    ("rows", "mode"),
+    [
+        pytest.param(rows, mode, id=f"{group}-{mode}")
+        for group, rows in GROUPS.items()
+        for mode in MODES
+        if not (mode == "C" and group in LARGE)
+    ],
+)
+
+
+@compiled_quickly
 def test_batches_in_single_precision(rows, mode):
     members = [draw(rows, seed) for seed in (1, 2)]
     inputs = variables(members[0], "float32")
@@ -254,6 +333,7 @@ def test_batches_in_single_precision(rows, mode):
         assert_all_close(own, expected, 2e-4)
 
 
+@compiled_quickly
 def test_first_and_second_derivatives(rows, mode):
     """Along a random direction, against differences of the reference and then of our gradient."""
     values, direction, step = draw(rows, 3), draw(rows, 4), 1e-6

@@ -15,6 +15,7 @@ RENAMED = {
     **{"empty": "zeros", "empty_like": "zeros_like", "identity": "copy", "tensor_copy": "copy"},
     **{"as_tensor": "asarray", "as_tensor_variable": "asarray", "constant": "asarray"},
     **{"shape_padaxis": "expand_dims", "stacklists": "array", "inverse_permutation": "argsort"},
+    **{"dense_dot": "dot"},
 }
 
 

@@ -109,6 +109,7 @@ SORTING = [
         lambda m, X, N: (m.argsort(X, 0, stable=True), m.argsort(N, kind="stable")),
         lambda m, X: (m.median(X, 0), m.median(X, 1)),
         lambda m, perm: m.inverse_permutation(perm),
+        lambda m, X: m.dense_dot(X, X.T),
         lambda m, v, X: m.searchsorted(m.sort(v), X),
         lambda m, counts, N: m.searchsorted(counts, N, "right", m.argsort(counts)),
         lambda m, X, s: m.searchsorted(m.sort(X, None), s),
