@@ -18,6 +18,7 @@ nav:
       - distributions.md
       - sampling.md
       - coordinates.md
+      - discrete.md
       - on-demand.md
       - stores.md
       - debugging.md

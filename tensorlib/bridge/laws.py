@@ -81,7 +81,7 @@ def _bounds(rv: Any, translator: Translator) -> tuple[Variable, Variable] | None
     core = getattr(op, "core_op", op) if is_named else op
     if isinstance(core, CustomDistRV | CustomSymbolicDistRV):
         return None
-    ends = _LEAST.get(_family(core), -math.inf), math.inf
+    ends: tuple[Any, Any] = _LEAST.get(_family(core), -math.inf), math.inf
     if isinstance(op, TruncatedRV):
         lower, upper = translator(inputs[-2:])
         ends = maximum(lower, _LEAST.get(_family(op.base_rv_op), -math.inf)), upper

@@ -94,7 +94,7 @@ class Factors:
                 if not scale.ndim and scale not in self._dependence:
                     return [(y, op(weight, scale.astype("float64")))]
         if op == s.switch and type(weight) is int and weight > 0:
-            for is_true, kept, other in (True, *inputs[1:]), (False, *inputs[:0:-1]):
+            for is_true, kept, other in (True, inputs[1], inputs[2]), (False, inputs[2], inputs[1]):
                 if number(other) == -math.inf and (parts := self._repeated(x, [(kept, weight)])):
                     self._require(inputs[0], is_true)
                     return parts

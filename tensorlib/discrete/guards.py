@@ -33,7 +33,7 @@ def nan_as_impossible(logp: Variable) -> Variable:
 
 
 def without_checks(terms: Sequence[Variable], moving: Collection[Variable]) -> list[Variable]:
-    """Terms with the same sum, which is -inf or NaN where a check that reads `moving` would fail."""
+    """Terms with the same sum, but -inf or NaN where a check that reads `moving` would fail."""
     terms = Stabilizer()(terms)
     readers, barriers = Readers(terms, moving), []
     choices = {x for x in ancestors(terms) if isinstance(x.op, IfElse)}

@@ -10,6 +10,7 @@ from tensorlib.compile.sharedvalue import shared
 from tensorlib.discrete.factors import Factors, by_element
 from tensorlib.graph.basic import Variable
 from tensorlib.ops.scan import loop
+from tensorlib.ops.shape import lengths
 from tensorlib.random import RandomStream
 
 
@@ -107,7 +108,7 @@ def _forward_backward(
     singles: Variable, pairs: Variable, uniform: Variable
 ) -> tuple[Variable, Variable]:
     """A chain's log-probability by the forward algorithm, and its states by backward sampling."""
-    count, size = singles.type.shape
+    count, size = lengths(singles)
 
     def forward(messages: list[Variable], rows: list[Variable]) -> Any:
         filtered = messages[0] + rows[0]

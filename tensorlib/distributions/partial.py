@@ -34,8 +34,9 @@ class Part(Distribution):
             raise NotImplementedError(
                 f"the missing values of a {whole.family} cannot be imputed. Leave those rows out."
             )
-        ends = (self._picked(x) if isinstance(x, V) else x for x in (support.lower, support.upper))
-        self.support = Range(*ends, support.ends, support.integer)  # type: ignore[call-arg, misc]
+        ends = support.lower, support.upper
+        lower, upper = (self._picked(x) if isinstance(x, V) else x for x in ends)
+        self.support = Range(lower, upper, support.ends, support.integer)
         self.batch_shape = (int(mask.sum()),)
         if whole.event_ndim and other is not None:
             self.support, self.batch_shape = Each(self.support), ()

@@ -1,4 +1,4 @@
-"""The target of a model with parameters that NUTS cannot move: integers, or floats in black boxes."""
+"""The target of a model with parameters that NUTS cannot move: integers, and black boxes' inputs."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any

@@ -48,9 +48,9 @@ def test_complete_data_are_observed_as_usual():
 def test_refusals_leave_the_model_as_it_was():
     m = tl.Model()
     m.param("y", dist.Normal(0, 1))
-    with pytest.raises(ValueError, match="'y'.*that name already"):
+    with pytest.raises(ValueError, match=r"'y'.*that name already"):
         m.observe("y", dist.Normal(0, 1), [1.0, np.nan], impute=True)
-    with pytest.raises(NotImplementedError, match="'w'.*Dirichlet cannot be imputed"):
+    with pytest.raises(NotImplementedError, match=r"'w'.*Dirichlet cannot be imputed"):
         m.observe("w", dist.Dirichlet([1, 1]), [0.3, np.nan], impute=True)
     with pytest.raises(ValueError, match="impute=True"):
         m.observe("z", dist.Normal(0, 1), [1.0, np.nan])

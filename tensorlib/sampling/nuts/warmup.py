@@ -153,7 +153,7 @@ class Warmup:
     ) -> bool:
         """Whether `adapt` changed so little, in a chain that mixes, that more windows add nothing.
 
-        A metric with directions always gains from more draws, and so do a raised target and a sweep.
+        A metric with directions always gains from more draws, as do a raised target and a sweep.
         """
         if iteration < _EARLIEST_REST or self._step_cost < _CHEAPEST_REST:
             return False

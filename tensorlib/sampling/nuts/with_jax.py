@@ -90,14 +90,14 @@ class JaxTransitions:
         variances = np.ones((self._blocks, 1, _BLOCK))
         variances.reshape(-1)[: metric.rank] = metric.variances
         changes = variances ** np.array([[-0.5], [0.5], [1.0]]) - 1
-        counts = map(np.int64, (math.ceil(metric.rank / _BLOCK), *limits))
+        blocks, depth, halvings = map(np.int64, (math.ceil(metric.rank / _BLOCK), *limits))
         streams, normals = np.zeros(self._rows, np.uint64), np.zeros((self._rows, ndim))
         iterations = range(cursor.iteration, cursor.iteration + count)
         streams[:count], normals[:count] = random_numbers(cursor.key, iterations, ndim)
         first = np.concatenate(
             [state.position, state.gradient, [state.logp, 0], Tree(), state.step]
         )
-        problem = Problem(metric.scale, directions, changes, *counts, state.tuning)
+        problem = Problem(metric.scale, directions, changes, blocks, depth, halvings, state.tuning)
         return problem, np.int64(count), streams, normals, first
 
     def __call__(
