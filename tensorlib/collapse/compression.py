@@ -59,9 +59,7 @@ def compress(
     sizes, width = np.diff(starts, append=order.size), local.shape[1]
     weight, offset = (np.broadcast_to(x, order.shape)[order] for x in (weight, offset))
     local, common = local[order], common[order]
-    for x in weight, offset, local, common:
-        if (abs(x) > _LARGEST).any():
-            raise OverflowError("The data are too large to be squared.")
+    _require_moderate(weight, offset, local, common)
 
     def factors(last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return _factorise(np.vstack([local.T, common.T, last]) * weight, width, starts, sizes)
@@ -84,6 +82,24 @@ def compress(
     return list(Compressed(order[starts[groups]], *parts, level[groups], triangle, centre))
 
 
+def compress_responses(design: np.ndarray, responses: np.ndarray) -> list[np.ndarray]:
+    """A triangle and a centre for the residuals `responses + design @ b`, with several columns.
+
+    The triangle's columns stand for those of the design and the responses, with `b - centre` as
+    the coefficients. It raises as `compress` does.
+    """
+    _require_moderate(design, responses)
+    left, right = np.hsplit(_triangle(np.hstack([design, responses])), [design.shape[1]])
+    lengths = np.linalg.norm(design, axis=0)
+    centre = np.column_stack([_best_fit(np.c_[left, column], lengths) for column in right.T])
+    return [_triangle(np.hstack([design, responses + design @ centre])), centre]
+
+
+def _require_moderate(*arrays: np.ndarray) -> None:
+    if any((abs(x) > _LARGEST).any() for x in arrays):
+        raise OverflowError("The data are too large to be squared.")
+
+
 def _factorise(
     columns: np.ndarray, width: int, starts: np.ndarray, sizes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -97,10 +113,14 @@ def _factorise(
         projections = np.add.reduceat(columns[at:] * unit, starts, axis=1)
         blocks[:, at, at:] = projections.T
         columns[at:] -= np.repeat(projections, sizes, axis=1) * unit
-    rest = columns[width:].T
-    triangle = np.zeros((rest.shape[1],) * 2)
-    triangle[: len(rest)] = np.linalg.qr(rest, "r") if len(rest) else 0
-    return blocks, triangle
+    return blocks, _triangle(columns[width:].T)
+
+
+def _triangle(matrix: np.ndarray) -> np.ndarray:
+    """The R of a QR factorisation, made square with zeros if there are few rows."""
+    triangle = np.zeros((matrix.shape[1],) * 2)
+    triangle[: len(matrix)] = np.linalg.qr(matrix, "r") if len(matrix) else 0
+    return triangle
 
 
 def _best_fit(triangle: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -9,7 +9,6 @@ import numpy as np
 from tensorlib.collapse import rows
 from tensorlib.collapse.rows import Data, is_costly
 from tensorlib.collapse.summaries import Summary
-from tensorlib.collapse.sums import Shortener
 from tensorlib.errors import ParameterError, ShapeError
 from tensorlib.graph.basic import Apply, Constant, Variable
 from tensorlib.graph.op import Primitive
@@ -46,6 +45,8 @@ class Collapsed:
         self.first_arguments = list(data)
         if not _may_gain(request.graph, data):
             return
+        from tensorlib.collapse.sums import Shortener  # Small models are spared its imports.
+
         shorten = Shortener(known := Data(dict(zip(request.data, data, strict=True))))
         stable = _merged(Stabilizer()(request.graph.outputs)[0], known)
         try:

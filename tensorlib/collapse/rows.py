@@ -23,6 +23,7 @@ from tensorlib.ops.composite import (
 from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import Cast, Elemwise
 from tensorlib.ops.indexing import Flip, Gather, Slice
+from tensorlib.ops.linalg import TriangularSolve
 from tensorlib.ops.products import MatMul
 from tensorlib.ops.reduce import Combiner, Cumulative, Reduce
 from tensorlib.ops.shape import Broadcast, Concat, Dim, DimShuffle, Length, Retype, length, move
@@ -85,11 +86,12 @@ class RowWise:
 
     Attributes:
         columns: The data that they read in each row.
-        opaque: The other values that they read in each row, such as a parameter for every row.
+        opaque: The other values that they read in each row, such as a parameter for every row,
+            or the one at which the analysis was told to `stop`.
         steps: The values in between, each after its operands, with those that have the rows.
     """
 
-    def __init__(self, data: Data, *roots: Rowed) -> None:
+    def __init__(self, data: Data, *roots: Rowed, stop: Rowed | None = None) -> None:
         self.columns, self.opaque = list[Rowed](), list[Rowed]()
         self.steps: dict[Rowed, list[Rowed | None]] = {}
         self._data = data
@@ -103,7 +105,7 @@ class RowWise:
                 data.budget.step()
                 if rowed.value in data:
                     self.columns.append(rowed)
-                elif not (operands := _row_operands(rowed)):
+                elif rowed == stop or not (operands := _row_operands(rowed)):
                     self.opaque.append(rowed)
                 else:
                     stack += [(rowed, operands), *((x, []) for x in operands[::-1] if x)]
@@ -197,6 +199,8 @@ def _row_axes(out: Variable, axis: int) -> list[int | None]:
         return [] if axis == op.axis else [axis] * (len(inputs) if isinstance(op, Concat) else 1)
     if isinstance(op, MatMul):
         return {-1: [None, axis], -2: [axis, None]}.get(axis, [axis, axis])  # type: ignore[arg-type]
+    if isinstance(op, TriangularSolve):
+        return {-1: [None, axis], -2: []}.get(axis, [axis, axis])  # type: ignore[arg-type]
     if isinstance(op, Gather):
         trailing = inputs[0].ndim - len(inputs) + 1
         return [axis] if -axis <= trailing else [None, *[axis + trailing] * (len(inputs) - 1)]

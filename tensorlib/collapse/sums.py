@@ -7,6 +7,7 @@ from tensorlib.collapse.designs import GATHER_COST, sparse_product
 from tensorlib.collapse.flattening import flattened
 from tensorlib.collapse.lookups import with_cheaper_indexing
 from tensorlib.collapse.merging import Merger
+from tensorlib.collapse.multivariate import sum_of_squared_rows
 from tensorlib.collapse.rows import (
     Data,
     Rowed,
@@ -27,7 +28,7 @@ from tensorlib.graph.basic import Apply, Call, Variable
 from tensorlib.graph.replace import transform
 from tensorlib.ops import scalar as s
 from tensorlib.ops.control import Check
-from tensorlib.ops.reduce import reduce
+from tensorlib.ops.reduce import Reduce, reduce
 from tensorlib.ops.shape import DimShuffle, Length, broadcast, length
 
 # Densities nest their guards and factors a few levels deep. The limit bounds the search.
@@ -126,19 +127,22 @@ class Shortener:
         if not depth or x in self.data or not has_rows(x):
             return None
         if (root := squared(x)) is not None:
-            return self._squares(root)
+            return self._compressed(x, sum_of_squares(root, self.data))
         if len(terms := addends(x, self.data)) > 1 or x.op == s.neg:
             return self._term_by_term(terms, length(x, 0), depth - 1)
         for inner, factor in factors(x):
             if not factor.ndim and (total := self._in_parts(inner, depth - 1)) is not None:
                 return x.op(total, factor)
-            if x.op == s.mul and has_rows(factor) and factor in self.data:
+            if x.op == s.mul and has_rows(inner) and has_rows(factor) and factor in self.data:
                 weighted = _weighted(unwrapped(inner), factor, self.data)
                 return None if weighted is None else self._in_parts(weighted, depth)
         match x:
             case Call(Check() as check, (value, ok)):
                 total = self._in_parts(value, depth - 1)
                 return None if total is None else check(total, ok)
+            case Call(Reduce(combiner="add", axes=(-1,)), (terms_of_row,)):
+                if (root := squared(terms_of_row)) is not None:
+                    return self._compressed(x, sum_of_squared_rows(root, self.data))
             case Call(s.switch, (flag, a, b)) if flag in self.data and has_rows(flag):
                 return self._split(flag, a, b, depth - 1)
             case Call(s.switch, (flag, a, b)) if not flag.ndim:
@@ -146,10 +150,10 @@ class Shortener:
                 return None if totals is None else s.switch(flag, *totals)
         return None
 
-    def _squares(self, root: Variable) -> Variable | None:
-        if (found := sum_of_squares(root, self.data)) is None:
+    def _compressed(self, x: Variable, found: tuple[Variable, int] | None) -> Variable | None:
+        if found is None:
             return None
-        self._note(root, "of squares are compressed to", found[1])
+        self._note(x, "of squares are compressed to", found[1])
         return found[0]
 
     def _term_by_term(

@@ -92,6 +92,18 @@ class RowSum:
             lambda: pt.special.softmax(self.data("design") * slopes, axis=-1),
         )
 
+    def mapped(self, x):
+        """A function of each row of the matrix `x`, which is linear as a rule."""
+        square = self.variables[3][1:] + 3 * np.eye(WIDTH)
+        return self.one_of(
+            lambda: tl.linalg.solve_triangular(square, x.T, lower=True).T,
+            lambda: pt.dot(x, square) / self.variables[2].exp(),
+            lambda: -x * self.variables[2],
+            lambda: x * self.data("ties")[:, None],
+            lambda: pt.dot(x, square) + self.variables[2],
+            lambda: x / (1 + (x**2).mean()),
+        )
+
     def terms(self):
         scale = self.random.choice([self.variables[0], self.variables[2]]).exp()
         return self.one_of(
@@ -111,6 +123,8 @@ class RowSum:
             lambda: -0.5 * ((self.data("real") - x) / scale) ** 2 - pt.log(scale),
             lambda: (x - self.data("real")) ** 2 * scale,
             lambda: x * x,
+            lambda: (self.mapped(self.data("matrix") - self.predictors(0)) ** 2).sum(-1),
+            lambda: (self.mapped(self.variables[2] - self.data("matrix")) ** 2).sum(-1),
             lambda: self.data("real") * x - pt.softplus(x),
             lambda: pt.special.xlogy(self.data("flag"), x),  # It is NaN in some rows' branch.
             lambda: pt.gammaln(1 + x**2) + self.data("real") / scale,

@@ -40,6 +40,10 @@ def censored(t, p):
     return np.where(t["size"] >= 5, law.logsf(5), law.logpdf(t["size"]))
 
 
+def multivariate_normal(x, mean, covariance):
+    return [stats.multivariate_normal(mean, covariance).logpdf(x).sum()] if len(x) else []
+
+
 # The rows' terms as a graph and by SciPy, and what is to be done to them.
 CASES = {
     "regression": (
@@ -100,6 +104,11 @@ CASES = {
         lambda t, p: dist.logp(dist.Normal(linear(t, p)[:, None] + p["b"], p["b"].exp()), t["x"]),
         lambda t, p: stats.norm.logpdf(t["x"], linear(t, p)[:, None] + p["b"], np.exp(p["b"])).flat,
         "18,000 rows of squares are compressed to 270",
+    ),
+    "multivariate": (
+        lambda t, p: dist.logp(dist.MvNormal(p["b"], p["s"] * np.eye(3) + 1), t["x"]),
+        lambda t, p: multivariate_normal(t["x"], p["b"], p["s"] * np.eye(3) + 1),
+        "6,000 rows of squares are compressed to 4",
     ),
     "weighted": (
         lambda t, p: t["count"] * dist.logp(dist.Normal(t["x"] @ p["b"], p["s"]), t["real"]),
@@ -208,6 +217,20 @@ def test_a_quadratic_form_keeps_its_digits(hardship):
     )
     np.testing.assert_allclose(logp, expected[0], 1e-10)
     np.testing.assert_allclose(slope, expected[1], 0, 1e-10 * abs(expected[1]).max())
+
+
+def test_a_multivariate_regression_keeps_its_digits():
+    rng, mixing = np.random.default_rng(5), np.array([[1.0, 0], [3, 1]])
+    design, truth = np.c_[np.ones(600), rng.normal(size=600)], np.array([[1e5, -1e5], [2, 3]])
+    y, point = design @ truth + rng.normal(size=(600, 2)), truth + 0.1
+    m = tl.Model()
+    b = m.param("b", dist.Flat(), shape=(2, 2))
+    m.observe("y", dist.MvNormal(b[0] + pt.dot(design[:, 1:], b[1:]), chol=mixing), y)
+    assert "compressed to 4" in what_was_done(m)
+    exact = np.vectorize(Fraction, [object])
+    whitened = (exact(y) - exact(design) @ exact(point)) @ np.array([[1, -3], [0, 1]])
+    expected = -float((whitened**2).sum()) / 2 - 600 * np.log(2 * np.pi)
+    np.testing.assert_allclose(m.compile().value_and_grad(point.ravel())[0], expected, 1e-10)
 
 
 def test_nested_and_crossed_effects_in_blocks(mode):
