@@ -68,6 +68,16 @@ def absorb_negation(out: Variable, *xs: Variable) -> Variable | None:
     return None
 
 
+@rule(s.sub)
+def cancel_integers(out: Variable, a: Variable, b: Variable) -> Variable | None:
+    """Reduce `a - a` and `a - (a - c)`, so that equal lengths and positions are seen to be so."""
+    if out.ndim or out.dtype not in dtypes.INTEGERS:
+        return None
+    if a is b:
+        return cast(0, out.dtype)
+    return b.args[1] if b.op == s.sub and b.args[0] is a else None
+
+
 @rule(s.add, s.sub)
 def round_products_first(
     out: Variable, a: Variable, b: Variable, *, context: Context
@@ -225,6 +235,7 @@ SIMPLIFY = RuleSet(
     compute_before_broadcasting,
     neutral_operand,
     absorb_negation,
+    cancel_integers,
     round_products_first,
     nothing_to_absorb,
     settled_switch,

@@ -23,12 +23,10 @@ _MAX_GROUPS = 2048
 _MIN_ROWS_PER_GROUP = 2 * _COPIES
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Take(Gather):
     """A `Gather` whose indices are known to be non-negative and within bounds."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Put(Scatter):
     """A `Scatter` whose indices are known to be non-negative and within bounds."""
 
@@ -81,15 +79,15 @@ def convolution_windows(x: Variable, start: Variable, count: Variable, lags: Var
 
     Its rows are the `count` positions of the full convolution from `start` on.
     """
-    padded = _padded(x, start - lags + 1, maximum(count + lags - 1, 0))
-    return Windows()(padded, count, lags)
+    return Windows()(_padded(x, start, count, lags), count, lags)
 
 
-def _padded(x: Variable, first: Variable, count: Variable) -> Variable:
-    """`count` elements of the last axis from `first` on, with zeros beyond its ends."""
+def _padded(x: Variable, position: Variable, windows: Variable, lags: Variable) -> Variable:
+    """What some `windows` from a `position` on read of the last axis, with zeros beyond it."""
     n = length(x, -1)
     if x.op == Flip(-1):  # So that loops read forwards, and share the unflipped operand's padding.
-        return flip(_padded(x.args[0], n - first - count, count))
+        return flip(_padded(x.args[0], n - 1 - position, lags, windows))
+    first, count = position - lags + 1, maximum(windows + lags - 1, 0)
     start = minimum(maximum(first, 0), n)
     kept = maximum(minimum(first + count, n) - start, 0)
     inside = Slice(-1)(x, start, kept)

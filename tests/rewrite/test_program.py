@@ -6,6 +6,7 @@ import pytest
 import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib.graph.subgraph import Graph
+from tensorlib.native.rules import lowering_rules
 from tensorlib.ops import scalar
 from tensorlib.rewrite.program import optimize
 from tensorlib.rewrite.request import CompileRequest
@@ -80,3 +81,11 @@ def test_quotients_of_data_stay_exact_in_a_density(mode):
     x = pt.dscalar("x")
     weeks = pt.floor(pt.constant(np.array([49.0, 98.0])) / 49)
     assert tl.Density((x * weeks).sum(), [x], mode=mode).value_and_grad([1.0])[0] == 3
+
+
+@pytest.mark.parametrize("window", ["full", "same", "valid"])
+def test_a_convolution_and_its_gradient_pad_the_data_once(window):
+    kernel, x = pt.tensor("kernel", shape=(8,)), pt.dvector("x")
+    graph = Graph([kernel, x], [pt.tanh(tl.signal.convolve1d(x, kernel, window)).sum()])
+    program = optimize(CompileRequest.for_sampler(graph, n_data=1), lowering_rules(density=True))
+    assert names(program.nodes[: program.n_prepared]).count("slice_update") == 1
