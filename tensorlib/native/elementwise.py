@@ -75,6 +75,8 @@ def _integer_power(x: Value, exponent: Value) -> Value:
         result.set(b.select((left.value & 1).ne(0), result.value * square.value, result.value))
         square.set(square.value * square.value)
         left.set(left.value >> 1)
+        with b.when(~b.across("any", left.value.ne(0))):
+            b.leave_loop()
     return result.value
 
 

@@ -133,7 +133,7 @@ class Value:
         return self.builder.pure("part", Type(self.type.dtype, lanes), self, detail=position)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Pointer:
     """The address of elements of `dtype`. `p[i]` loads, `p[i] = v` stores, and `p + i` moves."""
 
@@ -179,7 +179,7 @@ class Pointer:
         self.address.builder.effect("prefetch", None, self.address)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Local:
     """A small array on the stack, perhaps of SIMD values. Compilers keep it in registers."""
 
@@ -207,7 +207,7 @@ class Local:
         return Pointer(self.address, self.type.dtype)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Procedure:
     """A function in the IR. Only an exported one can be called from outside its module."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from tensorlib.native import elementwise
+from tensorlib.native.ir import Type
 from tensorlib.native.schedule import Loop
 from tensorlib.native.statements import Assign, Compute, Expression, Statement
 
@@ -58,6 +59,24 @@ def is_mostly_indexing(loop: Loop) -> bool:
         for access, is_index in member.reads()
     )
     return is_indexed and all(_is_arithmetic(member.value) for member in members)
+
+
+@functools.lru_cache(256)
+def has_narrow_elements(loop: Loop) -> bool:
+    """Whether a SIMD loop only does arithmetic along arrays of at most four bytes an element."""
+    for member in loop.members:
+        assert isinstance(member, Assign)
+        simd = member.axes[loop.depth]
+        if member.axes[-1] is not simd or not _is_arithmetic(member.value):
+            return False
+        moving = [access for access, _ in member.reads() if access.involves(simd)]
+        for access in member.target, *moving:
+            buffer = access.buffer
+            is_along = access.dimension_of(simd) == buffer.fastest_dimension
+            is_strided = buffer.in_panels or (access.involves(simd) and not is_along)
+            if is_strided or Type(buffer.dtype).itemsize > 4:
+                return False
+    return True
 
 
 def _is_arithmetic(expression: Expression) -> bool:

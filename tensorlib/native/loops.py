@@ -7,11 +7,17 @@ import math
 from collections import ChainMap
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorlib.native import elementwise
 from tensorlib.native.ir import INDEX, Local, Pointer, Type, Value
-from tensorlib.native.loop_costs import code_size, is_mostly_indexing, partial_sums, unrolls
+from tensorlib.native.loop_costs import (
+    code_size,
+    has_narrow_elements,
+    is_mostly_indexing,
+    partial_sums,
+    unrolls,
+)
 from tensorlib.native.memory import Array, Workspace
 from tensorlib.native.prefetch import CACHE_LINE, distance_ahead
 from tensorlib.native.schedule import Loop, contracted_dimensions
@@ -44,7 +50,7 @@ _MAX_INDEXED_LANES = 8
 Bounds = tuple[Value, Value]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Lanes:
     """The SIMD loop being written. `count` of its `width` lanes are in use, or all if `None`."""
 
@@ -53,8 +59,7 @@ class _Lanes:
     count: Value | None
 
 
-@dataclass
-class _Tile:
+class _Tile(NamedTuple):
     """A small array of SIMD values on the stack: a contracted buffer, or an accumulator."""
 
     cells: Local
@@ -134,10 +139,11 @@ class LoopWriter:
         return not (is_short or self._compact)
 
     def _width(self, loop: Loop) -> int:
-        """The lanes of a SIMD loop: one register's, or two registers' for a long loop."""
+        """The lanes of a SIMD loop: one register's, or about two registers' for a long loop."""
         lanes = self.space.lanes
-        is_crowded = 2 * lanes > _MAX_INDEXED_LANES and is_mostly_indexing(loop)
-        return 2 * lanes if self._is_long(loop) and not is_crowded else lanes
+        if not self._is_long(loop) or (2 * lanes > _MAX_INDEXED_LANES and is_mostly_indexing(loop)):
+            return lanes
+        return 4 * lanes if has_narrow_elements(loop) else 2 * lanes
 
     def write(self, item: Loop | Statement, bounds: Bounds | None = None) -> None:
         """Write an assignment, or a loop with all that it holds; only within `bounds`, if given."""
@@ -332,8 +338,9 @@ class LoopWriter:
         simd = statement.simd_axis if self._lanes else None
 
         def combined(old: Callable[[], Value], new: Value) -> Value:
+            # With the old value first, LLVM would make a slow masked store of a maximum.
             return (
-                elementwise.compute(statement.combiner, [old(), new]) if statement.updates else new
+                elementwise.compute(statement.combiner, [new, old()]) if statement.updates else new
             )
 
         if buffer in self._registers:

@@ -1,6 +1,6 @@
 """The passes that take a `Program` to statements which are ready for loop fusion."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tensorlib.graph.basic import Constant
 from tensorlib.native.dependences import record_dependences
@@ -12,8 +12,7 @@ from tensorlib.native.verify import is_verifying, verify_statements
 from tensorlib.rewrite.program import Program
 
 
-@dataclass(frozen=True)
-class LoweredProgram:
+class LoweredProgram(NamedTuple):
     """A program as statements in a valid order, and the buffers at its boundary."""
 
     program: Program

@@ -32,7 +32,7 @@ def routine(op_class: type) -> Callable[[RoutineWriter], RoutineWriter]:
     return lambda writer: ROUTINES.setdefault(op_class, writer)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class RoutineSite:
     """The context in which a routine writes the code for one node.
 

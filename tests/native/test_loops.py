@@ -40,6 +40,30 @@ def test_every_remainder_of_a_simd_loop(mode):
 
 
 @native
+def test_every_remainder_of_a_loop_over_narrow_elements(mode):
+    x, flags, small = pt.fmatrix("x"), pt.vector("flags", dtype="bool"), pt.bvector("small")
+
+    def results(x, flags, small):
+        return [x / 3 + 1, x.max(0), x.min(1), ~flags, flags.all(), small * 3 - small.max()]
+
+    function = tl.function([x, flags, small], results(x, flags, small), mode=mode)
+    rng = np.random.default_rng(0)
+    for n in range(1, 70):
+        values = rng.normal(size=(3, n)).astype("float32")
+        values[n % 3, n // 2] = np.nan if n % 2 else 1
+        arguments = values, rng.random(n) < 0.95, rng.integers(-30, 30, n, "int8")
+        for got, want in zip(function(*arguments), results(*arguments), strict=True):
+            assert_close(got, want)
+
+
+@native
+def test_integer_powers_of_mixed_sizes(mode):
+    x, power = pt.lvector("x"), pt.lvector("power")
+    bases, powers = np.array([3, -1, 2, 0, 7] * 5), np.array([0, 2**40 + 1, 62, 0, 1] * 5)
+    assert (tl.function([x, power], x**power, mode)(bases, powers) == bases**powers).all()
+
+
+@native
 @pytest.mark.parametrize(("columns", "dtype"), [(9, "float64"), (70, "float64"), (12, "int8")])
 def test_both_products_with_a_matrix_of_data_at_any_number_of_rows(mode, columns, dtype):
     rng = np.random.default_rng(0)
