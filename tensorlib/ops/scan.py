@@ -269,6 +269,21 @@ def loop(
     return results[: len(carries)], results[len(results) - len(emitted) :]
 
 
+def iterate(
+    step: Callable[..., tuple[Sequence[Any], Variable]], starts: Sequence[Any], limit: Length
+) -> list[Variable]:
+    """A while loop: `step(*state)` gives the next state and whether to stop, at most `limit` times.
+
+    Only the last state is kept, so it has no gradient: the solvers that use it bring their own.
+    """
+
+    def body(carries: list[Variable], _: list[Variable]) -> Any:
+        state, stop = step(*carries)
+        return state, [stop]
+
+    return loop(body, limit, [*map(as_variable, starts)], stops=True, histories=False)[0]
+
+
 @batch_fallback
 def batch_by_looping(node: Apply, inputs: Sequence[Variable], rank: int) -> list[Variable]:
     """The outputs of `node` for batched inputs, computed one batch member at a time."""
