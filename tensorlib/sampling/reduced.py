@@ -1,4 +1,4 @@
-"""The target of a model with parameters that NUTS cannot move: integers, and black boxes' inputs."""
+"""The target of a model with parameters that NUTS cannot move, such as integers."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any

@@ -118,13 +118,18 @@ def concentration(
 
     marked = marked[:: math.ceil(len(marked) / _MOST_MARKED)]
     with np.errstate(all="ignore"):
-        median = np.median([array[chain, draw] for chain, draw in marked], axis=0)
-    counts = np.zeros((2, *median.shape))
+        values = np.array([array[chain, draw] for chain, draw in marked])
+        median, lowest, highest = np.median(values, axis=0), values.min(0), values.max(0)
+    counts = np.zeros((4, *median.shape))
     for block in _blocks(array, chains, 0, length):
-        counts += [(block <= median).sum(axis=0), (block >= median).sum(axis=0)]
+        beyond = block <= median, block >= median, block <= highest, block >= lowest
+        counts += [flags.sum(axis=0) for flags in beyond]
     shares = np.where(np.isfinite(median), counts / (len(chains) * length), 1.0)
-    side, *element = map(int, np.unravel_index(shares.argmin(), shares.shape))
-    share = float(shares.min())
-    # A sign test, with Bonferroni's correction for the choice of element and side.
-    chance = bdtrc((len(marked) - 1) // 2, len(marked), share) * shares.size
-    return Concentration(chance, tuple(element), side == 0, float(median[tuple(element)]), share)
+    halves, wholes = shares[:2], shares[2:]
+    side, *element = at = tuple(map(int, np.unravel_index(halves.argmin(), halves.shape)))
+    # A sign test on the median has little power with few draws, so the least extreme is tested too.
+    # Bonferroni's correction is for the choice of test, element and side.
+    by_median = bdtrc((len(marked) - 1) // 2, len(marked), halves[at])
+    chance = min(by_median, wholes[at] ** len(marked)) * shares.size
+    value = float(median[tuple(element)])
+    return Concentration(chance, tuple(element), side == 0, value, float(halves[at]))

@@ -18,6 +18,7 @@ _SATURATED_SHARE = 0.01  # A rarer cut costs too little to be worth a warning.
 _SLOW_JUMP = 1.0  # a correlation of one half between successive draws
 # Divergences are said to concentrate in a tail only if it is this small and this far from chance.
 _TAIL_SHARE, _TAIL_CHANCE = 0.25, 0.05
+_FURTHER_CHANCE = 0.001  # Once one tail explains them, a second needs more evidence.
 _EPISODE_DRAWS = 20  # Divergences this close together probably come from one visit to a region.
 
 
@@ -82,11 +83,12 @@ def _divergent_tails(review: Review) -> dict[str, screens.Concentration]:
         name: screens.concentration(array, review.chains, review.length, marked)
         for name, array in (review.parameters.items() if marked else ())
     }
-    return {
-        name: tail
-        for name, tail in sorted(tails.items(), key=lambda item: item[1].chance)
-        if tail.share < _TAIL_SHARE and tail.chance * len(tails) < _TAIL_CHANCE
-    }
+    found: dict[str, screens.Concentration] = {}
+    for name, tail in sorted(tails.items(), key=lambda item: item[1].chance):
+        most = _FURTHER_CHANCE if found else _TAIL_CHANCE
+        if tail.share < _TAIL_SHARE and tail.chance * len(tails) < most:
+            found[name] = tail
+    return found
 
 
 def saturated_trees(review: Review, settings: Settings) -> Iterator[str]:
