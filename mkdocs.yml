@@ -25,6 +25,7 @@ nav:
   - The compiler:
       - tensors.md
       - linalg.md
+      - solvers.md
       - sparse-and-complex.md
       - functions.md
       - random.md

@@ -12,7 +12,17 @@ from tensorlib.settings import config
 from tensorlib.version import __version__
 
 if TYPE_CHECKING:
-    from tensorlib import distributions, gradient, linalg, printing, random, signal, sparse, xtensor
+    from tensorlib import (
+        distributions,
+        gradient,
+        integrate,
+        linalg,
+        printing,
+        random,
+        signal,
+        sparse,
+        xtensor,
+    )
     from tensorlib.compile.builders import OpFromGraph
     from tensorlib.compile.function import function
     from tensorlib.compile.io import In, Out
@@ -56,6 +66,7 @@ __all__ = [
     "gradient",
     "graph",
     "ifelse",
+    "integrate",
     "linalg",
     "map",
     "printing",
@@ -81,7 +92,7 @@ __all__ = [
 # The bridge needs PyMC, and so is left out of `__all__`.
 _LATE = {
     **dict.fromkeys(("bridge", "distributions", "linalg", "random", "signal"), ""),
-    **dict.fromkeys(("sparse", "xtensor"), ""),
+    **dict.fromkeys(("integrate", "sparse", "xtensor"), ""),
     "compile": "In Mode OpFromGraph Out as_op function get_mode shared wrap_jax wrap_py",
     "gradient": "Lop Rop grad pullback pushforward",
     "model": "Density Model",

@@ -15,7 +15,7 @@ MODULES = """
     graph.basic graph.replace graph.traversal errors cache random.classes tensor.random.utils
     tensor.type_other xtensor xtensor.basic xtensor.indexing xtensor.linalg xtensor.math
     xtensor.random xtensor.random.type xtensor.reduction xtensor.shape xtensor.signal xtensor.type
-    xtensor.vectorization assumptions sparse tensor.fft tensor.fourier
+    xtensor.vectorization assumptions sparse tensor.fft tensor.fourier integrate tensor.optimize
 """.split()  # noqa: SIM905
 # The classes whose members are public, but for those that only tensorlib's other packages use.
 CLASSES = {

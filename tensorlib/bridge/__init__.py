@@ -8,7 +8,17 @@ if importlib.util.find_spec("pytensor") is None:
     )
 
 # Importing these fills the table of rules.
-from tensorlib.bridge import foreign, inner, linalg, random, scalars, scan, sparse, tensors  # noqa: F401
+from tensorlib.bridge import (  # noqa: F401
+    foreign,
+    inner,
+    linalg,
+    random,
+    scalars,
+    scan,
+    solvers,
+    sparse,
+    tensors,
+)
 from tensorlib.bridge.model import from_pymc
 from tensorlib.bridge.patches import register, unregister
 from tensorlib.bridge.translate import from_pytensor

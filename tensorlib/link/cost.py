@@ -60,6 +60,8 @@ _FACTORISATIONS = {
 _LIBRARY_CALL, _PYTHON_CALL = 3000, 10**5
 # An operation costs a whole SIMD register, however few of its lanes it uses.
 _LANES = 4
+# A loop that can stop, such as a solver's, has a limit far above the steps that it usually takes.
+_STEPS_BEFORE_STOPPING = 16
 
 
 class Product(NamedTuple):
@@ -147,6 +149,8 @@ class _Estimator:
     def _inner_terms(self, node: Apply) -> Iterator[Product]:
         op, (first, *operands) = node.op, node.inputs
         repeats = Product(0.5) if isinstance(op, Cond) else self.length(first)
+        if isinstance(op, Scan) and op.stops:
+            repeats = repeats._replace(number=min(repeats.number, _STEPS_BEFORE_STOPPING))
         for program in self._program.inner[node]:
             lengths: dict[tuple[Variable, int | None], Product] = {}
             for inner, outer in zip(program.inputs, operands, strict=True):

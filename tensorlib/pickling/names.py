@@ -23,6 +23,8 @@ PACKAGES = {
         "rewrite",
         "collapse.summaries",
         "sparse",
+        "integrate",
+        "optimize",
     ),
     "function": ("compile", "rewrite.request"),
     "distribution": ("distributions",),

@@ -37,7 +37,7 @@ _PARTS = (
 )  # fmt: skip
 # These are loaded on first use, since most of them are built on this package.
 _LATE_MODULES = (
-    "basic", "exceptions", "extra_ops", "fft", "fourier", "linalg", "math", "nlinalg",
+    "basic", "exceptions", "extra_ops", "fft", "fourier", "linalg", "math", "nlinalg", "optimize",
     "random", "sharedvar", "signal", "slinalg", "subtensor",
 )  # fmt: skip
 _DERIVATIVES = ("grad", "hessian", "jacobian")

@@ -8,6 +8,7 @@ from tensorlib.scan import until
 from tests.fuzz import matrix_steps
 from tests.fuzz.compound_steps import COMPOUND
 from tests.fuzz.named_steps import NAMED_STEPS
+from tests.fuzz.solver_steps import SOLVERS
 
 LENGTHS = [0, 1, 1, 2, 2, 3, 3, 4, 5, 8, 9, 13, 33, 37, 70]
 DTYPES = ["float64"] * 6 + ["float32", "int64", "int64", "int32", "int8", "uint8", "bool"]
@@ -401,4 +402,4 @@ EXACT += [counting, contraction, subgraph]
 EXACT += NAMED_STEPS
 STEPS = REARRANGING + EXACT + [transcendental] * 2 + [singular, quotient, rounded_reduction]
 STEPS += [special, special_pair, statistic, smoothing, linear_algebra, linear_algebra]
-STEPS += [covariance, loop, recurrence, slope, matrix_equation, *COMPOUND]
+STEPS += [covariance, loop, recurrence, slope, matrix_equation, *COMPOUND, *SOLVERS]
