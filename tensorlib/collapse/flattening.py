@@ -10,7 +10,7 @@ import numpy as np
 from tensorlib.collapse import rows
 from tensorlib.collapse.rows import Data, data_length, is_elementwise
 from tensorlib.collapse.summaries import POSITIONS, Summary
-from tensorlib.graph.basic import Variable, constant, on_behalf_of
+from tensorlib.graph.basic import Variable, as_variable, constant, on_behalf_of
 from tensorlib.ops.composite import LengthCheck
 from tensorlib.ops.control import Check
 from tensorlib.ops.indexing import Gather
@@ -31,7 +31,7 @@ def flattened(x: Variable, data: Data) -> Variable | None:
     sizes = [data_length(x, axis, data) for axis in range(-x.ndim, 0)]
     if any(size is None for size in sizes):
         return None
-    count = math.prod(size if isinstance(size, int) else int(data[size]) for size in sizes)  # type: ignore[index]
+    count = math.prod([int(data[as_variable(size)]) for size in sizes])
     if not rows.FEWEST_ROWS <= count <= _MOST_ELEMENTS:
         return None
     positions = tuple(Summary(_positions, (POSITIONS,) * x.ndim)(*sizes))

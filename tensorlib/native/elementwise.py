@@ -113,7 +113,7 @@ _EXACT: dict[str, Callable[..., Value]] = {
     "right_shift": lambda x, by: _shift(x, by, operator.rshift),
 }
 
-# The rest work in float64: as SIMD code where `vecmath` has them, and otherwise lane by lane, by
+# Most others work in float64: as SIMD code where `vecmath` has them, and otherwise lane by lane, by
 # the C library's function or the one of the same name in `scipy.special`.
 _SIMD = frozenset(
     {"exp", "expm1", "log", "log1p", "tanh", "sigmoid", "softplus", "logaddexp", "log1mexp", "pow"}
@@ -131,6 +131,8 @@ def compute(op: Elemwise | Cast | str, operands: Sequence[Value]) -> Value:
         return _EXACT[name](*operands)
     if name == "pow" and not first.type.is_float:
         return _integer_power(*operands)
+    if name in vecmath.IN_SINGLE_PRECISION and first.type.lanes > 1:
+        return getattr(vecmath, name)(first)
     doubles = [x.to("float64") for x in operands]
     if name in _SIMD:
         return getattr(vecmath, name)(*doubles).to(first.type.dtype)

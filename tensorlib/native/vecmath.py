@@ -3,12 +3,13 @@
 Each is within 4 ulp over its whole domain (absolutely so, near a zero), and right for NaN,
 infinities and subnormals. Functions of one argument share their steps, since the builder merges
 equal instructions: a sigmoid beside a softplus costs no second exponential. A single value is
-cheaper to hand to the C library.
+cheaper to hand to the C library. The functions in `IN_SINGLE_PRECISION` take float32 lanes too.
 """
 
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from tensorlib.native import coefficients
 from tensorlib.native.ir import Value
@@ -17,14 +18,49 @@ from tensorlib.native.symbols import libc
 # The first part of log 2 ends in zero bits, so its product with an exponent is exact.
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 _SQRT_HALF_BITS, _ONE_BITS = 0x3FE6A09E667F3BCD, 0x3FF0000000000000
-_SIGN_BIT = 1 << 63
-# Adding this leaves the nearest integer, with twice the exponent's bias, in the lowest bits.
-_EXPONENT_SHIFT = 1.5 * 2**52 + 2046
 # Pi / 2 in parts of 33 bits, whose products with an integer below `_MAX_ANGLE` are exact.
 _HALF_PI = 1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32
 _MAX_ANGLE = 2.0**20
 
+IN_SINGLE_PRECISION = frozenset({"exp", "expm1", "tanh", "sigmoid"})
+
 MathFunction = Callable[..., Value]
+
+
+class _Format(NamedTuple):
+    """A float's bits, and the constants of the exponential at its precision."""
+
+    integer: str
+    sign_bit: int
+    fraction_bits: int
+    # Adding this leaves the nearest integer, with twice the exponent's bias, in the lowest bits.
+    shift: float
+    # Beyond these, the exponential is zero or infinite.
+    limits: tuple[float, float]
+    ln2: tuple[float, float]
+    terms: Sequence[float]
+
+
+_FORMATS = {
+    "float64": _Format(
+        "uint64",
+        1 << 63,
+        52,
+        1.5 * 2**52 + 2046,
+        (-746, 711),
+        (_LN2_HIGH, _LN2_LOW),
+        coefficients.EXP,
+    ),
+    "float32": _Format(
+        "uint32",
+        1 << 31,
+        23,
+        1.5 * 2**23 + 254,
+        (-105, 90),
+        (355 / 512, math.log(2) - 355 / 512),
+        coefficients.EXP[:6],
+    ),
+}
 
 
 def _scalars_by(name: str) -> Callable[[MathFunction], MathFunction]:
@@ -51,8 +87,14 @@ def _polynomial(x: Value, terms: Sequence[float]) -> Value:
     return fma(odd, x, even)
 
 
+def _sign_bit(x: Value) -> Value:
+    kind = _FORMATS[x.type.dtype]
+    return x.bits_as(kind.integer) & kind.sign_bit
+
+
 def _with_sign_of(magnitude: Value, x: Value) -> Value:
-    return (magnitude.bits_as("uint64") | (x.bits_as("uint64") & _SIGN_BIT)).bits_as("float64")
+    sign = _sign_bit(x)
+    return (magnitude.bits_as(sign.type.dtype) | sign).bits_as(x.type.dtype)
 
 
 def _odd_polynomial(x: Value, square: Value, terms: Sequence[float]) -> Value:
@@ -61,7 +103,7 @@ def _odd_polynomial(x: Value, square: Value, terms: Sequence[float]) -> Value:
 
 
 def _times_sign_of(value: Value, x: Value) -> Value:
-    return (value.bits_as("uint64") ^ (x.bits_as("uint64") & _SIGN_BIT)).bits_as("float64")
+    return (value.bits_as("uint64") ^ _sign_bit(x)).bits_as("float64")
 
 
 def unless(is_rare: Value, usual: Value, rare: Callable[[], Value]) -> Value:
@@ -74,21 +116,22 @@ def unless(is_rare: Value, usual: Value, rare: Callable[[], Value]) -> Value:
 
 
 def _scaled_exp(r: Value, shifted: Value) -> tuple[Value, Value, Value]:
-    """`exp(r) * 2**k` as `(1 + rest) * a * b`, for a small `r` and `k + _EXPONENT_SHIFT`."""
-    both = shifted.bits_as("uint64")
+    """`exp(r) * 2**k` as `(1 + rest) * a * b`, for a small `r` and `k` plus the shift."""
+    kind = _FORMATS[dtype := r.type.dtype]
+    both = shifted.bits_as(kind.integer)
     half = both >> 1
-    first, second = ((bits << 52).bits_as("float64") for bits in (half, both - half))
-    return r.builder.fma(r * r, _polynomial(r, coefficients.EXP), r), first, second
+    first, second = ((bits << kind.fraction_bits).bits_as(dtype) for bits in (half, both - half))
+    return r.builder.fma(r * r, _polynomial(r, kind.terms), r), first, second
 
 
 def _exp_parts(x: Value, low: Value | None = None) -> tuple[Value, Value, Value]:
     """Split `exp(x + low)` as `(1 + rest) * a * b`. Two powers of two let it be subnormal."""
-    b = x.builder
+    b, kind = x.builder, _FORMATS[x.type.dtype]
     may_be_positive = not (x.op == "neg" and x.args[0].op == "abs")
-    x = b.max(-746.0, b.min(711.0, x) if may_be_positive else x)
-    shifted = b.fma(x, 1 / math.log(2), _EXPONENT_SHIFT)
-    k = shifted - _EXPONENT_SHIFT
-    r = b.fma(k, -_LN2_LOW, b.fma(k, -_LN2_HIGH, x))
+    x = b.max(kind.limits[0], b.min(kind.limits[1], x) if may_be_positive else x)
+    shifted = b.fma(x, 1 / math.log(2), kind.shift)
+    k = shifted - kind.shift
+    r = b.fma(k, -kind.ln2[1], b.fma(k, -kind.ln2[0], x))
     return _scaled_exp(r if low is None else r + low, shifted)
 
 
@@ -100,10 +143,10 @@ def exp(x: Value, low: Value | None = None) -> Value:
 
 @_scalars_by("exp2")
 def exp2(x: Value) -> Value:
-    b = x.builder
+    b, shift = x.builder, _FORMATS["float64"].shift
     x = b.max(-1076.0, b.min(1025.0, x))
-    shifted = x + _EXPONENT_SHIFT
-    rest, first, second = _scaled_exp((x - (shifted - _EXPONENT_SHIFT)) * math.log(2), shifted)
+    shifted = x + shift
+    rest, first, second = _scaled_exp((x - (shifted - shift)) * math.log(2), shifted)
     return b.fma(rest, first, first) * second
 
 
