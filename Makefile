@@ -84,6 +84,9 @@ clean:
 
 # Environments
 
+# Without bytecode, each of the tests' many subprocesses would first compile tensorlib's source.
+unexport PYTHONDONTWRITEBYTECODE
+
 .venv/bin/python:
 	python=$$(.ci/find-python 11) && "$$python" -m venv .venv
 

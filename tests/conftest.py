@@ -1,12 +1,21 @@
 """Fixtures for the whole suite. `--modes NUMBA,C` restricts the modes that tests run in."""
 
+import gc
 import os
 import tempfile
 from importlib.metadata import distributions
 
 import pytest
 
-from tests.support import MODES
+# Idle BLAS threads spin for 2**28 cycles, on the core of another worker. OpenBLAS reads this power
+# of two as NumPy is imported.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
+from tests.support import MODES, without_c_optimisation
+
+# Compiling makes objects by the million. At Python's threshold of 700, the collector would walk the
+# live ones so often as to take a twelfth of the suite's time.
+gc.set_threshold(100_000)
 
 # Tests neither read nor fill the user's cache; parallel workers inherit this one.
 if "TENSORLIB_CACHE_DIR" not in os.environ:
@@ -17,10 +26,11 @@ if "TENSORLIB_CACHE_DIR" not in os.environ:
 os.environ["TENSORLIB_VERIFY_IR"] = "1"
 
 # XLA spends most of a small test on optimising machine code that runs once. Its older emitters are
-# three times quicker again, but it aborts on a flag that its version does not know.
+# three times quicker again, and splitting a module for threads only adds work beside other workers.
+# But XLA aborts on a flag that its version does not know.
 _xla_flags = "--xla_backend_optimization_level=0"
 if any(package.version.startswith("0.10.") for package in distributions(name="jaxlib")):
-    _xla_flags += " --xla_cpu_use_fusion_emitters=false"
+    _xla_flags += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 os.environ.setdefault("XLA_FLAGS", _xla_flags)
 
 
@@ -40,6 +50,18 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if mode_of(item) not in unwanted]
 
 
+def pytest_collection_finish():
+    """Keep the collector away from the modules and the tests, which live as long as the process."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(params=MODES)
 def mode(request):
     return request.param
+
+
+@pytest.fixture
+def unoptimised_c():
+    with without_c_optimisation():
+        yield

@@ -48,8 +48,10 @@ class Compiled:
 
     def __init__(self, row, mode, points, results):
         self.row, self.defaults = row, {**row.values, **points}
+        # C shares its lowering with NUMBA, so it takes the form that the other modes leave out.
+        # Static lengths also make a quarter of the code.
         self.inputs = {
-            name: pt.tensor(name, dtype=x.dtype, shape=(None, *x.shape[1:]))
+            name: pt.TensorType(x.dtype, x.shape if mode == "C" else (None, *x.shape[1:]))(name)
             for name, x in self.defaults.items()
         }
         self.dist = d = row.distribution({name: self.inputs[name] for name in row.parameters})

@@ -6,6 +6,7 @@ variables, and again with NumPy and arrays. The names of its parameters choose t
 
 import inspect
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
@@ -15,7 +16,7 @@ import numpy as np
 import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib.graph import vectorize_graph
-from tests.support import assert_close, central_differences
+from tests.support import assert_close, central_differences, without_c_optimisation
 from tests.tensor.reference import numpy
 
 
@@ -331,7 +332,9 @@ def cases_of(group, check, mode):
 def check_rows(group, check, mode):
     cases = cases_of(group, check, mode)
     assert cases
-    run(cases, mode)
+    # These two make the most code, of operations that the other three check in optimised C.
+    with without_c_optimisation() if check in ("batched", "derivatives") else nullcontext():
+        run(cases, mode)
 
 
 def names_used(group, module, attribute=None):

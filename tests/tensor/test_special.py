@@ -76,6 +76,15 @@ def scaled_i(v, x):
     return mp.besseli(v, x) * mp.exp(-abs(x))
 
 
+def bessel_k(v, x):
+    """mpmath takes seconds at a large order, where a half-integer one has a finite sum."""
+    if v < 100 or v % 1 != 0.5:
+        return mp.besselk(v, x)
+    n, x = int(v), mp.mpf(x)  # DLMF 10.49.12
+    terms = (mp.rf(n - k + 1, 2 * k) / mp.factorial(k) / (2 * x) ** k for k in range(n + 1))
+    return mp.sqrt(mp.pi / (2 * x)) * mp.exp(-x) * mp.fsum(terms)
+
+
 def each(*xs):
     return [(x,) for x in xs]
 
@@ -210,7 +219,7 @@ BESSELS = {
     "i1e": Row(sp.i1e, [REALS], lambda x: scaled_i(1, x), each(-3, 0.2, 40)),
     "iv": Row(sp.iv, [ORDERS, [*RADII, -2, 0]], mp.besseli, [(1.5, 2), (-1.3, 4)]),
     "ive": Row(sp.ive, [ORDERS, [*RADII, -2, 0, 1e7]], scaled_i, BESSEL_POINTS),
-    "kv": Row(sp.kv, [ORDERS[:-1], [*RADII, -2, 0, inf]], mp.besselk, [(1.5, 2)]),
+    "kv": Row(sp.kv, [ORDERS[:-1], [*RADII, -2, 0, inf]], bessel_k, [(1.5, 2)]),
     "kn": Row(sp.kv, [[0, 3], RADII], mp.besselk, [(2, 1.5)], fixed=1),
     "kve": Row(
         sp.kve, [ORDERS, [*RADII, -2, 0, 1e7]], lambda v, x: mp.besselk(v, x) * mp.exp(x),
@@ -315,6 +324,7 @@ def up_to_second_order(rows):
     ]
 
 
+@pytest.mark.usefixtures("unoptimised_c")
 @pytest.mark.parametrize("group", ["errors", "gammas"])
 def test_closed_form_derivatives_match_mpmath(mode, group):
     check_derivatives(mode, up_to_second_order(GROUPS[group]))
