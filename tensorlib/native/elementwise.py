@@ -136,8 +136,11 @@ def compute(op: Elemwise | Cast | str, operands: Sequence[Value]) -> Value:
     doubles = [x.to("float64") for x in operands]
     if name in _SIMD:
         return getattr(vecmath, name)(*doubles).to(first.type.dtype)
-    symbol = symbols.libc(name) if name == "hypot" else symbols.special(name)
-    return first.builder.apply(symbol, *doubles).to(first.type.dtype)
+    if name == "hypot":
+        return first.builder.apply(symbols.libc(name), *doubles).to(first.type.dtype)
+    # The flag is never read, but on Windows the callee may write to its place on the stack.
+    flag = first.builder.const(0, doubles[0].type)
+    return first.builder.apply(symbols.special(name), *doubles, flag).to(first.type.dtype)
 
 
 def cost(op: Elemwise | Cast) -> int:

@@ -78,7 +78,7 @@ def stored_checksum(
     array, files = tree.array(group, name), tree.chunk_files(group, name, chain)
     for position, first in enumerate(range(0, count, array.chunks[1])):
         file = files.get(position)
-        part = str(file.relative_to(tree.path)) if file else tree.key(group, name)
+        part = file.relative_to(tree.path).as_posix() if file else tree.key(group, name)
         with reading(part):
             _check_not_cut(tree, array, [file] if file else [])
             values = draws.variable[chain, first : min(first + array.chunks[1], count)].values
@@ -94,4 +94,4 @@ def _check_not_cut(tree: Tree, array: Any, files: Iterable[Path]) -> None:
         for file in files:
             contents = file.read_bytes()
             if len(contents) < max(16, int.from_bytes(contents[12:16], "little")):
-                raise DamageError(f"{str(file.relative_to(tree.path))!r} is cut short")
+                raise DamageError(f"{file.relative_to(tree.path).as_posix()!r} is cut short")

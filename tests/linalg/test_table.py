@@ -12,7 +12,7 @@ import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib import linalg as la
 from tensorlib.graph.replace import vectorize_graph
-from tests.support import MODES, assert_close
+from tests.support import assert_close
 
 
 class Row(NamedTuple):

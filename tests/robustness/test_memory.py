@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import resource
 import sys
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import tensorlib.tensor as pt
 from tensorlib import distributions as dist
 from tensorlib.ifelse import ifelse
 
+resource = pytest.importorskip("resource")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Memory is read from /proc.")
 
 MIB = 2**20

@@ -108,6 +108,7 @@ def test_a_spawned_process_calls_and_compiles(mode):
 
 
 # JAX does not survive a fork, nor may the parent have started its threads.
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="No forks here.")
 @pytest.mark.parametrize("mode", ["FAST_COMPILE", "NUMBA", "C"])
 def test_a_forked_process_calls_and_compiles(in_new_process, mode):
     assert in_new_process(start_child_after_compiling, "fork", mode) == 0

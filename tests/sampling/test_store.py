@@ -4,7 +4,6 @@ import os
 import pickle
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import tarfile
@@ -24,14 +23,14 @@ from tensorlib import distributions as dist
 from tensorlib.sampling import SamplingWarning, store
 
 KILLED_RUN = """
-import os, pickle, signal, sys
+import os, pickle, sys
 import tensorlib as tl
 from tensorlib.sampling import segment, store
 
 def save_or_die(draws, chain, checksums, save=store.StoredDraws._save):
     # Segments end by the clock too, so on a busy machine one chain can be well ahead.
     if chain.cursor.iteration > 350 and min(saved) > 300:
-        os.kill(os.getpid(), signal.SIGKILL)
+        os._exit(9)  # As abrupt as a kill, on every system.
     save(draws, chain, checksums)
     saved[chain.cursor.chain] = chain.cursor.iteration
 
@@ -65,7 +64,7 @@ def test_a_stored_trace_equals_one_in_memory(schools, quick, assert_same_draws, 
 def test_a_killed_run_resumes(schools, quick, assert_same_draws, on_transitions, tmp_path):
     expected, path = quick(schools), tmp_path / "run.zarr"
     child = subprocess.run([sys.executable, "-c", KILLED_RUN, path], input=pickle.dumps(schools))
-    assert child.returncode == -signal.SIGKILL
+    assert child.returncode == 9
     mu = xr.open_datatree(path, engine="zarr")["posterior"]["mu"].values
     np.testing.assert_array_equal(mu[:, :100], expected["posterior"]["mu"][:, :100])
     assert np.isnan(mu[:, -1]).any()
@@ -138,6 +137,7 @@ def test_the_loser_of_a_race_to_create_a_store_leaves_it(schools, quick, monkeyp
     assert contents(tmp_path) == before
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="This system cannot fork.")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_forked_workers_do_not_keep_the_lock(tmp_path):
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
@@ -372,6 +372,7 @@ def test_damage_to_format_1_is_refused_too(released, schools, file, harm, messag
         resume(schools, released / "finished")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Descriptors are read from /proc.")
 def test_all_that_a_checkpoint_counts_reaches_the_disk_first(schools, quick, monkeypatch, tmp_path):
     fsync, replace, flushed, checkpoints = os.fsync, os.replace, {}, []
 
@@ -428,6 +429,6 @@ def test_any_name_gets_a_folder_that_any_file_system_takes(quick, tmp_path):
     assert trace["constant_data"]["X?"].sel({"G|dim": 1}) == 1
     for shift, name in enumerate(names):
         xr.testing.assert_allclose(trace["posterior"][name], trace["posterior"]["x"] + shift)
-    paths = [str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*")]
+    paths = [path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*")]
     assert len({path.lower() for path in paths}) == len(paths)
     assert not [path for path in paths if re.search(r"[|:?\\]|\.$|/CON", path)]

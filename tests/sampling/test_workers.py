@@ -4,6 +4,7 @@ import signal
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
+import psutil
 import pytest
 import threadpoolctl
 
@@ -16,7 +17,7 @@ def press_ctrl_c_at(iteration):
 
     def hook(cursor):
         if cursor.iteration >= iteration and pressed.acquire(blocking=False):
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
 
     return hook
 
@@ -141,7 +142,7 @@ def test_dask_survives_a_killed_worker(schools, quick, assert_same_draws, monkey
             add(self, segment)
             if not killed and (busy := [w for w, tasks in client.processing().items() if tasks]):
                 killed.append(pids[busy[0]])
-                os.kill(killed[0], signal.SIGKILL)
+                psutil.Process(killed[0]).kill()
 
         monkeypatch.setattr(Draws, "add", kill_a_busy_worker)
         trace = quick(schools, executor=client.get_executor(), **settings)
