@@ -9,7 +9,7 @@ The work on the rows of the data is then SciPy's, done once, and only the monomi
 import functools
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -93,13 +93,17 @@ def padded(monomials: list[Monomial]) -> np.ndarray:
 class Forms:
     """Builds the forms of a model's values, given what `values` they have at one point.
 
+    Of the sums that are `bare`, only the affine operand counts.
+
     Attributes:
         atoms: The values whose elements, in order, are the atoms.
         positions: Each latent parameter's elements, as positions in the vector of them all.
     """
 
-    def __init__(self, structure: Structure, values: Mapping[Variable, np.ndarray]) -> None:
-        self.terms, self.atoms = Terms(), list[Variable]()
+    def __init__(
+        self, structure: Structure, values: Mapping[Variable, np.ndarray], bare: Collection[Apply]
+    ) -> None:
+        self.terms, self.atoms, self._bare = Terms(), list[Variable](), bare
         self.positions: dict[str, np.ndarray] = {}
         self._structure, self._values, self._n_atoms = structure, values, 0
         self._forms: dict[Variable, Form] = {}
@@ -222,6 +226,9 @@ class Forms:
         if isinstance(op, SliceUpdate | Scatter):
             both = operands(inputs[:2])
             return self._incremented(node, *both) if op.add else self._selected(node, both)
+        if node in self._bare:
+            (kept,) = (x for x in inputs if x in self._structure.affine)
+            return (-1 if op == s.sub and kept is inputs[1] else 1) * broadcast([kept])[0]
         if op in (s.add, s.sub):
             return (operator.add if op == s.add else operator.sub)(*broadcast(inputs))
         if op == s.switch:

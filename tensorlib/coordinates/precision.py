@@ -48,10 +48,9 @@ class _DenseTable:
 
 
 class _SparseTable:
-    """The same, as a list of the numbers that are not zero, and a matrix for the `full` places."""
+    """The same, as a list of the numbers that are not zero."""
 
-    def __init__(self, monomials: list[Monomial], length: int, full: range) -> None:
-        self._full, self._matrix = full, shared(np.zeros((0, len(full))), shape=(None, len(full)))
+    def __init__(self, monomials: list[Monomial], length: int) -> None:
         self._count, self._length = len(monomials), shared(np.int64(length))
         self._factors = padded(monomials)
         self._places, self._which = shared(np.zeros(0, "int64")), shared(np.zeros(0, "int64"))
@@ -66,35 +65,13 @@ class _SparseTable:
             factors.append(s.switch(divides, 1 / picked, picked) if (row < 0).any() else picked)
         monomials = _bounded_product(factors)
         addends = self._numbers * Gather()(monomials, self._which)
-        vector = Scatter(True)(full([self._length], 0, "float64"), addends, self._places)
-        if not self._full:
-            return vector
-        part = (monomials[:, None] * self._matrix).sum(axis=0)
-        return vector[self._full.start : self._full.stop].inc(part)
+        return Scatter(True)(full([self._length], 0, "float64"), addends, self._places)
 
     def fill(self, places: np.ndarray, which: np.ndarray, numbers: np.ndarray) -> None:
-        is_full = (self._full.start <= places) & (places < self._full.stop)
-        matrix = np.zeros((self._count, len(self._full)))
-        np.add.at(matrix, (which[is_full], places[is_full] - self._full.start), numbers[is_full])
-        self._matrix.set_value(matrix)
-        places, which, numbers = (x[~is_full] for x in (places, which, numbers))
         keys, inverse = np.unique(places * self._count + which, return_inverse=True)
         self._places.set_value(keys // self._count)
         self._which.set_value(keys % self._count)
         self._numbers.set_value(np.bincount(inverse, numbers))
-
-
-def _table_for(
-    monomials: list[Monomial], places: np.ndarray, factorisation: Factorisation
-) -> _DenseTable | _SparseTable:
-    """The quickest kind of table for entries at these `places`."""
-    if len(monomials) <= _MAX_DENSE:
-        return _DenseTable(monomials, factorisation.length)
-    # With a curve in each row of a regression, `b` is the whole design times those curves.
-    size = factorisation.size
-    entries = np.count_nonzero((size <= places) & (places < 2 * size))
-    is_full = _MAX_DENSE * entries > size * len(monomials)
-    return _SparseTable(monomials, factorisation.length, range(size, 2 * size if is_full else size))
 
 
 class Precision:
@@ -110,8 +87,9 @@ class Precision:
             [constant(np.ones(1)), *(x.astype("float64").ravel() for x in forms.atoms)], 0
         )
         self.drops_couplings = not sparsity.keeps(pattern).all()
-        places, _, _ = self._items(pattern, np.ones(len(forms.terms)), may_add=True)
-        self._table = _table_for(list(self._monomials), places, factorisation)
+        self._items(pattern, np.ones(len(forms.terms)), may_add=True)
+        table = _DenseTable if len(self._monomials) <= _MAX_DENSE else _SparseTable
+        self._table = table(list(self._monomials), factorisation.length)
         self.vector = self._table.times(atoms)
 
     def update(self, couplings: Couplings, at_point: np.ndarray) -> None:

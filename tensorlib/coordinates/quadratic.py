@@ -3,6 +3,9 @@
 Gaussian terms are read off the graph: a product of affine values whose weight in the log-density is
 free of the latent parameters. Any other use of an affine value, such as a Poisson's log-rate, is
 expanded to second order around a point, with a slope and a curvature that are numbers.
+
+Where each row adds a curve of the hyperparameters to its affine value, as in a media mix, the
+likelihood's linear term is left to reverse mode, whose loops over the rows are dense.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -11,25 +14,25 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from tensorlib.coordinates.affine import Form, Forms, pairs
-from tensorlib.coordinates.coupled import CoupledExpansion, Use
+from tensorlib.compile.sharedvalue import shared
+from tensorlib.coordinates.affine import CONSTANT, Form, Forms, pairs
 from tensorlib.coordinates.structure import Structure, is_linear_in, is_square, reads_values
-from tensorlib.graph.basic import Apply, Variable, constant
+from tensorlib.graph.basic import Apply, SharedVariable, Variable, constant
 from tensorlib.graph.replace import transform
 from tensorlib.graph.traversal import ancestors, toposort
 from tensorlib.model.joint import Known, Values, evaluate, evaluate_all
 from tensorlib.ops import scalar as s
+from tensorlib.ops.control import IfElse
 from tensorlib.ops.reverse import backpropagate
-from tensorlib.ops.shape import Dim
+from tensorlib.ops.shape import Dim, full
 
 # A row that joins more elements than this, as a constraint on their sum does, would make the
 # precision dense.
 _MAX_ROW = 256
 _LEAST_PRIOR_CURVATURE = 0.1  # A prior is mostly a function of a standardised value.
 _STEP = 1e-4  # Of the finite differences, in the units of a linear predictor.
-_PROBES = (
-    16  # Where a likelihood couples its rows, this many leave about a quarter of the coupling.
-)
+# Where a likelihood couples its rows, this many leave about a quarter of the coupling.
+_PROBES = 16
 
 
 class Couplings(NamedTuple):
@@ -53,13 +56,19 @@ class _Expanded(NamedTuple):
 
 
 class Quadratic:
-    """The log-density of a `Structure`. `known` gives the parameters' inputs at some point."""
+    """The log-density of a `Structure`. `known` gives the parameters' inputs at some point.
+
+    Attributes:
+        slopes: If the couplings leave out the likelihood's linear term, that term for each latent
+            parameter, as a graph of the hyperparameters.
+    """
 
     def __init__(self, structure: Structure, known: Known) -> None:
         self._structure, self._leaves_out = structure, False
         weights = self._gaussian_weights(known)
         self._values = Values(known)
-        self.forms = Forms(structure, self._values)
+        curved = {node for node in structure.offsets if self._has_curved_rows(node)}
+        self.forms = Forms(structure, self._values, curved)
         in_priors = set(ancestors(structure.priors))
         self._gaussian = [
             (x in in_priors, *pair)
@@ -75,18 +84,15 @@ class Quadratic:
         ]
         self._stood_for: dict[Variable, Variable] = {}
         self._expanded = list(self._other_uses(structure.priors, weights, known, is_prior=True))
-        observed = list(self._other_uses(structure.likelihoods, weights, known, is_prior=False))
-        self._coupled: CoupledExpansion | None = None
-        if structure.beside:
-            uses = [Use(each.stand_in, each.slope, each.once) for each in observed]
-            self._coupled = CoupledExpansion(uses, self.forms, self._with_stand_ins(known))
-        else:
-            self._expanded += observed
+        self._expanded += self._other_uses(structure.likelihoods, weights, known, is_prior=False)
+        self._numbers: dict[Variable, list[SharedVariable]] = {}
+        observed = [(x, weight) for x, weight in weights.items() if x not in in_priors]
+        self.slopes = self._slopes_at_zero(observed) if curved else None
 
     @property
     def is_curved(self) -> bool:
         """Whether the expansion depends on the point that it is taken around."""
-        return bool(self._coupled) or any(each.twice is not None for each in self._expanded)
+        return any(each.twice is not None for each in self._expanded)
 
     @property
     def is_complete(self) -> bool:
@@ -95,53 +101,47 @@ class Quadratic:
 
     @property
     def size(self) -> int:
-        """The number of elements in the model's affine values and curves, a measure of its cost."""
-        structure = self._structure
-        curves = [x for node in structure.nodes for x in node.outputs if x in structure.varying]
-        counted = curves if self._coupled else (x for x in structure.affine if x in self._values)
-        return sum(self._values[x].size for x in counted)
+        """The number of elements in the model's affine values, a measure of its cost."""
+        return sum(self._values[x].size for x in self._structure.affine if x in self._values)
 
-    @property
-    def largest_curve(self) -> int:
-        """The most elements in a value that is not linear in the hyperparameters that it reads."""
+    def _has_curved_rows(self, node: Apply) -> bool:
+        """Whether a sum's offset is made from a curve with an element for each row of the data."""
         structure = self._structure
-        curves = (
-            node.outputs[0]
-            for node in structure.nodes
-            if node.outputs[0] in structure.varying and node.outputs[0] not in structure.depends_on
-            if not is_linear_in(node, structure.varying)
-        )
-        return max((self._values[x].size for x in curves if x.dtype == "float64"), default=0)
+        offsets = [x for x in node.inputs if x not in structure.affine]
+        branches = {x for x in ancestors(offsets) if isinstance(x.op, IfElse)}
+        curves = [
+            self._values[x].size
+            for x in ancestors(offsets, branches)
+            if x.owner and x in structure.varying and x.dtype == "float64"
+            if not is_linear_in(x.owner, structure.varying)
+        ]
+        rows = (self._values[x].size for x in [node.out, *structure.likelihoods])
+        return bool(curves) and max(curves) >= max(rows) > 1
 
     def pattern(self) -> Couplings:
         """Couplings with an entry wherever those at any point may have one."""
         rng = np.random.default_rng(0)  # Equal numbers might cancel.
         shapes = [each.plain.shape[0] for each in self._expanded]
         numbers = [rng.uniform(1, 2, (2, size)) for size in shapes]
-        return self._couplings(numbers, self._coupled.pattern() if self._coupled else None)
+        return self._couplings(numbers)
 
-    def around(self, known: Known, terms: np.ndarray) -> Couplings:
-        """The couplings of the expansion around a point, at which the `terms` have these values."""
-        inputs = self._with_stand_ins(known)
+    def around(self, known: Known) -> Couplings:
+        """The couplings of the expansion around a point. The `slopes` move to that point too."""
+        values = evaluate_all(list(self._stood_for.values()), known)
+        inputs = known | dict(zip(self._stood_for, values, strict=True))
         slopes, numbers = evaluate_all([each.slope for each in self._expanded], inputs), []
         for each, slope in zip(self._expanded, slopes, strict=True):
             curvature = 0 * slope
             if each.twice is not None and slope.size:
                 curvature = _floored(_curvature(each, inputs, slope), slope, each.is_prior)
             numbers.append((curvature, slope + curvature * inputs[each.stand_in]))
-        coupled = self._coupled.around(inputs, terms) if self._coupled else None
-        return self._couplings(numbers, coupled)
+            for data, value in zip(self._numbers.get(each.stand_in, ()), numbers[-1], strict=False):
+                data.set_value(np.nan_to_num(np.asarray(value, data.dtype), posinf=0, neginf=0))
+        return self._couplings(numbers)
 
-    def _with_stand_ins(self, known: Known) -> Known:
-        values = evaluate_all(list(self._stood_for.values()), known)
-        return known | dict(zip(self._stood_for, values, strict=True))
-
-    def _couplings(
-        self, numbers: Sequence[Iterable[np.ndarray]], coupled: tuple[Form, Form] | None
-    ) -> Couplings:
+    def _couplings(self, numbers: Sequence[Iterable[np.ndarray]]) -> Couplings:
         """`numbers` has `w` and `h` for each expanded value `v`, which adds `h v - w v**2 / 2`."""
-        forms = self.forms
-        pieces = [*self._gaussian, *([(False, *coupled)] if coupled else [])]
+        forms, pieces = self.forms, list(self._gaussian)
         for (_, _, is_prior, plain, once, twice), (curvature, slope) in zip(
             self._expanded, numbers, strict=True
         ):
@@ -151,7 +151,29 @@ class Quadratic:
         totals = dict.fromkeys((True, False), Form((len(forms.terms),) * 2))
         for is_prior, a, b in pieces:
             totals[is_prior] = totals[is_prior] + forms.widened(a).T @ forms.widened(b)
+        if self.slopes:
+            is_latent = np.array(forms.terms.elements) != CONSTANT
+            totals[False] = totals[False] @ sparse.diags_array(is_latent.astype("float64"))
         return Couplings(priors=totals[True].tocoo(), likelihoods=totals[False].tocoo())
+
+    def _slopes_at_zero(self, gaussian: list[tuple[Variable, Variable]]) -> list[Variable]:
+        """The likelihood's slope in each latent parameter, given its products and their weights."""
+        seeds = list(gaussian)
+        for each in self._expanded:
+            if not each.is_prior:
+                x = self._stood_for[each.stand_in]
+                w, h = (shared(np.zeros_like(self._values[x]), shape=x.type.shape) for _ in "wh")
+                self._numbers[each.stand_in] = [w, h]
+                seeds.append((x, h - w * x))
+        free = [parameter.free for parameter in self._structure.latent.values()]
+        found = zip(free, backpropagate(seeds, free), strict=True)
+        slopes = [x if slope is None else slope for x, slope in found]
+        known = {x: full(x.type.shape, 0, "float64") for x in free}
+        # With the model's own curves, the density computes and differentiates those only once.
+        originals, moving = self._structure.originals, set(free)
+        for node in toposort(originals.values()):
+            moving.update(() if moving.isdisjoint(node.inputs) else node.outputs)
+        return transform(slopes, {x: y for x, y in originals.items() if y not in moving} | known)
 
     # Gaussian terms
 
@@ -258,7 +280,22 @@ def _curvature(use: _Expanded, inputs: Known, slope: np.ndarray) -> np.ndarray:
         estimates.append((slope - evaluate(use.slope, moved)) / move)
         if len(estimates) == 2 and _nearly_equal(*estimates):
             break
+        if len(estimates) == 2:
+            inputs = inputs | _fixed_part(use, inputs)
     return np.mean(estimates, axis=0)
+
+
+def _fixed_part(use: _Expanded, inputs: Known) -> Known:
+    """The values that the slope reads and that do not move with the stand-in."""
+    # A branch counts as moving, so that it is run only if it is taken.
+    branches = {x for x in ancestors([use.slope]) if isinstance(x.op, IfElse)}
+    moving, read = {use.stand_in, *branches}, list[Variable]()
+    for node in toposort([use.slope], skip=lambda node: isinstance(node.op, IfElse)):
+        if not moving.isdisjoint(node.inputs):
+            moving.update(node.outputs)
+            read += node.inputs
+    fixed = [x for x in dict.fromkeys(read) if x.owner and x not in moving]
+    return dict(zip(fixed, evaluate_all(fixed, inputs), strict=True))
 
 
 def _floored(curvature: np.ndarray, slope: np.ndarray, is_prior: bool) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tensorlib.graph.basic import Apply, Variable
 from tensorlib.graph.replace import transform
@@ -37,6 +37,7 @@ class Structure:
     Attributes:
         priors, likelihoods: The elements of its terms, without their checks and guards.
         guards: The conditions of those checks and guards.
+        originals: For the values in those formulas, the model's own that they stand for.
         latent: The latent parameters by name. All others are *hyperparameters*.
         depends_on: For each value that depends on latent parameters, which they are.
         affine: Those of them that are affine functions of the latent parameters.
@@ -44,25 +45,32 @@ class Structure:
         varying: The values that depend on any parameter.
         hierarchical: The latent parameters that have a scale of their own among the
             hyperparameters, or that are a series.
-        offset: Those that the likelihood adds to a function of the hyperparameters.
         curved: Those that some function other than a square is applied to.
-        beside: Those that the likelihood adds to a curve of hierarchical ones.
+        beside, bent: Those that the likelihood adds to a curve of hierarchical ones, and those.
+        offsets: The likelihood's sums of an affine value and a function of the hyperparameters.
         summed: For a parameter that holds the steps of a walk, the axis along which they add up.
     """
 
     priors: list[Variable]
     likelihoods: list[Variable]
     guards: list[Variable]
+    originals: dict[Variable, Variable]
     latent: dict[str, Parameter]
     depends_on: dict[Variable, Names] = field(default_factory=dict)
     affine: set[Variable] = field(default_factory=set)
     squares: set[Variable] = field(default_factory=set)
     varying: set[Variable] = field(default_factory=set)
     hierarchical: set[str] = field(default_factory=set)
-    offset: set[str] = field(default_factory=set)
     curved: set[str] = field(default_factory=set)
     beside: set[str] = field(default_factory=set)
+    bent: set[str] = field(default_factory=set)
+    offsets: list[Apply] = field(default_factory=list)
     summed: dict[str, int] = field(default_factory=dict)
+
+    def of(self, names: Collection[str]) -> "Structure":
+        """The same terms with fewer latent parameters, not yet classified."""
+        latent = {name: p for name, p in self.latent.items() if name in names}
+        return Structure(self.priors, self.likelihoods, self.guards, self.originals, latent)
 
     @property
     def nodes(self) -> list[Apply]:
@@ -86,23 +94,32 @@ def find_structure(joint: Joint) -> Structure | None:
     """The model's hierarchical latent Gaussians or, failing those, its linear part, if any."""
     if not (latent := _candidates(joint)):
         return None
-    wide = Structure(*_bare_terms(joint), latent)
+    wide = _unclassified(joint, {*joint.parameters, *joint.potentials}, latent)
     return narrow(joint, wide) or _linear_part(joint, wide)
 
 
-def with_neighbours(joint: Joint, structure: Structure) -> Structure | None:
-    """The hierarchical parameters and those added to curves of them, if there are any such.
+def beside_curves(joint: Joint, structure: Structure) -> Structure | None:
+    """The parameters that are added to curves of the hierarchical ones, with their own means.
 
-    Their own means are left out, which would tie every group's parameters to all the others'.
+    In `intercept[geo] + exp(b[geo]) * spend`, that is the intercept.
     """
-    terms = structure.priors, structure.likelihoods, structure.guards
-    candidates = _candidates(joint)
-    wide = Structure(*terms, candidates)
-    if _classify(joint, wide, ()) or not wide.beside:
+    wide = replace(structure, latent=(latent := _candidates(joint))).of(latent)
+    while scales := _classify(joint, wide, ()):
+        wide = wide.of(wide.latent.keys() - scales)
+    names = _added_to(wide, wide.beside)
+    if not names or names & wide.bent:
         return None
-    kept = structure.hierarchical | wide.beside
-    result = Structure(*terms, {name: p for name, p in candidates.items() if name in kept})
-    return None if _classify(joint, result, ()) or not result.beside else result
+    return None if _classify(joint, result := wide.of(names), ()) else result
+
+
+def left_after(joint: Joint, whitened: Collection[str]) -> Structure | None:
+    """The latent Gaussians that are left in a model in which some are `whitened` already.
+
+    The priors of those now depend on the others as a likelihood does.
+    """
+    own = {*joint.parameters, *joint.potentials}.difference(whitened)
+    latent = {name: p for name, p in _candidates(joint).items() if name in own}
+    return narrow(joint, _unclassified(joint, own, latent))
 
 
 def _linear_part(joint: Joint, wide: Structure) -> Structure | None:
@@ -110,13 +127,13 @@ def _linear_part(joint: Joint, wide: Structure) -> Structure | None:
 
     An intercept and the curves that are added to it form a bent ridge, as in a media mix.
     """
-    latent = wide.latent
-    while latent:
-        structure = Structure(wide.priors, wide.likelihoods, wide.guards, latent)
+    names = set(wide.latent)
+    while names:
+        structure = wide.of(names)
         if not (unwanted := _classify(joint, structure, ()) | structure.curved):
-            others = joint.ndim - sum(parameter.size for parameter in latent.values())
-            return structure if structure.offset and others >= _FEWEST_BENT else None
-        latent = {name: p for name, p in latent.items() if name not in unwanted}
+            others = joint.ndim - sum(parameter.size for parameter in structure.latent.values())
+            return structure if structure.offsets and others >= _FEWEST_BENT else None
+        names -= unwanted
     return None
 
 
@@ -127,13 +144,13 @@ def narrow(
 
     The `opaque` values count as not affine, and the `excluded` parameters as hyperparameters.
     """
-    latent = {name: p for name, p in wide.latent.items() if name not in excluded}
-    while latent:
-        structure = Structure(wide.priors, wide.likelihoods, wide.guards, latent)
+    names = set(wide.latent).difference(excluded)
+    while names:
+        structure = wide.of(names)
         unwanted = _classify(joint, structure, opaque) or _unrelated(structure)
         if not unwanted:
             return structure
-        latent = {name: p for name, p in latent.items() if name not in unwanted}
+        names -= unwanted
     return None
 
 
@@ -148,8 +165,8 @@ def _may_be_latent(parameter: Parameter) -> bool:
     return (linear or is_log_normal) and parameter.size > 0 and parameter.free.dtype == "float64"
 
 
-def _bare_terms(joint: Joint) -> tuple[list[Variable], list[Variable], list[Variable]]:
-    """The formulas of the priors and the likelihoods where they are finite, and their guards."""
+def _unclassified(joint: Joint, priors: Collection[str], latent: dict[str, Parameter]) -> Structure:
+    """A structure that has only its terms, of which those named are `priors`."""
     guards = []
 
     def unguarded(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
@@ -167,11 +184,16 @@ def _bare_terms(joint: Joint) -> tuple[list[Variable], list[Variable], list[Vari
     bare = {
         name: transform(stabilize(term.parts()), done, unguarded) for name, term in terms.items()
     }
-    observed = joint.observations
-    return (
-        [x for name, parts in bare.items() if name not in observed for x in parts],
-        [x for name, parts in bare.items() if name in observed for x in parts],
+    originals: dict[Variable, Variable] = {}
+    for node in toposort(x for term in terms.values() for x in term.parts()):
+        for x in node.outputs:  # A guard's operand comes before the guard, and so is the one kept.
+            originals.setdefault(done.get(stable := stabilize.copy_of(x), stable), x)
+    return Structure(
+        [x for name, parts in bare.items() if name in priors for x in parts],
+        [x for name, parts in bare.items() if name not in priors for x in parts],
         guards,
+        originals,
+        latent,
     )
 
 
@@ -233,7 +255,7 @@ def _classify(joint: Joint, structure: Structure, opaque: Collection[Variable]) 
             affine.add(node.out)
             _note_series(structure, node, is_prior)
             if has_offset and not is_prior and structure.varying.issuperset(node.inputs):
-                structure.offset.update(depends_on[node.out])
+                structure.offsets.append(node)
             _note_scale(structure, node, moving[0], residuals)
         elif is_linear and not squares.isdisjoint(moving):
             squares.add(node.out)  # A precision scales a square as a standard deviation its root.
@@ -285,8 +307,9 @@ def _note_series(structure: Structure, node: Apply, is_prior: bool) -> None:
 def _note_neighbours(structure: Structure, curve: Variable, other: Variable) -> None:
     """Note the latent parameters in `other`, if it is affine and added to a hierarchy's `curve`."""
     inside, names = structure.depends_on[curve], structure.depends_on[other]
-    if other in structure.affine and inside.isdisjoint(names):
-        structure.beside.update(names if inside & structure.hierarchical else ())
+    if other in structure.affine and inside.isdisjoint(names) and inside & structure.hierarchical:
+        structure.beside.update(names)
+        structure.bent.update(inside & structure.hierarchical)
 
 
 def _note_scale(
@@ -338,8 +361,13 @@ def _scales(structure: Structure, node: Apply, is_prior: bool) -> Names:
 
 def _unrelated(structure: Structure) -> set[str]:
     """The latent parameters that are never added to a hierarchical one, even through others."""
-    related = set(structure.hierarchical)
+    return structure.latent.keys() - _added_to(structure, structure.hierarchical)
+
+
+def _added_to(structure: Structure, names: Iterable[str]) -> set[str]:
+    """The named latent parameters, and all that share an affine value with those, in turn."""
+    related = set(names)
     sums = {structure.depends_on[x] for x in structure.affine}
-    while reached := [names for names in sums if names & related and names - related]:
+    while reached := [each for each in sums if each & related and each - related]:
         related.update(*reached)
-    return structure.latent.keys() - related
+    return related

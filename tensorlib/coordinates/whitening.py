@@ -7,24 +7,24 @@ and the mean `inv(P(t)) b(t)`. The sampler moves `u`, where
 
 Without data this is non-centring, and with much data it is centring, element by element. It is a
 change of variables whatever `P` and `b` are, so a poor approximation costs speed and nothing else.
-"""
 
-import contextlib
+In `intercept[geo] + exp(b[geo]) * spend`, the two blocks form a bent ridge, which no joint Gaussian
+follows. They are whitened in turn: the intercept given all the rest, and then `b` in what is left.
+"""
 
 import numpy as np
 
 from tensorlib import tensor as pt
 from tensorlib.compile.sharedvalue import shared
 from tensorlib.coordinates.affine import Forms, TooLargeError
-from tensorlib.coordinates.blocks import NoBlocksError
 from tensorlib.coordinates.ordering import Factorisation
 from tensorlib.coordinates.precision import Precision
 from tensorlib.coordinates.quadratic import Quadratic
 from tensorlib.coordinates.sparsity import Entries, choose_sparsity, entries_of
-from tensorlib.coordinates.structure import Structure, narrow, with_neighbours
+from tensorlib.coordinates.structure import Structure, beside_curves, left_after, narrow
 from tensorlib.graph.basic import Variable
 from tensorlib.model.joint import Joint, evaluate_all
-from tensorlib.model.passes import Coordinates, change_coordinates
+from tensorlib.model.passes import Coordinates, change_coordinates, in_one_step
 from tensorlib.ops.indexing import Gather, Scatter, window
 from tensorlib.ops.shape import concat, length
 from tensorlib.ops.sparse import Schedule, eliminate
@@ -66,7 +66,12 @@ class Whitening:
             [x if axis is None else x.cumsum(axis) for x, axis in zip(old, axes, strict=True)]
         )
 
-        factor = _Factor(precision.vector, precision.factorisation)
+        vector, size = precision.vector, precision.factorisation.size
+        if quadratic.slopes:
+            pairs = zip(quadratic.slopes, axes, strict=True)
+            slopes = [x if axis is None else _slopes_in_levels(x, axis) for x, axis in pairs]
+            vector = vector[size : 2 * size].inc(_flat(slopes))
+        factor = _Factor(vector, precision.factorisation)
         levels = unflatten(factor.colour(_flat(new)), old)
         backward = [
             x if axis is None else _steps(x, axis) for x, axis in zip(levels, axes, strict=True)
@@ -87,7 +92,7 @@ class Whitening:
         with np.errstate(all="ignore"):
             (levels,) = evaluate_all([self._levels], known)
             terms = self._quadratic.forms.term_values(known, levels)
-            self._precision.update(self._quadratic.around(known, terms), terms)
+            self._precision.update(self._quadratic.around(known), terms)
 
     def summed_out(self) -> Joint:
         """The model of the hyperparameters alone, if `is_complete`. It has `u` fixed at zero."""
@@ -99,13 +104,27 @@ class Whitening:
         return change_coordinates(self.joint, changes, pt.zeros((), "float64"))
 
 
+class _InTurn(Whitening):
+    """One whitening, and then a `second` of the model that it gives."""
+
+    def __init__(self, first: Whitening, second: Whitening) -> None:
+        self._first, self._second = first, second
+        self.source, self.joint = first.source, in_one_step(second.joint)
+        self.latent, self.apart = first.latent + second.latent, first.apart + second.apart
+        self.is_latent, self.log_jacobian = first.is_latent | second.is_latent, second.log_jacobian
+        self.is_fixed = self.is_complete = False
+
+    def expand_around(self, point: np.ndarray) -> None:
+        self._first.expand_around(point)
+        self._second.expand_around(self._first.joint.point_from_source(point))
+
+
 def whiten(joint: Joint, structure: Structure, point: np.ndarray) -> Whitening | None:
     """The whitening of the latent parameters, expanded around `point`, if it is worth its cost."""
-    if coupled := with_neighbours(joint, structure):
-        with contextlib.suppress(NoBlocksError):
-            whitening = _whiten(joint, coupled, point)
-            if whitening and not whitening.apart:
-                return whitening
+    if (linear := beside_curves(joint, structure)) and (first := _whiten(joint, linear, point)):
+        rest = left_after(first.joint, first.latent)
+        if rest and (second := _whiten(first.joint, rest, first.joint.point_from_source(point))):
+            return _InTurn(first, second)
     return _whiten(joint, structure, point)
 
 
@@ -142,7 +161,7 @@ def whiten_linear_part(joint: Joint, structure: Structure, point: np.ndarray) ->
             quadratic = Quadratic(structure, joint.split(point))
     except TooLargeError:
         return None
-    if not quadratic.is_complete or quadratic.largest_curve < rows:
+    if not (quadratic.is_complete and quadratic.slopes):
         return None
     pattern = entries_of(quadratic.pattern(), quadratic.forms)
     whitening = _if_affordable(joint, structure, quadratic, pattern, point)
@@ -208,3 +227,8 @@ def _flat(parts: list[Variable]) -> Variable:
 
 def _steps(levels: Variable, axis: int) -> Variable:
     return concat([window(levels, axis, 0, 1), pt.diff(levels, axis=axis)], axis)
+
+
+def _slopes_in_levels(slopes: Variable, axis: int) -> Variable:
+    """The slopes in a walk's levels, from those in its steps."""
+    return pt.flip(_steps(pt.flip(slopes, axis), axis), axis)

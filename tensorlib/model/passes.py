@@ -76,3 +76,15 @@ def change_coordinates(
     earlier = changed.source.log_jacobian if changed.source else 0
     changed.source = Source(joint, forward, backward, log_jacobian.sum() + earlier)
     return changed
+
+
+def in_one_step(joint: Joint) -> Joint:
+    """A model whose coordinates were changed twice, with the original as its source."""
+    assert joint.source and joint.source.joint.source
+    first, second = joint.source.joint.source, joint.source
+    forward = transform(list(second.forward.values()), dict(first.forward))
+    backward = transform(first.backward, dict(zip(second.joint.free, second.backward, strict=True)))
+    graphs = dict(zip(second.forward, forward, strict=True))
+    return dataclasses.replace(
+        joint, source=Source(first.joint, graphs, backward, second.log_jacobian)
+    )
