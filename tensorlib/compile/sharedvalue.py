@@ -1,6 +1,5 @@
 """`shared`: variables that keep their value between calls."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -27,8 +26,8 @@ def shared(
 ) -> SharedVariable:
     """A shared variable holding a copy of an array, a sparse matrix, a number or a `Generator`.
 
-    Its lengths may change later, except those that `shape` fixes. As in PyTensor, an
-    `xarray.DataArray` gives a named tensor if `tensorlib.xtensor` has been imported.
+    Its lengths may change later, except those that `shape` fixes. The dims of an
+    `xarray.DataArray` are dropped: `xtensor.type.xtensor_shared` keeps them.
     """
     if isinstance(value, Variable | NamedTensor):
         raise TypeError(f"A shared variable needs a value, but {value} is symbolic: .eval() it.")
@@ -36,9 +35,6 @@ def shared(
         return SharedVariable(RandomGeneratorType(), value, name)
     if hasattr(value, "tocsr"):
         return late("shared", "sparse")(value, name, strict, allow_downcast, shape=shape)
-    if hasattr(value, "coords") and (named := sys.modules.get("tensorlib.xtensor.type")):
-        options = {"strict": strict, "allow_downcast": allow_downcast, "borrow": borrow}
-        return named.xtensor_shared(value, name=name, shape=shape, **options)
     array = constant(value).data if type(value) is float else as_array(value)
     declared = shape if shape is not None else broadcastable
     kind = TensorType(array.dtype, (None,) * array.ndim if declared is None else declared)

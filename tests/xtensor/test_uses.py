@@ -15,7 +15,7 @@ from tensorlib import distributions as dist
 from tensorlib.errors import ShapeError
 from tensorlib.graph import clone, explicit_graph_inputs, graph_replace, vectorize_graph
 from tensorlib.xtensor import vectorization
-from tensorlib.xtensor.type import XTensorSharedVariable, XTensorType
+from tensorlib.xtensor.type import XTensorSharedVariable, XTensorType, xtensor_shared
 from tests.support import assert_close
 
 QUICK = {"mode": "FAST_COMPILE"}
@@ -27,7 +27,7 @@ x, v = ptx.xtensor("x", dims=("a", "b")), ptx.xtensor("v", dims="a")
 
 
 def test_functions_align_arguments_givens_and_updates_by_name(mode):
-    total, other = tl.shared(A, "total"), ptx.xtensor("other", dims=("b", "a"))
+    total, other = xtensor_shared(A, name="total"), ptx.xtensor("other", dims=("b", "a"))
     outputs = {"product": v * other, "total": tl.Out(total)}
     fn = tl.function([x, tl.In(v, value=V)], outputs, mode, {total: x.T + total}, {other: 2 * x})
     assert_close(fn(A.T)["product"], V * 2 * A)
@@ -36,6 +36,11 @@ def test_functions_align_arguments_givens_and_updates_by_name(mode):
     total.set_value(A.T)
     assert_close(total.get_value(), A)
     assert_close(pickle.loads(pickle.dumps(fn))(A.T)["product"], V * 2 * A)
+
+
+def test_shared_of_a_data_array_goes_by_position_although_xtensor_is_imported():
+    plain = tl.shared(A)
+    assert_close((plain - plain.T).eval(**QUICK), A.values - A.values.T)
 
 
 def test_eval_and_graph_tools_know_the_dims():
