@@ -2,18 +2,13 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
-from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, cast
+import os
+from typing import Any
 
 import pytensor
 
-import tensorlib
 from tensorlib.bridge.translate import Translator
-from tensorlib.graph.basic import Apply, Origin, on_behalf_of
-
-_OURS = f"{Path(tensorlib.__file__).parent}/"
+from tensorlib.graph.basic import PACKAGE_FOLDER, Origin, built_at
 
 
 @functools.cache
@@ -21,7 +16,7 @@ def _plumbing() -> tuple[str, ...]:
     """The folders and files that lie between a user's line and the variables that it builds."""
     import pymc
 
-    folders = (f"{Path(package.__file__).parent}/" for package in (pytensor, pymc))
+    folders = (os.path.dirname(package.__file__) + os.sep for package in (pytensor, pymc))
     return *folders, functools.__file__, contextlib.__file__
 
 
@@ -31,18 +26,14 @@ def _origin(x: Any) -> Origin | None:
         for file, line, *_ in reversed(stack):
             if not file.startswith(_plumbing()):
                 # What PyMC builds at our request has no line of the user's.
-                return None if file.startswith(_OURS) else (file, line)
+                return None if file.startswith(PACKAGE_FOLDER) else (file, line)
     return None
 
 
-@contextlib.contextmanager
-def built_like(*variables: Any) -> Iterator[None]:
+def built_like(*variables: Any) -> contextlib.AbstractContextManager[None]:
     """Nodes built inside the block report the line of the first of `variables` that knows one."""
-    if origin := next(filter(None, map(_origin, variables)), None):
-        with on_behalf_of(cast(Apply, SimpleNamespace(origin=origin))):
-            yield
-    else:
-        yield
+    origin = next(filter(None, map(_origin, variables)), None)
+    return built_at(origin) if origin else contextlib.nullcontext()
 
 
 class LocatingTranslator(Translator):

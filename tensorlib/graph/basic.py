@@ -9,7 +9,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cached_property, lru_cache
 from types import SimpleNamespace
@@ -36,7 +36,7 @@ __all__ = [
 
 Origin = tuple[str, int]
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # Compiled code and serial numbers belong to one process, and what a variable was built from would
 # add whole graphs that nothing computes.
 _NOT_PICKLED = frozenset({"_compiled", "entry_point", "serial", "auto_name", "_built_from"})
@@ -399,19 +399,24 @@ def clone(
 
 def _users_line() -> Origin:
     frame = sys._getframe(2)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 
 
 @contextmanager
-def on_behalf_of(node: Apply) -> Iterator[None]:
-    """Nodes built inside the block report the line that built `node`."""
-    token = _inherited_origin.set(node.origin)
+def built_at(origin: Origin) -> Iterator[None]:
+    """Nodes built inside the block report this file and line."""
+    token = _inherited_origin.set(origin)
     try:
         yield
     finally:
         _inherited_origin.reset(token)
+
+
+def on_behalf_of(node: Apply) -> AbstractContextManager[None]:
+    """Nodes built inside the block report the line that built `node`."""
+    return built_at(node.origin)
 
 
 def describe(variable: Variable, depth: int = 2) -> str:
