@@ -80,12 +80,10 @@ class TensorType(Picklable, group="graph"):
 
     def is_super(self, otype: Any) -> bool:
         """Whether every value of the type `otype` is also one of this type."""
-        if not isinstance(otype, TensorType) or (self.dtype, self.ndim) != (
-            otype.dtype,
-            otype.ndim,
-        ):
+        if not isinstance(otype, TensorType) or self.dtype != otype.dtype:
             return False
-        return all(n in (None, theirs) for n, theirs in zip(self.shape, otype.shape, strict=True))
+        pairs = zip(self.shape, otype.shape, strict=False)
+        return self.ndim == otype.ndim and all(n in (None, theirs) for n, theirs in pairs)
 
     def in_same_class(self, otype: Any) -> bool:
         """Whether both types have one dtype, and broadcast along the same axes."""

@@ -77,31 +77,10 @@ scalar, vector, matrix, row, col, tensor3, tensor4, tensor5, tensor6, tensor7 = 
 )
 
 
-class _TypedConstructor(TensorType):
-    """A type such as `dmatrix`, which also takes a `shape` when it is called."""
-
-    def __call__(self, name: str | None = None, *, shape: Any = None) -> Variable:
-        declared = self.clone(shape=shape)
-        if not self.admits(declared.shape):
-            raise ShapeError(f"{name or 'The input'} cannot have shape {shape} and be a {self}.")
-        return self.clone(shape=_merged(self.shape, declared.shape))(name)
-
-    make_variable = __call__
-    __hash__ = TensorType.__hash__
-
-    def __eq__(self, other: Any) -> bool:
-        return other == self.clone()
-
-    def _pickled_form(self, name: str) -> Any:
-        return super()._pickled_form("graph.TensorType")
-
-
 def _add_variants() -> None:
     for kind, shape in SHAPES.items():
         plural = "matrices" if kind == "matrix" else f"{kind}s"
-        typed = {
-            prefix: _TypedConstructor(dtype, shape) for prefix, dtype in DTYPE_PREFIXES.items()
-        }
+        typed = {prefix: TensorType(dtype, shape) for prefix, dtype in DTYPE_PREFIXES.items()}
         for prefix, make in {"": globals()[kind], **typed}.items():
             variants = {prefix + kind: make, prefix + plural: _several(make)}
             globals().update(variants)
