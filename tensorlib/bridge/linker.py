@@ -19,7 +19,7 @@ from tensorlib.bridge.origins import LocatingTranslator
 from tensorlib.bridge.roots import type_of
 from tensorlib.bridge.translate import warn_of_callbacks
 from tensorlib.compile.function import Function, function
-from tensorlib.graph.types import RandomGeneratorType
+from tensorlib.graph.types import RandomGeneratorType, pcg64_state
 from tensorlib.ops.shape import Broadcast
 from tensorlib.settings import config
 
@@ -57,13 +57,7 @@ def _with_state(generator: np.random.Generator, words: np.ndarray) -> np.random.
     """`generator`, set to the state that `RandomGeneratorType` holds as `words`."""
     if not isinstance(generator.bit_generator, np.random.PCG64):
         return RandomGeneratorType().export(words)
-    state_low, state_high, step_low, step_high, has_spare, spare = words.tolist()
-    generator.bit_generator.state = {
-        "bit_generator": "PCG64",
-        "state": {"state": state_low | state_high << 64, "inc": step_low | step_high << 64},
-        "has_uint32": has_spare,
-        "uinteger": spare,
-    }
+    generator.bit_generator.state = pcg64_state(words)
     return generator
 
 

@@ -221,15 +221,20 @@ class RandomGeneratorType(TensorType):
 
     def export(self, value: np.ndarray, seed: Any = 0) -> np.random.Generator:
         """The generator with this state. `seed` is what it spawns others from."""
-        words = value.tolist()
         bits = np.random.PCG64(seed)
-        bits.state = {
-            "bit_generator": "PCG64",
-            "state": {"state": words[0] | words[1] << 64, "inc": words[2] | words[3] << 64},
-            "has_uint32": words[4],
-            "uinteger": words[5],
-        }
+        bits.state = pcg64_state(value)
         return np.random.Generator(bits)
+
+
+def pcg64_state(words: np.ndarray) -> Any:
+    """The `state` of NumPy's PCG64 that a `RandomGeneratorType` holds as these words."""
+    state_low, state_high, step_low, step_high, has_spare, spare = words.tolist()
+    return {
+        "bit_generator": "PCG64",
+        "state": {"state": state_low | state_high << 64, "inc": step_low | step_high << 64},
+        "has_uint32": has_spare,
+        "uinteger": spare,
+    }
 
 
 def _halves(number: int) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from tensorlib import dtypes
 from tensorlib.errors import ParameterError
 from tensorlib.graph.basic import Apply, Variable
 from tensorlib.graph.subgraph import Graph
-from tensorlib.graph.types import RandomGeneratorType
+from tensorlib.graph.types import RandomGeneratorType, pcg64_state
 from tensorlib.ops.composite import Composite
 from tensorlib.ops.control import Check, verbatim
 from tensorlib.ops.elemwise import cast
@@ -153,7 +153,7 @@ class BuiltinVariable(RandomVariable):
         words, values = Graph([generator], outputs).evaluate([kind.filter(rng)])
         bits: Any = rng.bit_generator
         if bits.state["bit_generator"] == "PCG64":
-            bits.state = kind.export(words).bit_generator.state
+            bits.state = pcg64_state(words)
         else:
             bits.random_raw(4)  # These were the seed.
         return values
