@@ -47,3 +47,14 @@ class NotScalarConstantError(ValueError):
 
 class BackendUnavailableError(RuntimeError):
     """A mode needs a package or a compiler that is not installed."""
+
+
+class UnsuitedDataError(Exception):
+    """New data do not suit rewrites that were chosen for the old ones, so code is compiled again.
+
+    It never reaches a user: whether the data themselves are at fault is still to be found out.
+    """
+
+
+# What evaluating a graph raises for values that fail its checks or do not fit its shapes.
+CHECK_ERRORS = (AssertionError, IndexError, ValueError)

@@ -9,7 +9,7 @@ import numpy as np
 from tensorlib.collapse import rows
 from tensorlib.collapse.rows import Data, is_costly
 from tensorlib.collapse.summaries import Summary
-from tensorlib.errors import ParameterError, ShapeError
+from tensorlib.errors import CHECK_ERRORS, ParameterError, ShapeError, UnsuitedDataError
 from tensorlib.graph.basic import Apply, Constant, Variable
 from tensorlib.graph.op import Primitive
 from tensorlib.graph.replace import transform
@@ -24,8 +24,6 @@ from tensorlib.ops.shape import Dim
 from tensorlib.rewrite.request import CompileRequest
 from tensorlib.rewrite.stabilize import Stabilizer
 
-# What a graph raises for data that do not fit it.
-_BAD_DATA = (AssertionError, IndexError, ValueError)
 # The elements of a matrix need no indexing, so it takes this many to cost as much as a row.
 _ELEMENTS_PER_ROW = 10
 
@@ -43,7 +41,7 @@ class Collapsed:
         self.request, self.notes = request, list[str]()
         self._summaries = Graph(request.data, [])
         self.first_arguments = list(data)
-        if not _may_gain(request.graph, data):
+        if not _may_gain(request, data):
             return
         from tensorlib.collapse.sums import Shortener  # Small models are spared its imports.
 
@@ -56,7 +54,7 @@ class Collapsed:
                 return
             graph, summaries = _with_summaries_as_inputs(request.graph.inputs, logp, known)
             values = [np.asarray(known[x], order="C") for x in summaries]
-        except _BAD_DATA as error:
+        except CHECK_ERRORS as error:
             if not hasattr(error, "node"):
                 raise
             return  # The plain code reports the fault when it is called, in the user's terms.
@@ -70,28 +68,28 @@ class Collapsed:
     def arguments(self, data: list[np.ndarray]) -> list[np.ndarray]:
         """Other `data`, and their summaries.
 
-        It raises `Failure` for bad data, and `ShapeError` for any that need other rewrites.
+        It raises `Failure` for bad data, and `UnsuitedDataError` for any that need other rewrites.
         """
         try:
             return [*data, *(np.asarray(x, order="C") for x in self._summaries.evaluate(data))]
-        except (*_BAD_DATA, ArithmeticError) as error:
+        except (*CHECK_ERRORS, ArithmeticError) as error:
             # The summary may be for a lazy branch that these data do not take.
             is_lazy = any(isinstance(x.op, IfElse) for x in ancestors(self.request.graph.outputs))
             if is_lazy or isinstance(error, ArithmeticError):
-                raise ShapeError("These data cannot be summarised as before.") from error
+                raise UnsuitedDataError from error
             kind = ParameterError if isinstance(error, ParameterError) else ShapeError
             raise Failure(kind) from error
 
 
-def _may_gain(graph: Graph, data: Sequence[np.ndarray]) -> bool:
+def _may_gain(request: CompileRequest, data: Sequence[np.ndarray]) -> bool:
     """A quick test, which spares small models the analysis: many rows, or a costly branch."""
-    variables = list(ancestors(graph.outputs))
+    variables = list(ancestors(request.graph.outputs))
     arrays = [*data, *(x.data for x in variables if isinstance(x, Constant))]
     if any(max(x.shape, default=0) >= rows.FEWEST_ROWS for x in arrays):
         return True
     if any(x.size >= _ELEMENTS_PER_ROW * rows.FEWEST_ROWS for x in arrays):
         return True
-    known = Data(dict(zip(graph.inputs[len(graph.inputs) - len(data) :], data, strict=True)))
+    known = Data(dict(zip(request.data, data, strict=True)))
     return any(is_costly(x.op) and x.ndim and x not in known for x in variables) and any(
         x.op == s.switch and x not in known and all(y.ndim for y in x.args) and x.args[0] in known
         for x in variables

@@ -30,7 +30,7 @@ class CompiledDensity:
     def arguments(self, data: list[np.ndarray]) -> list[np.ndarray]:
         """The arrays for `data`, computed again only if those have changed.
 
-        It raises `Failure` for bad data, and `ShapeError` for any that do not fit the batches.
+        It raises `Failure` for bad data, and `UnsuitedDataError` for any that need other code.
         """
         before, arguments = self._latest
         if not all(map(operator.is_, data, before)):

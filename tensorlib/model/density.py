@@ -11,7 +11,7 @@ import numpy as np
 from tensorlib import dtypes
 from tensorlib.compile.function import explain
 from tensorlib.compile.mode import get_mode
-from tensorlib.errors import ParameterError, ShapeError
+from tensorlib.errors import CHECK_ERRORS, ParameterError, ShapeError, UnsuitedDataError
 from tensorlib.graph.basic import Constant, SharedVariable, Variable, as_variable
 from tensorlib.graph.named import positional
 from tensorlib.graph.replace import transform
@@ -112,14 +112,14 @@ class Density(Picklable, group="model"):
         compiled = self._compiled
         try:
             return compiled.executable, compiled.arguments(data)
-        except ShapeError:
+        except UnsuitedDataError:
             pass
-        # Either the data are at fault, or terms that were batched no longer have one shape.
+        # Data whose own lengths disagree are not worth compiling for.
         try:
             self._request.graph.evaluate(self._at_origin(data))
         except ShapeError as error:
             raise Failure(ShapeError) from error
-        except (AssertionError, IndexError, ValueError):
+        except CHECK_ERRORS:
             pass
         self._compiled = compiled = CompiledDensity(self._request, data, self.mode)
         return compiled.executable, compiled.arguments(data)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorlib import dtypes
-from tensorlib.errors import NullTypeGradError, ParameterError, ShapeError
+from tensorlib.errors import CHECK_ERRORS, NullTypeGradError, ParameterError, ShapeError
 from tensorlib.graph.basic import Apply, Constant, Variable, describe
 from tensorlib.graph.traversal import ancestors, toposort
 from tensorlib.model.joint import Joint, Known, Values, evaluate, naming
@@ -61,7 +61,7 @@ def diagnose(joint: Joint, point: np.ndarray) -> Report:
             report.faults.extend(faults[:1] or _bad_gradients(joint, name, parts, values))
         except NullTypeGradError:  # The sampler needs no gradient, and slices instead.
             continue
-        except (AssertionError, IndexError, ValueError) as error:
+        except CHECK_ERRORS as error:
             details = "\n  ".join([str(error), *getattr(error, "__notes__", ())])
             report.faults.append(f"The term {name!r} raised {type(error).__name__}: {details}")
     return report
@@ -90,7 +90,7 @@ def _cause_in_program(program: Program, arguments: Sequence[np.ndarray]) -> str:
             if (flags := values.bad(output)).any():
                 cause = _cause(output, _first(flags), values, set(program.inputs))
                 return cause if isinstance(cause, str) else f"The cause is {values.shown(*cause)}."
-    except (AssertionError, IndexError, ValueError) as error:
+    except CHECK_ERRORS as error:
         return " ".join(["A check on the parameters fails.", *getattr(error, "__notes__", ())])
     return (
         "The same program is finite in NumPy, so this mode's rounding decides it: some value lies "

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorlib.compile.function import function
 from tensorlib.compile.mode import get_mode
-from tensorlib.errors import ShapeError
+from tensorlib.errors import CHECK_ERRORS, ShapeError
 from tensorlib.graph.basic import Constant, SharedVariable, Variable
 from tensorlib.graph.replace import stand_in, transform
 from tensorlib.graph.traversal import ancestors, graph_inputs
@@ -100,7 +100,7 @@ class ForEachRow:
         given = self._data() | dict(zip(self._inputs, stacks, strict=True))
         try:
             return batched.unpack(loop(count, batched.packing.evaluate(loop.inputs, given)), given)
-        except (AssertionError, IndexError, ValueError) as error:
+        except CHECK_ERRORS as error:
             failure = error
         # As written, the loop names the variable at fault, and serves data of unlike shapes.
         columns = self._loop(count, stacks)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from tensorlib.errors import ShapeError
+from tensorlib.errors import ShapeError, UnsuitedDataError
 from tensorlib.graph.basic import Constant, Variable
 from tensorlib.graph.subgraph import Graph
 from tensorlib.graph.traversal import graph_inputs
@@ -58,11 +58,14 @@ class BatchedDensity:
         self.request = dataclasses.replace(request, graph=graph, n_data=len(inputs))
 
     def arguments(self, data: list[np.ndarray]) -> list[np.ndarray]:
-        """The data that `request` takes, or a `ShapeError` if these do not fit it."""
+        """The data that `request` takes, or an `UnsuitedDataError` if these do not fit it."""
         if self.request is self._written:
             return data
         values = dict(zip(self._written.data, data, strict=True))
-        return self._packing.evaluate(self.request.data, values)
+        try:
+            return self._packing.evaluate(self.request.data, values)
+        except ShapeError as error:
+            raise UnsuitedDataError from error
 
 
 def _summands(total: Variable) -> list[Variable]:
