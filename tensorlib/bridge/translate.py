@@ -16,7 +16,7 @@ from tensorlib.graph.basic import Constant, Variable, as_variable, constant
 from tensorlib.graph.op import Primitive
 from tensorlib.graph.subgraph import Graph, inner_graphs, max_literal_size
 from tensorlib.graph.traversal import toposort
-from tensorlib.graph.types import TensorType
+from tensorlib.graph.types import TensorType, static_size
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.shape import retype
 
@@ -138,7 +138,7 @@ def _folded(x: Any) -> Any:
     if not isinstance(x, Variable) or not x.owner or None in x.type.shape:
         return x
     limit = math.inf if x.dtype == "bool" else max_literal_size(x.dtype)
-    if math.prod(x.type.shape) <= limit:  # type: ignore[arg-type]
+    if static_size(x) <= limit:
         # What fails here fails again when it runs, unless it is in a branch that is not taken.
         with contextlib.suppress(Exception):
             return constant(Graph([], [x]).evaluate([])[0])

@@ -9,7 +9,7 @@ from tensorlib.compile.compounds import SharedCompound
 from tensorlib.graph.basic import SharedVariable, Variable, constant
 from tensorlib.graph.named import NamedTensor
 from tensorlib.graph.operators import late
-from tensorlib.graph.types import RandomGeneratorType, TensorType, as_array
+from tensorlib.graph.types import RandomGeneratorType, TensorType, as_array, is_scipy_sparse
 
 __all__ = ["SharedVariable", "shared"]
 
@@ -33,7 +33,7 @@ def shared(
         raise TypeError(f"A shared variable needs a value, but {value} is symbolic: .eval() it.")
     if isinstance(value, np.random.Generator):
         return SharedVariable(RandomGeneratorType(), value, name)
-    if hasattr(value, "tocsr"):
+    if is_scipy_sparse(value):
         return late("shared", "sparse")(value, name, strict, allow_downcast, shape=shape)
     array = constant(value).data if type(value) is float else as_array(value)
     declared = shape if shape is not None else broadcastable

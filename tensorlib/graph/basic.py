@@ -21,7 +21,7 @@ from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.named import NamedTensor, arranged_for, named_like, positional
 from tensorlib.graph.operators import Operators, late, stack
-from tensorlib.graph.types import NoneTypeT, TensorType, as_array
+from tensorlib.graph.types import NoneTypeT, TensorType, as_array, is_scipy_sparse
 from tensorlib.pickling import Picklable, as_call, moved_names
 from tensorlib.pickling.names import register
 from tensorlib.settings import config
@@ -481,7 +481,7 @@ def as_variable(x: Any) -> Variable:
         return stack(x)
     if x is None or x is NoneConst:
         raise TypeError("None cannot be used as a tensor.")
-    if hasattr(x, "tocsr"):
+    if is_scipy_sparse(x):
         return late("constant", "sparse")(x)
     return constant(x)
 

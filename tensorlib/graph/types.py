@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -146,6 +147,11 @@ class TensorType(Picklable, group="graph"):
         return value
 
 
+def static_size(x: Variable) -> int:
+    """The number of elements of a variable whose lengths are all static."""
+    return math.prod(x.type.shape)  # type: ignore[arg-type]
+
+
 def _static_length(length: Any) -> int | None:
     if length is None or (type(length) is int and length >= 0):
         return length
@@ -156,11 +162,16 @@ def _static_length(length: Any) -> int | None:
     raise ShapeError(f"A shape holds non-negative integers and None, not {length!r}.")
 
 
+def is_scipy_sparse(value: Any) -> bool:
+    """Whether `value` is one of SciPy's sparse matrices. Importing SciPy to ask would be slow."""
+    return hasattr(value, "tocsr")
+
+
 def as_array(value: Any) -> np.ndarray:
     """`np.asarray`, but for the containers that it would silently misread."""
     if type(value) is np.ndarray:
         return value
-    if hasattr(value, "tocsr"):
+    if is_scipy_sparse(value):
         raise TypeError("a dense tensor is needed here, not a sparse one: pass `matrix.toarray()`")
     if hasattr(value, "mask") and np.ma.is_masked(value):
         raise TypeError("tensorlib has no masked arrays: pass `array.filled(value)`")

@@ -9,7 +9,7 @@ from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import SharedVariable, Variable, as_variable
 from tensorlib.graph.traversal import ancestors, is_data, toposort
-from tensorlib.graph.types import as_array
+from tensorlib.graph.types import as_array, is_scipy_sparse
 from tensorlib.model.joint import Dims, Joint, Known, evaluate, naming
 from tensorlib.model.labels import axis_order, describe_labels, label_keys
 from tensorlib.ops.control import IfElse
@@ -100,7 +100,7 @@ def _table_axes(value: Any) -> list[Any]:
 
 
 def _as_numbers(value: Any) -> np.ndarray:
-    if hasattr(value, "tocsr"):  # A sparse matrix stays one, once its indices have been checked.
+    if is_scipy_sparse(value):  # A sparse matrix stays one, once its indices have been checked.
         return evaluate(as_variable(value), {})
     if hasattr(value, "get_columns"):  # Beside floats, polars would turn dates into numbers.
         for column in value.get_columns():
@@ -177,7 +177,7 @@ def converted(array: np.ndarray, variable: Variable) -> np.ndarray:
             f"the new data have shape {array.shape}, but must fit {variable.type.shape}. An axis "
             "of length 1 is taken to broadcast, and so keeps its length, unless it has a dim."
         )
-    if variable.type.is_compound or hasattr(array, "tocsr") or array.dtype.kind == "c":
+    if variable.type.is_compound or is_scipy_sparse(array) or array.dtype.kind == "c":
         return variable.type.filter(array, allow_downcast=variable.dtype in dtypes.INEXACT)
     with np.errstate(all="ignore"):
         result = array.astype(variable.dtype, order="C")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,7 +16,7 @@ from tensorlib.errors import MissingInputError, ShapeError
 from tensorlib.graph.basic import Constant, SharedVariable, Variable, constant
 from tensorlib.graph.subgraph import Graph
 from tensorlib.graph.traversal import ancestors
-from tensorlib.graph.types import RandomGeneratorType
+from tensorlib.graph.types import RandomGeneratorType, static_size
 from tensorlib.ops.control import IfElse
 from tensorlib.ops.scalar import add
 from tensorlib.pickling import Picklable
@@ -78,7 +77,7 @@ class Parameter(Picklable, group="model"):
 
     @property
     def size(self) -> int:
-        return math.prod(self.free.type.shape)  # type: ignore[arg-type]
+        return static_size(self.free)
 
     @property
     def term(self) -> Term | None:

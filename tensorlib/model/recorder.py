@@ -8,11 +8,10 @@ import numpy as np
 
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable
-from tensorlib.graph.types import TensorType
 from tensorlib.model.data import check_lengths
 from tensorlib.model.joint import Joint, as_points, generators
 from tensorlib.model.rows import ForEachRow
-from tensorlib.rewrite.program import unflatten
+from tensorlib.rewrite.program import as_one_point
 
 
 class Recorder:
@@ -39,8 +38,7 @@ class Recorder:
         restarted = [] if seeds is None else generators(outputs.values())
         with self._lock:
             if (key := (*outputs.items(), *restarted)) not in self._compiled:
-                point = TensorType("float64", (joint.ndim,))("point")
-                parts = dict(zip(joint.free, unflatten(point, joint.free), strict=True))
+                point, parts = as_one_point(joint.free)
                 self._compiled[key] = ForEachRow([point], parts, outputs, self._mode, restarted)
         joint.sync()
         results = self._compiled[key](points.shape[:-1], points, seeds=seeds)

@@ -1,7 +1,6 @@
 """The optimiser's pipeline: from a user's graph to the ordered nodes that a linker runs."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ from tensorlib.graph.basic import Apply, Variable, constant
 from tensorlib.graph.replace import transform
 from tensorlib.graph.shapes import Extent, Shape
 from tensorlib.graph.subgraph import inner_graphs
-from tensorlib.graph.types import TensorType
+from tensorlib.graph.types import TensorType, static_size
 from tensorlib.ops.composite import Composite
 from tensorlib.ops.indexing import window
 from tensorlib.ops.reverse import backpropagate, zero_cotangent
@@ -67,13 +66,19 @@ def optimize(request: CompileRequest, lowering: RuleSet | None = None) -> Progra
 
 def unflatten(flat: Variable, parts: Sequence[Variable]) -> list[Variable]:
     """Consecutive pieces of the vector `flat`, with the static shapes and dtypes of `parts`."""
-    sizes = [math.prod(x.type.shape) for x in parts]  # type: ignore[arg-type]
+    sizes = [*map(static_size, parts)]
     return [
         Reshape()(window(flat, 0, start, size), *x.type.shape).astype(x.dtype)
         for x, start, size in zip(
             parts, itertools.accumulate(sizes, initial=0), sizes, strict=False
         )
     ]
+
+
+def as_one_point(inputs: Sequence[Variable]) -> tuple[Variable, dict[Variable, Variable]]:
+    """A new float64 vector that holds all the `inputs`, and the piece that stands for each."""
+    point = TensorType("float64", (sum(map(static_size, inputs)),))("point")
+    return point, dict(zip(inputs, unflatten(point, inputs), strict=True))
 
 
 def _gradients(cost: Variable, inputs: list[Variable]) -> list[Variable]:
@@ -85,12 +90,11 @@ def _flattened(
     inputs: list[Variable], outputs: list[Variable], has_gradients: bool
 ) -> tuple[list[Variable], list[Variable]]:
     """The inputs and outputs of the same computation on one float64 vector."""
-    sizes = [math.prod(x.type.shape) for x in inputs]  # type: ignore[arg-type]
     if has_gradients:
         cost, *gradients = (x.astype("float64") for x in outputs)
-        outputs = [cost, concat([*map(Reshape(), gradients, sizes)], 0)]
-    flat = TensorType("float64", (sum(sizes),))("point")
-    return [flat], transform(outputs, dict(zip(inputs, unflatten(flat, inputs), strict=True)))
+        outputs = [cost, concat([*map(Reshape(), gradients, map(static_size, inputs))], 0)]
+    point, pieces = as_one_point(inputs)
+    return [point], transform(outputs, pieces)
 
 
 def _expand(outputs: Sequence[Variable]) -> list[Variable]:

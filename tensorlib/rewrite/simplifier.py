@@ -1,7 +1,6 @@
 """Common subexpression elimination, constant folding and shape inference, in one rewriting walk."""
 
 import functools
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -15,6 +14,7 @@ from tensorlib.graph.op import Op, Primitive
 from tensorlib.graph.shapes import Extent, Shape, StaticShapes
 from tensorlib.graph.subgraph import inner_graphs, is_literal, max_literal_size, merge_key
 from tensorlib.graph.traversal import toposort
+from tensorlib.graph.types import static_size
 from tensorlib.ops.elemwise import Cast, Elemwise, scipy_special
 from tensorlib.ops.scalar import add, minimum, mul
 from tensorlib.ops.shape import Broadcast, Dim, Iota, Retype
@@ -225,8 +225,7 @@ def _fold(node: Apply) -> list[Variable] | None:
     ):
         return None  # Importing SciPy takes longer than all the rest of compiling a model.
     if isinstance(op, Retype | Iota | Broadcast) or any(
-        None in x.type.shape or math.prod(x.type.shape) > max_literal_size(x.dtype)  # type: ignore[arg-type]
-        for x in node.outputs
+        None in x.type.shape or static_size(x) > max_literal_size(x.dtype) for x in node.outputs
     ):
         return None
     try:

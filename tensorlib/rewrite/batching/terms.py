@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -11,12 +10,11 @@ from tensorlib.errors import ShapeError, UnsuitedDataError
 from tensorlib.graph.basic import Constant, Variable
 from tensorlib.graph.subgraph import Graph
 from tensorlib.graph.traversal import graph_inputs
-from tensorlib.graph.types import TensorType
 from tensorlib.ops.scalar import add
 from tensorlib.rewrite.batching.families import Families, may_have_families
 from tensorlib.rewrite.batching.packing import Packing
 from tensorlib.rewrite.batching.vectorize import Vectorizer
-from tensorlib.rewrite.program import unflatten
+from tensorlib.rewrite.program import as_one_point
 from tensorlib.rewrite.request import CompileRequest
 from tensorlib.rewrite.rules import RuleSet
 from tensorlib.rewrite.sampling import flat_at_zero
@@ -37,11 +35,8 @@ class BatchedDensity:
             return
         # Rules that match a formula would not see it through the gathers that batching adds.
         stabilize = Stabilizer(STABILIZE + RuleSet(flat_at_zero))
-        sizes = [math.prod(x.type.shape) for x in request.varying]  # type: ignore[arg-type]
-        point = TensorType("float64", (sum(sizes),))("point")
-        stabilize.copies.update(
-            zip(request.varying, unflatten(point, request.varying), strict=True)
-        )
+        point, pieces = as_one_point(request.varying)
+        stabilize.copies.update(pieces)
         summands = stabilize(_summands(request.graph.outputs[0]))
 
         values = dict(zip(request.data, data, strict=True))
