@@ -10,8 +10,8 @@ from tensorlib import sparse
 from tensorlib import tensor as pt
 from tensorlib.bridge.roots import type_of
 from tensorlib.bridge.translate import Site, look_up, rule
-from tensorlib.graph.basic import Constant, Variable, as_variable
-from tensorlib.graph.traversal import graph_inputs
+from tensorlib.graph.basic import Variable, as_variable
+from tensorlib.graph.traversal import is_constant
 from tensorlib.model.joint import evaluate
 from tensorlib.ops.shape import length
 from tensorlib.sparse.basic import as_format
@@ -99,7 +99,7 @@ def _conformed(ours: Variable, theirs: Any) -> Variable:
 @rule("SparseTensorType", "CSMGrad", "StructuredDotGradCSC", "StructuredDotGradCSR")
 def _sparse(site: Site, *inputs: Any) -> Any:
     variables = [x for x in inputs if isinstance(x, Variable)]
-    if all(isinstance(x, Constant) for x in graph_inputs(variables)):
+    if all(map(is_constant, variables)):
         values = [evaluate(x, {}) if isinstance(x, Variable) else x for x in inputs]
         storage = [[None] for _ in site.node.outputs]
         site.op.perform(site.node, values, storage)

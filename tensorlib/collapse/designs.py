@@ -5,6 +5,7 @@ import numpy as np
 from tensorlib.collapse import rows
 from tensorlib.collapse.rows import Data, added
 from tensorlib.graph.basic import Call, Variable, constant
+from tensorlib.graph.traversal import is_constant
 from tensorlib.ops.indexing import Gather
 from tensorlib.ops.products import MatMul
 from tensorlib.ops.reduce import reduce
@@ -24,7 +25,7 @@ def sparse_product(x: Variable, data: Data) -> Variable | None:
                 return None
         case _:
             return None
-    if not data.is_constant(design) or len(matrix := data[design]) < max(rows.FEWEST_ROWS, 2):
+    if not is_constant(design) or len(matrix := data[design]) < max(rows.FEWEST_ROWS, 2):
         return None
     is_dense = np.count_nonzero(matrix, axis=0) * GATHER_COST > len(matrix)
     is_kept = (matrix != 0) & ~is_dense

@@ -18,7 +18,7 @@ from tensorlib.collapse.rows import (
 from tensorlib.collapse.summaries import row_codes, take, unsized
 from tensorlib.graph.basic import Apply, Variable
 from tensorlib.graph.replace import transform, vectorize_graph
-from tensorlib.graph.traversal import toposort
+from tensorlib.graph.traversal import is_constant, toposort
 from tensorlib.graph.types import TensorType
 from tensorlib.ops import scalar as s
 from tensorlib.ops.control import Check
@@ -97,7 +97,7 @@ def _kinds(terms: list[Variable], data: Data) -> tuple[np.ndarray, np.ndarray] |
     """The first row of each kind and each row's kind, if the terms read few kinds of constants."""
     by_row = RowWise(data, *map(Rowed, terms))
     keys = [column.rows_first for column in by_row.columns]
-    if not (_has_many_rows(by_row) and all(map(data.is_constant, keys))):
+    if not (_has_many_rows(by_row) and all(map(is_constant, keys))):
         return None
     codes = row_codes(by_row.count, [data[key] for key in keys])
     _, firsts, entries = np.unique(codes, return_index=True, return_inverse=True)
@@ -119,7 +119,7 @@ def _reduced_in_blocks(combiner: Combiner, x: Variable, data: Data) -> Variable 
         index.value
         for step, (_, *operands) in by_row.steps.items()
         for index in (operands if isinstance(step.value.op, Gather) else ())
-        if index in by_row.columns and index.value.ndim == 1 and data.is_constant(index.value)
+        if index in by_row.columns and index.value.ndim == 1 and is_constant(index.value)
     ]
     # Runs of one index are the slowest to scatter, since each addition waits for the last.
     for index in sorted(dict.fromkeys(indices), key=lambda y: np.count_nonzero(np.diff(data[y]))):

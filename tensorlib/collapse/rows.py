@@ -10,7 +10,7 @@ from tensorlib.collapse.summaries import take
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Apply, Constant, Variable, on_behalf_of
 from tensorlib.graph.subgraph import Graph
-from tensorlib.graph.traversal import ancestors, toposort
+from tensorlib.graph.traversal import toposort
 from tensorlib.ops import scalar as s
 from tensorlib.ops.composite import (
     Identity,
@@ -75,10 +75,6 @@ class Data:
             found = Graph(list(known), wanted).evaluate(list(known.values()))
             known.update(zip(wanted, found, strict=True))
         return self.values[x]
-
-    def is_constant(self, x: Variable) -> bool:
-        """Whether `x` can never change."""
-        return all(y.owner or isinstance(y, Constant) for y in ancestors([x]))
 
 
 class RowWise:

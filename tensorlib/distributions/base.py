@@ -13,11 +13,12 @@ import numpy as np
 from tensorlib import tensor as pt
 from tensorlib.distributions.constraints import Constraint, Each, Range, real
 from tensorlib.distributions.inversion import QuantileTransform, solve_quantile
-from tensorlib.distributions.numerics import as_float, constant_value, depends_only_on, widened
+from tensorlib.distributions.numerics import as_float, constant_value, widened
 from tensorlib.distributions.transforms import Transform
 from tensorlib.errors import ParameterError, ShapeError
 from tensorlib.graph.basic import Constant, Variable, as_variable
 from tensorlib.graph.named import NamedTensor
+from tensorlib.graph.traversal import is_constant
 from tensorlib.ops.control import Check
 from tensorlib.ops.shape import Length, broadcast, lengths
 from tensorlib.pickling import Picklable
@@ -184,7 +185,7 @@ class Distribution(Picklable, group="distribution"):
         Each "{}" in the message is filled from `shown`.
         """
         check = Check(ParameterError, f"{self.family}: {message}")
-        if not depends_only_on(ok, Constant):
+        if not is_constant(ok):
             self.checks.append((check, ok, shown))
         elif not (flags := constant_value(ok)).all():  # type: ignore[union-attr]
             check.evaluate(flags, flags, *map(constant_value, shown))  # type: ignore[arg-type]

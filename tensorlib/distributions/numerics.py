@@ -11,7 +11,7 @@ from tensorlib import dtypes
 from tensorlib import tensor as pt
 from tensorlib.graph.basic import Call, Constant, Variable, as_variable, constant
 from tensorlib.graph.subgraph import Graph
-from tensorlib.graph.traversal import ancestors
+from tensorlib.graph.traversal import ancestors, is_constant
 from tensorlib.ops import scalar as s
 from tensorlib.ops.composite import Softmax, StopGradient
 from tensorlib.ops.elemwise import Cast
@@ -59,13 +59,9 @@ def last_length(x: Variable) -> Variable:
     return pt.cast(length(x, -1), x.dtype)
 
 
-def depends_only_on(x: Variable, kinds: Any) -> bool:
-    return all(y.owner or isinstance(y, kinds) for y in ancestors([x]))
-
-
 def constant_value(x: Variable) -> np.ndarray | None:
     """The value of `x`, if constants alone decide it."""
-    return Graph([], [x]).evaluate([])[0] if depends_only_on(x, Constant) else None
+    return Graph([], [x]).evaluate([])[0] if is_constant(x) else None
 
 
 def look_up(table: Variable, x: Variable) -> Variable:

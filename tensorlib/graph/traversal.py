@@ -47,6 +47,11 @@ def is_data(x: Variable) -> bool:
     return next(explicit_graph_inputs(x), None) is None
 
 
+def is_constant(x: Variable) -> bool:
+    """Whether `x` depends on nothing but constants, and so can never change."""
+    return all(isinstance(root, Constant) for root in graph_inputs([x]))
+
+
 def explicit_graph_inputs(graph: Variable | Variables) -> Iterator[Variable]:
     """The inputs for which a function of `graph` needs arguments."""
     roots = graph_inputs(_listed(graph))
