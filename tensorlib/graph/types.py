@@ -24,7 +24,8 @@ StaticShape = tuple[int | None, ...]
 class TensorType(Picklable, group="graph"):
     """A dtype and a shape in which `None` is a length known only at run time.
 
-    Only an axis declared as 1 broadcasts. Calling a type makes a new input variable.
+    Only an axis declared as 1 broadcasts. Calling a type makes a new input variable, and a
+    `shape` in that call declares lengths that the type leaves open.
     """
 
     __slots__ = ("dtype", "ndim", "shape")
@@ -57,9 +58,10 @@ class TensorType(Picklable, group="graph"):
 
         if shape is None:
             return Variable(self, name=name)
-        if not self.is_super(narrower := self.clone(shape=shape)):
+        if not self.admits(given := self.clone(shape=shape).shape):
             raise ShapeError(f"{name or 'The input'} cannot have shape {shape} and be a {self}.")
-        return Variable(narrower, name=name)
+        merged = [n if ours is None else ours for ours, n in zip(self.shape, given, strict=True)]
+        return Variable(self.clone(shape=merged), name=name)
 
     make_variable = __call__
 

@@ -51,15 +51,11 @@ def _constructor(kind: str) -> Callable[..., Variable]:
         result = tensor(name, dtype=dtype, shape=default if shape is None else shape)
         if not result.type.admits(default):
             raise ShapeError(f"The shape of a {kind} is like {default}, but {result} has {shape}.")
-        return tensor(name, dtype=dtype, shape=_merged(default, result.type.shape))
+        return result.type(name, shape=default)
 
     make.__name__ = make.__qualname__ = kind
     make.__doc__ = f"An input of shape {default}, where `shape` may declare the open lengths."
     return make
-
-
-def _merged(a: StaticShape, b: StaticShape) -> StaticShape:
-    return tuple(n if m is None else m for m, n in zip(a, b, strict=True))
 
 
 def _several(make: Callable[..., Variable]) -> Callable[..., Any]:
