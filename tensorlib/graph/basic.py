@@ -428,8 +428,18 @@ def describe(variable: Variable, depth: int = 2) -> str:
         return str(variable.data.tolist()) if small else f"<array of shape {variable.data.shape}>"
     if not variable.owner:
         return f"<{variable.dtype} tensor of shape {variable.type.shape}>"
-    shown = variable.args[: variable.op.n_operands][:4]
-    return f"{variable.op}({', '.join(describe(x, depth - 1) for x in shown) if depth else '...'})"
+    return describe_call(variable.owner, depth)
+
+
+def describe_call(node: Apply, depth: int = 2) -> str:
+    """A short formula for a node's results, whatever names they have."""
+    shown = (describe(x, depth - 1) for x in main_operands(node))
+    return f"{node.op}({', '.join(shown) if depth else '...'})"
+
+
+def main_operands(node: Apply) -> list[Variable]:
+    """The inputs that are worth showing in a message: the first few, without any lengths."""
+    return node.inputs[: node.op.n_operands][:4]
 
 
 def describe_work(nodes: Sequence[Apply]) -> str:

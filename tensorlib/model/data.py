@@ -8,6 +8,7 @@ import numpy as np
 from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import SharedVariable, Variable, as_variable
+from tensorlib.graph.elements import first_true
 from tensorlib.graph.traversal import ancestors, is_data, toposort
 from tensorlib.graph.types import as_array, is_scipy_sparse
 from tensorlib.model.joint import Dims, Joint, Known, evaluate, naming
@@ -190,7 +191,7 @@ def converted(array: np.ndarray, variable: Variable) -> np.ndarray:
 
 
 def describe_first(flags: np.ndarray, values: np.ndarray) -> str:
-    at = tuple(np.argwhere(flags)[0].tolist())
+    at = first_true(flags)
     place = f"row {at[0]}" if at else "the value"
     place += f", element {list(at)}," if len(at) > 1 else ""
     others = int(flags.sum()) - 1

@@ -11,7 +11,8 @@ import numpy as np
 
 from tensorlib import dtypes
 from tensorlib.errors import CHECK_ERRORS, NullTypeGradError, ParameterError, ShapeError
-from tensorlib.graph.basic import Apply, Constant, Variable, describe
+from tensorlib.graph.basic import Apply, Constant, Variable, describe, main_operands
+from tensorlib.graph.elements import Index, first_true, index_in
 from tensorlib.graph.traversal import ancestors, toposort
 from tensorlib.model.joint import Joint, Known, Values, evaluate, naming
 from tensorlib.ops.control import Check, IfElse
@@ -24,7 +25,6 @@ from tensorlib.rewrite.program import Program
 from tensorlib.rewrite.sampling import BEFORE_GRADIENT
 from tensorlib.rewrite.stabilize import STABILIZE, Stabilizer
 
-Index = tuple[int, ...]
 Element = tuple[Variable, Index]
 
 _RELATIONS = {
@@ -88,7 +88,7 @@ def _cause_in_program(program: Program, arguments: Sequence[np.ndarray]) -> str:
     try:
         for output in program.outputs:
             if (flags := values.bad(output)).any():
-                cause = _cause(output, _first(flags), values, set(program.inputs))
+                cause = _cause(output, first_true(flags), values, set(program.inputs))
                 return cause if isinstance(cause, str) else f"The cause is {values.shown(*cause)}."
     except CHECK_ERRORS as error:
         return " ".join(["A check on the parameters fails.", *getattr(error, "__notes__", ())])
@@ -131,8 +131,7 @@ class _Values(Values):
 
     def operand(self, x: Variable, at: Index) -> Index:
         """The element of `x` that an elementwise operation reads for its element `at`."""
-        shape = self[x].shape
-        return tuple(min(i, n - 1) for i, n in zip(at[len(at) - x.ndim :], shape, strict=True))
+        return index_in(self[x], at)
 
     def chosen(self, x: Variable, at: Index) -> Variable:
         """The operand that the switch `x` takes its element `at` from."""
@@ -152,18 +151,13 @@ class _Values(Values):
 
     def call(self, node: Apply, at: Index | None) -> str:
         element = at if isinstance(node.op, Elemwise) else None
-        operands = node.inputs[: node.op.n_operands][:4]
-        return f"{node.op} of {' and '.join(self.shown(x, element) for x in operands)}"
-
-
-def _first(flags: np.ndarray) -> Index:
-    return tuple(np.argwhere(flags)[0].tolist())
+        return f"{node.op} of {' and '.join(self.shown(x, element) for x in main_operands(node))}"
 
 
 def _element(joint: Joint, name: str, flags: np.ndarray) -> str:
     if not flags.ndim:
         return ""
-    at = _first(flags)
+    at = first_true(flags)
     labels = [
         f"{dim}={joint.coords[dim][i]}"
         for dim, i, length in zip(joint.dims.get(name, ()), at, flags.shape, strict=False)
@@ -180,7 +174,7 @@ def _line(node: Apply) -> str:
 
 
 def _bad_value(joint: Joint, name: str, term: Variable, values: _Values) -> str:
-    at = _first(flags := values.bad(term))
+    at = first_true(flags := values.bad(term))
     cause = _cause(term, at, values, set(joint.free))
     if not isinstance(cause, str):
         cause = f"The cause is {values.shown(*cause)}."
@@ -239,7 +233,7 @@ def _source(x: Variable, at: Index, values: _Values) -> Element | None:
         inputs = [values.chosen(x, at)] if x.op == switch else inputs
         found = [(y, own) for y in inputs if values.bad(y)[own := values.operand(y, at)]]
     else:
-        found = [(y, _first(values.bad(y))) for y in inputs if values.bad(y).any()]
+        found = [(y, first_true(values.bad(y))) for y in inputs if values.bad(y).any()]
     # An infinite bound is written on purpose, so a computed value is the likelier cause.
     return min(found, key=lambda pair: isinstance(pair[0], Constant), default=None)
 
@@ -253,7 +247,7 @@ def _reason(flag: Variable, at: Index, values: _Values) -> str:
             found = [(y, values.operand(y, at)) for y in flag.args]
         else:
             flags = values[flag.args[0]] == outcome
-            found = [(flag.args[0], _first(flags))] if flags.any() else []
+            found = [(flag.args[0], first_true(flags))] if flags.any() else []
         if not (found := [(y, own) for y, own in found if values[y][own] == outcome]):
             break
         flag, at = found[0]
@@ -288,7 +282,7 @@ def _bad_gradients(
     for key, parameter in joint.parameters.items():
         x = parameter.free
         if x in cotangents and (flags := values.bad(cotangents[x])).any():
-            slope = values[cotangents[x]][_first(flags)]
+            slope = values[cotangents[x]][first_true(flags)]
             opening = (
                 f"The term {name!r} is finite, but its gradient in {key!r} is {slope}"
                 f"{_element(joint, key, flags)}."
@@ -331,6 +325,6 @@ def _bad_user(
                     is_steep |= values.bad(slope)
             is_steep &= (values[cotangents[node.out]] != 0) | (not shielded)
             if is_steep.any():
-                return node, _first(is_steep)
+                return node, first_true(is_steep)
         return next((y for y, cotangent in seeds if values.bad(cotangent).any()), (node, None))
     return None

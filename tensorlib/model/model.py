@@ -17,7 +17,14 @@ from tensorlib.distributions.base import Distribution, as_distribution, logp
 from tensorlib.distributions.partial import Part, joined
 from tensorlib.distributions.transforms import Transform
 from tensorlib.errors import ShapeError
-from tensorlib.graph.basic import SharedVariable, Variable, as_variable, constant, describe
+from tensorlib.graph.basic import (
+    SharedVariable,
+    Variable,
+    as_variable,
+    constant,
+    describe,
+    describe_call,
+)
 from tensorlib.graph.named import NamedTensor, named_like, positional
 from tensorlib.graph.traversal import is_data
 from tensorlib.graph.types import TensorType
@@ -432,9 +439,7 @@ def _check_one_term_each(dist: Distribution, value: Variable, shape: tuple[int, 
 
 
 def _formula(x: Variable) -> str:
-    if not x.owner:
-        return describe(x)
-    return f"{x.op}({', '.join(describe(y, 1) for y in x.args[: x.op.n_operands][:4])})"
+    return describe_call(x.owner) if x.owner else describe(x)
 
 
 def as_model(model: Any) -> Model:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Apply, Variable
+from tensorlib.graph.elements import first_true
 from tensorlib.graph.op import Cotangents, Primitive, dtype_of, is_batched
 from tensorlib.graph.shapes import Shape, StaticShapes
 from tensorlib.graph.subgraph import Graph
@@ -37,7 +38,7 @@ class Check(Primitive):
     def evaluate(self, x: np.ndarray, ok: np.ndarray, *shown: np.ndarray) -> np.ndarray:
         if ok.all():
             return x
-        at = tuple(np.argwhere(~ok)[0].tolist())
+        at = first_true(~ok)
         message = fill_in(self.message, *(_element(value, ok, at) for value in shown))
         raise self.error(f"{message} (at index {', '.join(map(str, at))})" if at else message)
 

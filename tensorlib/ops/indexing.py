@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Apply, Variable
+from tensorlib.graph.elements import first_true
 from tensorlib.graph.op import Cotangents, Primitive, insert_axes, is_batched
 from tensorlib.graph.shapes import Shape, StaticShapes
 from tensorlib.ops.scalar import eq, switch
@@ -123,7 +124,7 @@ def _checked(x: np.ndarray, indices: tuple[np.ndarray, ...]) -> tuple[np.ndarray
     """NumPy overlooks a bad index when nothing is selected; compiled code does not."""
     for index, extent in zip(indices, x.shape, strict=False):
         if (outside := (index < -extent) | (index >= extent)).any():
-            at = ", ".join(map(str, np.argwhere(outside)[0]))
+            at = ", ".join(map(str, first_true(outside)))
             where = f" (element {at} of the indices)" if at else ""
             raise IndexError(
                 f"index {index[outside][0]}{where} is out of bounds for an axis of length {extent}"

@@ -9,7 +9,8 @@ import numpy as np
 
 from tensorlib import dtypes
 from tensorlib.compile.debug.stepping import Stepper, SteppingMode, Values
-from tensorlib.graph.basic import Apply, Variable, describe
+from tensorlib.graph.basic import Apply, Variable, describe, main_operands
+from tensorlib.graph.elements import Index, first_true, index_in
 from tensorlib.ops.elemwise import Cast, Elemwise
 from tensorlib.ops.scalar import absorbing_mul, switch
 from tensorlib.ops.shape import Broadcast, DimShuffle, Retype
@@ -46,7 +47,7 @@ class _Guard(Stepper):
     def begin(self, arguments: Sequence[np.ndarray]) -> None:
         for x, value in zip(self.graph.inputs, arguments, strict=True):
             if (flags := self.bad(value)).any():
-                at = _first(flags)
+                at = first_true(flags)
                 raise AssertionError(f"{_kind(value[at])} in the input {_shown(x, value, at)}.")
 
     def step(self, position: int, node: Apply, values: Values) -> None:
@@ -55,9 +56,9 @@ class _Guard(Stepper):
             return
         for x in node.outputs:
             if x not in self.maskable and (flags := self.bad(values[x])).any():
-                raise AssertionError(self.report(x, _first(flags), values))
+                raise AssertionError(self.report(x, first_true(flags), values))
 
-    def report(self, x: Variable, at: tuple[int, ...], values: Values) -> str:
+    def report(self, x: Variable, at: Index, values: Values) -> str:
         """Describe the operation that first made this element bad, which may have been maskable."""
         while isinstance(x.op, Elemwise | Cast):
             sources = list(x.args)
@@ -66,11 +67,11 @@ class _Guard(Stepper):
             earlier = (y for y in sources if y in self.maskable)
             if (y := next((y for y in earlier if self.bad(_element(values[y], at))), None)) is None:
                 break
-            x, at = y, _index(values[y], at)
+            x, at = y, index_in(values[y], at)
         assert x.owner
         operands = [
             _shown(y, values[y], at) if isinstance(x.op, Elemwise | Cast) else describe(y, 1)
-            for y in x.args[: x.op.n_operands][:4]
+            for y in main_operands(x.owner)
         ]
         (file, line), place = x.owner.origin, f" at element {list(at)}" if at else ""
         code = linecache.getline(file, line).strip()
@@ -80,22 +81,12 @@ class _Guard(Stepper):
         )
 
 
-def _first(flags: np.ndarray) -> tuple[int, ...]:
-    return tuple(np.argwhere(flags)[0].tolist())
+def _element(operand: np.ndarray, at: Index) -> Any:
+    return operand[index_in(operand, at)]
 
 
-def _index(operand: np.ndarray, at: tuple[int, ...]) -> tuple[int, ...]:
-    """Where an operand that broadcasts is read, for the element `at` of a result."""
-    own = at[len(at) - operand.ndim :]
-    return tuple(min(i, n - 1) for i, n in zip(own, operand.shape, strict=True))
-
-
-def _element(operand: np.ndarray, at: tuple[int, ...]) -> Any:
-    return operand[_index(operand, at)]
-
-
-def _shown(x: Variable, value: np.ndarray, at: tuple[int, ...]) -> str:
-    return f"{describe(x, 1)}{list(_index(value, at)) or ''} = {_element(value, at):.6g}"
+def _shown(x: Variable, value: np.ndarray, at: Index) -> str:
+    return f"{describe(x, 1)}{list(index_in(value, at)) or ''} = {_element(value, at):.6g}"
 
 
 def _kind(value: Any) -> str:
