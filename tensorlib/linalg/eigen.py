@@ -12,7 +12,7 @@ from tensorlib.ops import linalg as ops
 from tensorlib.ops.composite import Composite
 from tensorlib.ops.compound import from_parts, parts
 from tensorlib.ops.linalg import on_diagonal
-from tensorlib.ops.reverse import zero_cotangent
+from tensorlib.ops.reverse import filled_with_zeros
 from tensorlib.ops.scalar import eq, sign, sqrt, switch
 from tensorlib.ops.shape import expand
 from tensorlib.tensor.complex import conj
@@ -29,8 +29,7 @@ class Eig(Composite, pickled_as="linalg.Eig"):
 
     def vjp(self, cotangents: Cotangents, outputs: list[Variable], a: Variable) -> Cotangents:
         """Giles (2008), "Collected matrix derivative results", with conjugates."""
-        pairs = zip(cotangents, outputs, strict=True)
-        bars = [zero_cotangent(x) if bar is None else bar for bar, x in pairs]
+        bars = filled_with_zeros(cotangents, outputs)
         values, adjoint = conj(from_parts(*outputs[:2])), conj(from_parts(*outputs[2:])).mT
         inner = identity_like(a) * expand(from_parts(*bars[:2]), [-1])
         if any(bar is not None for bar in cotangents[2:]):

@@ -21,8 +21,8 @@ from tensorlib.ops.control import IfElse
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import Argsort, window
 from tensorlib.ops.linalg import TriangularSolve, offsets, on_diagonal, triangle
-from tensorlib.ops.reduce import Reduce, reduce
-from tensorlib.ops.reverse import zero_cotangent
+from tensorlib.ops.reduce import greatest, reduce
+from tensorlib.ops.reverse import filled_with_zeros, zero_cotangent
 from tensorlib.ops.scalar import abs, absorbing_mul, add, eq, isnan, lt, maximum, sign, switch
 from tensorlib.ops.shape import Length, Reshape, concat, dims, expand, full, iota, length, lengths
 
@@ -42,10 +42,10 @@ def guarded(op: Primitive, a: Variable) -> list[Variable]:
 def leading_elements(columns: Variable) -> Variable:
     """Whether each element is its column's largest: the first, where rounding would decide."""
     sizes = abs(columns)
-    largest = expand(Reduce("maximum", (-2,), may_be_empty=True)(sizes), [-2])
+    largest = expand(greatest(sizes, [-2]), [-2])
     earliness = cast(-iota(length(columns, -2), 1), columns.dtype)
     candidates = switch(sizes >= largest * cast(0.999, columns.dtype), earliness, -np.inf)
-    return candidates >= expand(Reduce("maximum", (-2,), may_be_empty=True)(candidates), [-2])
+    return candidates >= expand(greatest(candidates, [-2]), [-2])
 
 
 def _leading_signs(columns: Variable) -> Variable:
@@ -110,7 +110,7 @@ def _turning_rates(values: Variable, vectors: Variable, vectors_bar: Variable) -
 
 
 def _largest_size(x: Variable, axis: int) -> Variable:
-    return Reduce("maximum", (axis,), may_be_empty=True)(abs(x))
+    return greatest(abs(x), [axis])
 
 
 def _has_eigh_between(sources: list[Variable], results: list[Variable]) -> bool:
@@ -182,7 +182,7 @@ class Eigh(Composite, pickled_as="linalg.Eigh"):
         if vectors_bar is None:
             return [_from_eigenbasis(vectors, values_bar, None)]
         slope = _from_eigenbasis(vectors, values_bar, _turning_rates(values, vectors, vectors_bar))
-        bars = [zero_cotangent(values) if values_bar is None else values_bar, vectors_bar]
+        bars = filled_with_zeros(cotangents, outputs)
         if _has_eigh_between([values, vectors], bars):
             return [slope]
         return [WithSlopeOf()(slope, _slope_nearby(a, values, vectors, bars))]

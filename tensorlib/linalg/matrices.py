@@ -10,7 +10,7 @@ from tensorlib.ops.control import IfElse, verbatim
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import Gather
 from tensorlib.ops.linalg import offsets, on_diagonal
-from tensorlib.ops.reduce import Reduce, reduce
+from tensorlib.ops.reduce import greatest, reduce
 from tensorlib.ops.scalar import abs, eq, minimum, switch
 from tensorlib.ops.scan import loop
 from tensorlib.ops.shape import (
@@ -89,7 +89,7 @@ def take_rows(a: Variable, order: Variable) -> Variable:
 def one_norm(a: Variable) -> Variable:
     """The largest sum of sizes in a column, with two axes of length 1."""
     sums = reduce("add", abs(a), [-2])
-    return expand(Reduce("maximum", (-1,), may_be_empty=True)(sums), [-2, -1])
+    return expand(greatest(sums, [-1]), [-2, -1])
 
 
 def with_one_batch(*matrices: Variable) -> list[Variable]:

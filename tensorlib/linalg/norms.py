@@ -10,7 +10,7 @@ from tensorlib.graph.basic import Variable
 from tensorlib.linalg.decompositions import svd
 from tensorlib.linalg.matrices import as_floats
 from tensorlib.ops.elemwise import cast
-from tensorlib.ops.reduce import Reduce, reduce
+from tensorlib.ops.reduce import greatest, reduce
 from tensorlib.ops.scalar import abs, eq, maximum, neq, sqrt, switch
 from tensorlib.ops.shape import expand, shuffle
 from tensorlib.tensor.arguments import check_option
@@ -20,8 +20,7 @@ from tensorlib.tensor.shape import normalize_axes
 def _vector_norm(x: Variable, order: float, axes: Sequence[int]) -> Variable:
     x = abs(x) if x.dtype.startswith("complex") else x
     if order == np.inf:
-        negative = tuple(sorted(axis % x.ndim - x.ndim for axis in axes))
-        return maximum(Reduce("maximum", negative, may_be_empty=True)(abs(x)), 0)
+        return maximum(greatest(abs(x), axes), 0)
     if order == -np.inf:
         return reduce("minimum", abs(x), axes)
     if order in (0, 1):

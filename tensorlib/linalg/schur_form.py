@@ -18,7 +18,7 @@ from tensorlib.ops.compound import from_parts
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import Argsort
 from tensorlib.ops.linalg import offsets, on_diagonal
-from tensorlib.ops.reverse import zero_cotangent
+from tensorlib.ops.reverse import filled_with_zeros
 from tensorlib.ops.scalar import abs, arctan, cos, eq, neq, sign, sin, sqrt, switch
 from tensorlib.ops.scan import loop
 from tensorlib.ops.shape import expand, length
@@ -107,10 +107,7 @@ class Schur(Composite, pickled_as="linalg.Schur"):
     def vjp(self, cotangents: Cotangents, outputs: list[Variable], a: Variable) -> Cotangents:
         """Lagrange multipliers for the form's structure make the cost stationary in rotations."""
         form, vectors = outputs
-        form_bar, vectors_bar = (
-            zero_cotangent(x) if bar is None else bar
-            for x, bar in zip(outputs, cotangents, strict=True)
-        )
+        form_bar, vectors_bar = filled_with_zeros(cotangents, outputs)
 
         def torque(total: Variable) -> Variable:
             moments = form.mT @ total - total @ form.mT + vectors.mT @ vectors_bar

@@ -10,7 +10,7 @@ from tensorlib.graph.basic import Apply, Variable, as_variable
 from tensorlib.graph.op import Cotangents, Op, Primitive
 from tensorlib.graph.replace import vectorize_graph
 from tensorlib.graph.subgraph import Graph
-from tensorlib.ops.reduce import Reduce, reduce
+from tensorlib.ops.reduce import greatest, reduce
 from tensorlib.ops.scalar import eq, exp, isinf, log, switch
 from tensorlib.ops.shape import Broadcast, expand
 
@@ -93,7 +93,7 @@ def _shifted_exponentials(
     x: Variable, axes: tuple[int, ...]
 ) -> tuple[Variable, Variable, Variable]:
     """The peak, `x` less the peak, and the sum of the exponentials of that."""
-    peak = Reduce("maximum", axes, may_be_empty=True)(x) if axes else x
+    peak = greatest(x, axes)
     peak = switch(isinf(peak), 0, peak)
     shifted = x - expand(peak, axes)
     return peak, shifted, reduce("add", exp(shifted), axes)

@@ -80,9 +80,19 @@ class Reduce(Primitive):
 
 
 def reduce(combiner: Combiner, x: Variable, axes: Sequence[int] | None = None) -> Variable:
-    chosen = range(x.ndim) if axes is None else axes
-    negative = tuple(sorted(axis % x.ndim - x.ndim for axis in chosen))
+    negative = _from_the_right(x, axes)
     return Reduce(combiner, negative)(x) if negative else x
+
+
+def greatest(x: Variable, axes: Sequence[int] | None = None) -> Variable:
+    """The maximum of floats, which is minus infinity, and no error, where there are none."""
+    negative = _from_the_right(x, axes)
+    return Reduce("maximum", negative, may_be_empty=True)(x) if negative else x
+
+
+def _from_the_right(x: Variable, axes: Sequence[int] | None) -> tuple[int, ...]:
+    chosen = range(x.ndim) if axes is None else axes
+    return tuple(sorted(axis % x.ndim - x.ndim for axis in chosen))
 
 
 def _product_of_others(x: Variable, axes: Sequence[int]) -> Variable:

@@ -51,6 +51,14 @@ def zero_cotangent(x: Variable) -> Variable:
     return full(dims(x), 0, cotangent_dtype(x))
 
 
+def filled_with_zeros(
+    cotangents: Sequence[Variable | None], variables: Sequence[Variable]
+) -> list[Variable]:
+    """The cotangents of `variables`, with zeros for those that have none."""
+    pairs = zip(cotangents, variables, strict=True)
+    return [zero_cotangent(x) if cotangent is None else cotangent for cotangent, x in pairs]
+
+
 def backpropagate(
     seeds: Sequence[tuple[Variable, Variable]],
     wrt: Sequence[Variable],

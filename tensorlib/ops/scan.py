@@ -16,7 +16,7 @@ from tensorlib.graph.shapes import Shape, StaticShapes
 from tensorlib.graph.subgraph import Graph, close_over
 from tensorlib.graph.types import TensorType
 from tensorlib.ops.indexing import SliceUpdate, window
-from tensorlib.ops.reverse import backpropagate, zero_cotangent
+from tensorlib.ops.reverse import backpropagate, filled_with_zeros, zero_cotangent
 from tensorlib.ops.shape import (
     Length,
     Reshape,
@@ -135,8 +135,7 @@ class Scan(Primitive):
         wrt = [inner.carries[i] for i in smooth] + [inner.constants[i] for i in summed]
         wrt += [inner.sequences[i] for i in stacked]
         found = backpropagate(list(zip(seeded, seeds, strict=True)), wrt, shielded=True)
-        dense = [zero_cotangent(x) if g is None else g for x, g in zip(wrt, found, strict=True)]
-        backward = Graph([*self.body.inputs, *seeds], dense)
+        backward = Graph([*self.body.inputs, *seeds], filled_with_zeros(found, wrt))
 
         def step(carries: list[Variable], slices: list[Variable]) -> Any:
             forward = self.n_carries + self.n_sequences

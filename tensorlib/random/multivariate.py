@@ -9,7 +9,7 @@ from tensorlib.graph.basic import Variable
 from tensorlib.ops.control import IfElse
 from tensorlib.ops.indexing import window
 from tensorlib.ops.linalg import SVD, Cholesky, Eigh
-from tensorlib.ops.reduce import Cumulative, Reduce, reduce
+from tensorlib.ops.reduce import Cumulative, greatest, reduce
 from tensorlib.ops.scalar import eq, maximum, sqrt, switch
 from tensorlib.ops.shape import Reshape, concat, drop, expand, full, length
 from tensorlib.random.domains import count, finite, simplex, total, urn
@@ -102,7 +102,7 @@ def multivariate_normal(
     """
     root = _square_root(cov, method := method or "cholesky")
     # The slack admits a covariance that was computed in float32.
-    slack = 1e-5 * expand(Reduce("maximum", (-2, -1), may_be_empty=True)(abs(cov)), [-2, -1])
+    slack = 1e-5 * expand(greatest(abs(cov), [-2, -1]), [-2, -1])
     ok = reduce("and_", abs(root @ root.mT - cov) <= slack, [-2, -1])
     kind = (
         'definite (method="svd" allows a singular one)' if method == "cholesky" else "semidefinite"

@@ -7,7 +7,7 @@ from typing import Any
 from tensorlib.graph.basic import Variable, as_variable
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import Gather, SearchSorted
-from tensorlib.ops.reduce import Cumulative, Reduce
+from tensorlib.ops.reduce import Cumulative, greatest
 from tensorlib.ops.scalar import eq
 from tensorlib.ops.shape import Length, Reshape, drop, expand, iota, length, lengths, move
 from tensorlib.random.domains import count, data, simplex, total
@@ -18,7 +18,7 @@ from tensorlib.tensor.shape import as_length, as_lengths, normalize_axis
 def _categories(draw: Drawer, p: Variable) -> Variable:
     sums = Cumulative("add", -1)(p)
     # The last edge is exactly 1, so that no draw lies beyond it.
-    edges = sums / expand(Reduce("maximum", (-1,), may_be_empty=True)(sums), [-1])
+    edges = sums / expand(greatest(sums, [-1]), [-1])
     noise = draw("uniform", 0, 1)
     if p.ndim == 1:
         return SearchSorted("right")(edges, noise)

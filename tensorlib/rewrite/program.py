@@ -12,7 +12,7 @@ from tensorlib.graph.subgraph import inner_graphs
 from tensorlib.graph.types import TensorType, static_size
 from tensorlib.ops.composite import Composite
 from tensorlib.ops.indexing import window
-from tensorlib.ops.reverse import backpropagate, zero_cotangent
+from tensorlib.ops.reverse import backpropagate, filled_with_zeros
 from tensorlib.ops.shape import Reshape, concat
 from tensorlib.pickling import moved_names
 from tensorlib.rewrite.algebra import SIMPLIFY
@@ -83,7 +83,7 @@ def as_one_point(inputs: Sequence[Variable]) -> tuple[Variable, dict[Variable, V
 
 def _gradients(cost: Variable, inputs: list[Variable]) -> list[Variable]:
     found = backpropagate([(cost, constant(1, dtype=cost.dtype))], inputs)
-    return [zero_cotangent(x) if g is None else g for x, g in zip(inputs, found, strict=True)]
+    return filled_with_zeros(found, inputs)
 
 
 def _flattened(

@@ -9,7 +9,7 @@ from tensorlib.graph.basic import Variable, as_variable
 from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import Argsort, Scatter, SearchSorted, Sort
-from tensorlib.ops.reduce import Reduce
+from tensorlib.ops.reduce import greatest
 from tensorlib.ops.scalar import eq, isinf, isnan, maximum, minimum, neq, switch
 from tensorlib.ops.scan import loop
 from tensorlib.ops.shape import expand, full, iota, length, lengths
@@ -145,7 +145,7 @@ def bincount(
     x = as_indices(x)
     if x.ndim != 1:
         raise ShapeError(f"bincount takes a vector, but {x} has shape {x.type.shape}.")
-    largest = Reduce("maximum", (-1,), may_be_empty=True)(cast(x, "float64"))
+    largest = greatest(cast(x, "float64"))
     x = Check(ValueError, f"bincount cannot count the negative value {{}} in {x}.")(x, x >= 0, x)
     needed = cast(maximum(largest + 1, 0), "int64")
     count = needed if minlength is None else maximum(needed, as_length(minlength))
