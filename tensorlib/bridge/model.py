@@ -17,11 +17,12 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Sum
 from pytensor.tensor.shape import SpecifyShape
 
+from tensorlib.bridge.checks import checks_parameters
 from tensorlib.bridge.initvals import InitvalsReader
 from tensorlib.bridge.laws import law_of, transform_name
 from tensorlib.bridge.origins import LocatingTranslator, built_like
 from tensorlib.bridge.roots import Mirror, root, type_of
-from tensorlib.bridge.tensors import all_of, checks_parameters
+from tensorlib.bridge.tensors import all_of
 from tensorlib.bridge.ties import Link, PyMCDraw
 from tensorlib.bridge.translate import Translator, conform, warn_of_callbacks
 from tensorlib.compile.compounds import SharedCompound

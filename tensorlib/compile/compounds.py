@@ -8,7 +8,7 @@ from tensorlib.graph.basic import Apply, SharedVariable, Variable
 from tensorlib.graph.replace import checked_replacements
 from tensorlib.graph.subgraph import Graph
 from tensorlib.graph.types import TensorType
-from tensorlib.ops.compound import flattened, packer, parts, regrouped
+from tensorlib.ops.compound import graph_of_parts, packer, parts, regrouped
 from tensorlib.rewrite.request import CompileRequest
 
 
@@ -69,7 +69,7 @@ def has_compounds(graph: Graph) -> bool:
 
 def request_for_parts(request: CompileRequest) -> CompileRequest:
     """`request` with real, dense inputs and outputs. Its data are so already."""
-    return dataclasses.replace(request, graph=flattened(request.graph))
+    return dataclasses.replace(request, graph=graph_of_parts(request.graph))
 
 
 def call_on_parts(run: Callable[..., Any], graph: Graph, arguments: Sequence[Any]) -> list[Any]:

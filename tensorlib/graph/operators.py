@@ -20,7 +20,11 @@ if TYPE_CHECKING:
 
 @cache
 def late(name: str, module: str = "tensor") -> Any:
-    """The function of a higher layer that implements one of a variable's operators or methods."""
+    """Something of a higher layer, imported on first use.
+
+    That is how a variable finds its operators and methods, and how the graph's own functions pass
+    on complex, sparse and named values to the packages that know them.
+    """
     return getattr(import_module(f"tensorlib.{module}"), name)
 
 

@@ -16,7 +16,7 @@ from tensorlib.linalg.matrices import (
     as_matrix,
     float_matrix,
     identity_like,
-    iterate,
+    iterate_each,
     one_norm,
 )
 from tensorlib.linalg.solvers import Solve, inv, solve
@@ -125,7 +125,7 @@ class Expm(Composite):
         size = one_norm(a)
         halvings = switch(size > 4, ceil(log2(size)) - 2, 0)
         start = [_pade_exponential(a * exp2(-halvings)), halvings]
-        result, _ = iterate(
+        result, _ = iterate_each(
             lambda x, left: [x @ x, left - 1], lambda x, left: left > 0, start, _MAX_SQUARINGS
         )
         return switch(halvings <= _MAX_SQUARINGS, result, cast(np.nan, a.dtype))

@@ -100,7 +100,7 @@ def with_one_batch(*matrices: Variable) -> list[Variable]:
     return [broadcast(x, [*batch, *lengths(x)[-2:]]) if batch else x for x in padded]
 
 
-def iterate(
+def iterate_each(
     step: Callable[..., list[Variable]],
     goes_on: Callable[..., Variable],
     starts: list[Variable],

@@ -14,7 +14,7 @@ from tensorlib.linalg.matrices import (
     as_matrix,
     float_matrix,
     identity_like,
-    iterate,
+    iterate_each,
     one_norm,
     refuse_complex,
     with_one_batch,
@@ -60,7 +60,7 @@ def _general_root(a: Variable) -> Variable:
         return [change, total + 2 * change]
 
     start = [identity - unit, 2 * (identity + unit)]
-    _, total = iterate(step, lambda change, _: one_norm(change) > precision, start, _MAX_STEPS)
+    _, total = iterate_each(step, lambda change, _: one_norm(change) > precision, start, _MAX_STEPS)
     root = total / 4
     is_root = one_norm(root @ root - unit) <= precision
     return switch(is_root, root * sqrt(scale), cast(np.nan, a.dtype))
@@ -123,7 +123,7 @@ class DiscreteRiccati(Composite):
             (x,) = guess
             weight, _gain, closed = _feedback(x, a, b, r)
             start = [closed, b @ Solve()(weight, b.mT), residual(x)]
-            power, _g, change = iterate(
+            power, _g, change = iterate_each(
                 _doubled, lambda power, *_: one_norm(power) > eps, start, _MAX_STEPS
             )
             return [switch(one_norm(power) <= eps, x + _symmetrised(change), nan)], []

@@ -46,7 +46,7 @@ from tensorlib.rewrite.program import optimize
 from tensorlib.rewrite.request import CompileRequest
 
 # Compilers take more than linear time in the size of a procedure, so large programs get several.
-_STATEMENTS_PER_FUNCTION = 400
+_STATEMENTS_PER_PROCEDURE = 400
 # A cache line, so that no aligned SIMD load straddles two.
 _ALIGNMENT = 64
 # From this size on, memory asks for huge pages where the system has them, as NumPy's does. Touching
@@ -234,5 +234,5 @@ def _bytes_to_boundary(address: Value, alignment: int) -> Value:
 
 def _in_parts(items: list[Any]) -> list[list[Any]]:
     """Split `items` into lists of as many as one procedure takes."""
-    size = _STATEMENTS_PER_FUNCTION
+    size = _STATEMENTS_PER_PROCEDURE
     return [items[first : first + size] for first in range(0, len(items), size)]

@@ -103,8 +103,8 @@ def _short_convolution(out: Variable, exact: bool) -> Variable | None:
     return reduce("add", terms, [-1])
 
 
-def lowering_rules(density: bool) -> RuleSet:
-    """The back end's rules. For a `density`, they may turn an infinity into NaN."""
+def lowering_rules(inexact: bool) -> RuleSet:
+    """The back end's rules. For an `inexact` request, they may turn an infinity into NaN."""
 
     @rule(Convolve)
     def short_convolution(out: Variable, *inputs: Variable, context: Context) -> Variable | None:
@@ -112,7 +112,7 @@ def lowering_rules(density: bool) -> RuleSet:
 
         A long one may take an FFT, unless a later operation would magnify its rounding.
         """
-        if (short := _short_convolution(out, exact=not density)) is not None:
+        if (short := _short_convolution(out, exact=not inexact)) is not None:
             return short
         return None if context.exact or out.dtype not in dtypes.FLOATS else FastConvolve()(*inputs)
 

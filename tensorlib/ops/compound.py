@@ -184,7 +184,7 @@ def regrouped(like: Iterable[Any], items: Iterable[Any], evaluated: bool = False
     return results
 
 
-def flattened(graph: Graph) -> Graph:
+def graph_of_parts(graph: Graph) -> Graph:
     """The same graph, with parts in the place of its compound inputs and outputs."""
     inputs, replaced = list[Variable](), dict[Variable, Variable]()
     for x in graph.inputs:
@@ -242,5 +242,5 @@ def _loop(op: Scan, steps: Variable, *inputs: Variable) -> list[Variable] | None
     if not all(x.dtype in dtypes.COMPLEX for x in sequences if x.type.is_compound):
         return None
     counts = {"n_carries": len(all_parts(carries)), "n_sequences": len(all_parts(sequences))}
-    flat = dataclasses.replace(op, body=flattened(op.body), **counts)  # type: ignore[arg-type]
+    flat = dataclasses.replace(op, body=graph_of_parts(op.body), **counts)  # type: ignore[arg-type]
     return regrouped(op.body.outputs, flat(steps, *all_parts(inputs), return_list=True))

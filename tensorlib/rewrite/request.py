@@ -1,7 +1,7 @@
 """`CompileRequest`: a graph, and what a linker is to make of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from tensorlib.graph.basic import Variable
 from tensorlib.graph.subgraph import Graph
@@ -42,7 +42,7 @@ class CompileRequest(Picklable, group="function"):
     @property
     def options(self) -> tuple[int, ...]:
         """All but the graph, for a cache key."""
-        return self.n_data, self.gradient, self.flat, self.inexact, self.c_entry, self.profile
+        return tuple(getattr(self, each.name) for each in fields(self) if each.name != "graph")
 
     @property
     def varying(self) -> Sequence[Variable]:

@@ -209,7 +209,7 @@ def test_a_stride_first_needed_in_a_tail_is_found_again_outside_it(mode):
 
 @native
 def test_more_outputs_than_one_function_describes(mode, monkeypatch):
-    monkeypatch.setattr(module, "_STATEMENTS_PER_FUNCTION", 3)
+    monkeypatch.setattr(module, "_STATEMENTS_PER_PROCEDURE", 3)
     x, data = pt.dvector("x"), tl.shared(np.arange(3.0))
     outputs = [x, data * 2, pt.constant([1, 2]), *(x + k for k in range(9)), x.sum(), x + 8]
     function, value = tl.function([x], outputs, mode), np.arange(40_000.0)

@@ -87,5 +87,5 @@ def test_quotients_of_data_stay_exact_in_a_density(mode):
 def test_a_convolution_and_its_gradient_pad_the_data_once(window):
     kernel, x = pt.tensor("kernel", shape=(8,)), pt.dvector("x")
     graph = Graph([kernel, x], [pt.tanh(tl.signal.convolve1d(x, kernel, window)).sum()])
-    program = optimize(CompileRequest.for_sampler(graph, n_data=1), lowering_rules(density=True))
+    program = optimize(CompileRequest.for_sampler(graph, n_data=1), lowering_rules(inexact=True))
     assert names(program.nodes[: program.n_prepared]).count("slice_update") == 1

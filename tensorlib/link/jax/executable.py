@@ -15,7 +15,7 @@ from tensorlib.graph.basic import Apply, Constant, Variable
 from tensorlib.graph.subgraph import inner_graphs, is_literal
 from tensorlib.link.base import Executable, Failure
 from tensorlib.link.cost import Cost, cost_of
-from tensorlib.link.jax.products import DENSITY_RULES
+from tensorlib.link.jax.products import INEXACT_RULES
 from tensorlib.link.jax.runner import Runner, Sources, is_fixed, reads
 from tensorlib.link.jax.sizes import Sizes
 from tensorlib.link.jax.trace import (
@@ -43,7 +43,7 @@ class JaxExecutable(Executable):
         super().__init__(request)
         rules = RuleSet(interleave_group_sum)
         if request.inexact:
-            rules += DENSITY_RULES
+            rules += INEXACT_RULES
         self._program = program = optimize(request, rules)
         self._sizes = sizes = Sizes(program)
         self._n_varying = len(program.inputs) - request.n_data

@@ -89,4 +89,4 @@ def multiply_windows(out: Variable, *inputs: Variable, context: Context) -> Vari
 
 
 # These may turn an infinity into NaN, so they are for inexact requests alone.
-DENSITY_RULES = RuleSet(multiply_windows)
+INEXACT_RULES = RuleSet(multiply_windows)
