@@ -75,6 +75,10 @@ class Product(NamedTuple):
         number = self.number * math.prod(each.number for each in others)
         return Product(number, tuple(sorted(lengths, key=str)))
 
+    def magnitude(self) -> tuple[int, float]:
+        """A key for sorting, in which any unknown length is larger than any number."""
+        return len(self.lengths), self.number
+
 
 Cost = list[Product]
 
@@ -131,7 +135,7 @@ class _Estimator:
         ]
         if str(x.op) == "mul":
             return Product().times(*found)
-        return max(found, key=lambda each: (len(each.lengths), each.number), default=Product())
+        return max(found, key=Product.magnitude, default=Product())
 
     def shape(self, x: Variable) -> list[Product]:
         return [self.length(extent) for extent in self._program.shapes[x]]
@@ -169,7 +173,7 @@ class _Estimator:
             yield Product(_PYTHON_CALL)
         elif isinstance(op, MatMul | Convolve | TriangularSolve):
             sides = [self.shape(x)[-1] for x in node.inputs[: 2 if isinstance(op, Convolve) else 1]]
-            inner = min(sides, key=lambda each: (len(each.lengths), each.number))
+            inner = min(sides, key=Product.magnitude)
             yield from (Product(_LIBRARY_CALL), out.times(inner, Product(0.5)))
         elif kind == "Gemm":
             inner = self.shape(node.inputs[0])[-2 if vars(op)["transposed"][0] else -1]
@@ -178,21 +182,17 @@ class _Estimator:
             cube = self.size(node.inputs[0]).times(self.shape(node.inputs[0])[-1])
             yield from (Product(_LIBRARY_CALL), cube.times(Product(_FACTORISATIONS[kind])))
         else:
-            if isinstance(op, Elemwise):
-                is_cheap = op.name in _CHEAP or op.kind in ("compare", "test", "bits")
-                weight = _WEIGHTS.get(op.name, 1 if is_cheap else _LIBRARY_FUNCTION)
-            else:
-                indexing = (
-                    _GATHER
-                    if isinstance(op, Gather)
-                    else _SCATTER
-                    if isinstance(op, Scatter)
-                    else 1
-                )
-                weight = _WEIGHTS.get(kind, indexing)
             read = node.inputs[1:] if isinstance(op, Gather | Scatter) else node.inputs
             sizes = [out, *map(self.size, read)]
-            size = max(sizes, key=lambda each: (len(each.lengths), each.number))
-            yield Product(weight).times(
-                size if size.lengths or size.number > _LANES else Product(_LANES)
-            )
+            size = max(sizes, key=Product.magnitude)
+            yield Product(_weight(op)).times(max(size, Product(_LANES), key=Product.magnitude))
+
+
+def _weight(op: Primitive) -> float:
+    """The work for each element, of an op that has no formula of its own above."""
+    if isinstance(op, Elemwise):
+        is_cheap = op.name in _CHEAP or op.kind in ("compare", "test", "bits")
+        return _WEIGHTS.get(op.name, 1 if is_cheap else _LIBRARY_FUNCTION)
+    if isinstance(op, Gather | Scatter):
+        return _GATHER if isinstance(op, Gather) else _SCATTER
+    return _WEIGHTS.get(type(op).__name__, 1)
