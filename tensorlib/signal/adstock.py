@@ -8,40 +8,34 @@ around it ("Overlap").
 
 from typing import Any
 
-from tensorlib import dtypes
-from tensorlib.errors import ParameterError
 from tensorlib.graph.basic import Variable, as_variable
-from tensorlib.ops.control import Check, verbatim
-from tensorlib.ops.elemwise import cast, common_dtype
+from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import window
 from tensorlib.ops.scalar import eq, exp, log, switch
 from tensorlib.ops.shape import expand, iota, length
-from tensorlib.settings import config
 from tensorlib.signal.convolution import convolve1d
-from tensorlib.tensor.arguments import as_operand, check_option, require
+from tensorlib.signal.parameters import checked, in_one_float
+from tensorlib.tensor.arguments import check_option, require
 from tensorlib.tensor.shape import as_length, moveaxis, normalize_axis
 
 
 def _prepared(x: Any, l_max: Any, *parameters: Any) -> list[Variable]:
     """`x`, the lags and the parameters in one float dtype."""
-    values = [*map(as_operand, parameters)]
-    dtype = common_dtype([as_variable(x), *values])
-    dtype = dtype if dtype in dtypes.FLOATS else config.floatX
+    x, *values = in_one_float(as_variable(x), *parameters)
     count = as_length(l_max)
     count = require(
         count, count >= 1, ValueError, "Adstock needs l_max of at least 1, not {}.", count
     )
-    return [cast(x, dtype), cast(iota(count), dtype), *(cast(each, dtype) for each in values)]
+    return [x, cast(iota(count), x.dtype), *values]
 
 
-def _checked(value: Variable, ok: Variable, requirement: str) -> Variable:
-    """The parameter, with a last axis for the lags."""
-    message = f"Adstock's {requirement}, but {verbatim(value)} is {{}}."
-    return expand(Check(ParameterError, message)(value, ok, value), [-1])
+def _per_lag(value: Variable, ok: Variable, requirement: str) -> Variable:
+    """The checked parameter, with a last axis for the lags."""
+    return expand(checked(value, ok, f"Adstock's {requirement}"), [-1])
 
 
 def _retention(alpha: Variable) -> Variable:
-    return _checked(alpha, (alpha >= 0) & (alpha <= 1), "alpha must lie between 0 and 1")
+    return _per_lag(alpha, (alpha >= 0) & (alpha <= 1), "alpha must lie between 0 and 1")
 
 
 def _carry_over(x: Variable, weights: Variable, normalize: bool, axis: int, mode: str) -> Variable:
@@ -102,8 +96,8 @@ def weibull_adstock(
     """
     check_option("weibull_adstock", "type", type, ["PDF", "CDF"])
     x, lags, lam, k = _prepared(x, l_max, lam, k)
-    lam = _checked(lam, lam > 0, "lam must be positive")
-    k = _checked(k, k > 0, "k must be positive")
+    lam = _per_lag(lam, lam > 0, "lam must be positive")
+    k = _per_lag(k, k > 0, "k must be positive")
     if type == "PDF":
         log_time = log((lags + 1) / lam)
         # Rescaling removes any constant factor, so the peak can be 1 and never underflow.
