@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorlib.native import symbols
 from tensorlib.native.cholesky import Panel, Square, factorise, solve_adjoint
+from tensorlib.native.fortran import blas, lapack, lapack_with_workspace
 from tensorlib.native.ir import INDEX, Builder, Pointer, Type, Value
 from tensorlib.native.memory import Array
 from tensorlib.native.region import RoutineSite, routine
@@ -76,45 +77,6 @@ def _transpose(b: Builder, target: Pointer, source: Pointer, n: Value) -> None:
         target[i * n + j] = source[j * n + i]
 
 
-def _prefixed(name: str, a: Pointer) -> str:
-    """The name of a BLAS or LAPACK routine for the precision of `a`."""
-    return ("d" if a.dtype == "float64" else "s") + name
-
-
-def _fortran(
-    site: RoutineSite, symbol: symbols.Symbol, *arguments: Pointer | Value | int | str
-) -> None:
-    """Call a Fortran routine, passing letters and 32-bit lengths by reference."""
-
-    def reference(x: Any) -> Pointer:
-        if isinstance(x, str):
-            return site.b.by_reference(ord(x), "int8")
-        if isinstance(x, Value):
-            site.space.require(x < 2**31, MemoryError)
-        return x if isinstance(x, Pointer) else site.b.by_reference(x, "int32")
-
-    site.b.call(symbol, None, *map(reference, arguments))
-
-
-def _lapack(site: RoutineSite, name: str, *arguments: Any) -> Value:
-    """Call a LAPACK routine in the precision of its first array, and give its status."""
-    first, status = next(x for x in arguments if isinstance(x, Pointer)), site.b.local("int32")
-    _fortran(site, symbols.lapack(_prefixed(name, first)), *arguments, status.pointer)
-    return status.value
-
-
-def _with_workspace(
-    site: RoutineSite, name: str, *arguments: Any, after: tuple[Any, ...] = ()
-) -> None:
-    """Ask a routine how much scratch memory it wants, then run it with that."""
-    dtype = site.node.inputs[0].dtype
-    wanted = site.b.local(dtype)
-    _lapack(site, name, *arguments, wanted.pointer, -1, *after)
-    size = (wanted.value.to("float64") * 1.0001).to("int64") + 1  # A float32 may round it down.
-    status = _lapack(site, name, *arguments, site.new(dtype, [size]).pointer, size, *after)
-    site.space.require(status.eq(0), np.linalg.LinAlgError)
-
-
 class _Tiny:
     """A square matrix. Where loops over it are unrolled, each element is loaded at most once."""
 
@@ -171,7 +133,7 @@ def _cholesky(site: RoutineSite, x: Array) -> Array:
             for _ in _if(b, n <= _KERNEL_ROWS):
                 factorise(Square(factor, n, n), Panel(site, x.dtype, n))
             for _ in _if(b, n > _KERNEL_ROWS):
-                ok.set(_lapack(site, "potrf", "U", n, factor, n).eq(0))
+                ok.set(lapack(site, "potrf", "U", n, factor, n).eq(0))
         for i in _range(n, 0, n):
             root = factor[i * n + i]
             ok.set(ok.value & (root > 0) & (root < np.inf))
@@ -203,25 +165,19 @@ def _blocked_adjoint(site: RoutineSite, s: Square, factor: Square) -> None:
     block = b.select(n <= _KERNEL_ROWS, n, _ADJOINT_BLOCK)
     panel = Panel(site, dtype, block)
 
-    def blas(name: str, *arguments: Any) -> None:
-        _fortran(site, symbols.blas(_prefixed(name, s.corner)), *arguments)
-
     with b.loop((n - 1) // block + 1) as done:
         below = done * block
         size = b.min(block, n - below)
         start, stop = n - below - size, n - below
         own, pivots = (Square(x.at(start, start), size, n) for x in (s, factor))
         for _ in _if(b, n > _KERNEL_ROWS):
-            one, minus = b.by_reference(1, dtype), b.by_reference(-1, dtype)
             with b.when(below > 0):
                 side, weights = (s.at(stop, start), n), (factor.at(stop, start), n)
-                blas(
-                    "symm", "R", "U", size, below, minus, s.at(stop, stop), n, *weights, one, *side
-                )
-                blas("trsm", "L", "U", "N", "N", size, below, one, pivots.corner, n, *side)
-                blas(
-                    "gemm", "N", "T", size, size, below, minus, *weights, *side, one, own.corner, n
-                )
+                solved, block_at = (s.at(stop, stop), n), (own.corner, n)
+                blas(site, "symm", "R", "U", size, below, -1.0, *solved, *weights, 1.0, *side)
+                blas(site, "trsm", "L", "U", "N", "N", size, below, 1.0, pivots.corner, n, *side)
+                sizes = size, size, below
+                blas(site, "gemm", "N", "T", *sizes, -1.0, *weights, *side, 1.0, *block_at)
                 with b.loop(size) as i, b.loop(size, i + 1) as j:
                     own[i, j] = 0
         solve_adjoint(own, pivots, panel)
@@ -311,11 +267,9 @@ def _triangular_solve(site: RoutineSite, left: Array, right: Array) -> Array:
                 continue
             b.copy(x, rhs, n * width)
             for _ in _if(b, width.eq(1)):
-                trsv = symbols.blas(_prefixed("trsv", a))
-                _fortran(site, trsv, side, for_vector, unit, n, a, n, x, 1)
+                blas(site, "trsv", side, for_vector, unit, n, a, n, x, 1)
             for _ in _if(b, width > 1):
-                trsm, one = symbols.blas(_prefixed("trsm", a)), b.by_reference(1, a.dtype)
-                _fortran(site, trsm, "R", side, for_matrix, unit, width, n, one, a, n, x, width)
+                blas(site, "trsm", "R", side, for_matrix, unit, width, n, 1.0, a, n, x, width)
     return out
 
 
@@ -348,7 +302,7 @@ def _lu(site: RoutineSite, x: Array) -> list[Array]:
         for _ in _if(b, n > _TINY):
             columns, pivots = site.new(x.dtype, [n, n]).pointer, site.new("int32", [n]).pointer
             _transpose(b, columns, a, n)
-            _lapack(site, "getrf", n, n, columns, n, pivots)
+            lapack(site, "getrf", n, n, columns, n, pivots)
             _transpose(b, packed, columns, n)
             with b.loop(n) as i:
                 swaps[i] = pivots[i].to("int64") - 1
@@ -370,13 +324,13 @@ def _qr(site: RoutineSite, x: Array) -> list[Array]:
     with site.space.batches(*((each, 2) for each in [*outputs, x])) as (q, r, a):
         for _ in _if(b, rank > 0):
             b.copy(packed, a, m * n)
-            _with_workspace(site, "gelqf", n, m, packed, n, scales)
+            lapack_with_workspace(site, "gelqf", n, m, packed, n, scales)
         for i, j in _elements(b, k, n):
             r[i * n + j] = b.select(i <= j, packed[i * n + j], 0)
         for i, j in _elements(b, m, rank):
             q[i * k + j] = packed[i * n + j]
         for _ in _if(b, k > 0):
-            _with_workspace(site, "orglq", k, m, rank, q, k, scales)
+            lapack_with_workspace(site, "orglq", k, m, rank, q, k, scales)
     return outputs
 
 
@@ -390,7 +344,7 @@ def _eigh(site: RoutineSite, x: Array) -> list[Array]:
             b.copy(columns, a, n * n)
             after = integers, 5 * n + 3
             job = "V" if site.is_used(site.node.outputs[1]) else "N"
-            _with_workspace(site, "syevd", job, "L", n, columns, n, values, after=after)
+            lapack_with_workspace(site, "syevd", job, "L", n, columns, n, values, after=after)
             if job == "V":
                 _transpose(b, vectors, columns, n)
     return outputs
@@ -407,7 +361,7 @@ def _eig(site: RoutineSite, x: Array) -> list[Array]:
         for _ in _if(b, n > 0):
             _transpose(b, columns, a, n)
             arguments = "N", job, n, columns, n, real, imaginary, packed, 1, packed, n
-            _with_workspace(site, "geev", *arguments)
+            lapack_with_workspace(site, "geev", *arguments)
         # Two conjugate vectors are stored as the real and the imaginary part of the first.
         for j, i in _elements(b, n, n) if job == "V" else ():
             is_first, is_second = imaginary[j] > 0, imaginary[j] < 0
@@ -429,7 +383,7 @@ def _svd(site: RoutineSite, x: Array) -> list[Array]:
         for _ in _if(b, k > 0):
             b.copy(spare, a, m * n)
             arguments = job, n, m, spare, n, s, vh, n, u, columns
-            _with_workspace(site, "gesdd", *arguments, after=(integers,))
+            lapack_with_workspace(site, "gesdd", *arguments, after=(integers,))
         for _ in _if(b, k.eq(0)):
             for basis, size in (u, columns), (vh, rows):
                 for i, j in _elements(b, size, size):
@@ -443,7 +397,7 @@ def _schur(site: RoutineSite, form: Pointer, vectors: Pointer, a: Pointer, n: Va
     unused, count = form, site.b.local("int32").pointer  # Those for sorting the eigenvalues.
     site.b.copy(form, a, n * n)
     arguments = "V", "N", unused, n, form, n, count, real, imaginary, vectors, n
-    _with_workspace(site, "gees", *arguments, after=(unused,))
+    lapack_with_workspace(site, "gees", *arguments, after=(unused,))
 
 
 @routine(Schur)
@@ -467,12 +421,10 @@ def _sylvester(site: RoutineSite, *operands: Array) -> Array:
     out = site.new(dtype, [*site.batch_shape(*((each, 2) for each in operands)), m, n])
     s, u, t, v = (site.new(dtype, [size, size]).pointer for size in (n, n, m, m))
     spare, scale = site.new(dtype, [m, n]).pointer, b.local(dtype)
-    one, zero = b.by_reference(1, dtype), b.by_reference(0, dtype)
 
-    def change_basis(x: Pointer, source: Pointer, flags: str, factor: Pointer) -> None:
-        gemm = symbols.blas(_prefixed("gemm", x))
-        _fortran(site, gemm, flags[0], "N", n, m, n, one, u, n, source, n, zero, spare, n)
-        _fortran(site, gemm, "N", flags[1], n, m, m, factor, spare, n, v, m, zero, x, n)
+    def change_basis(x: Pointer, source: Pointer, flags: str, factor: Pointer | float) -> None:
+        blas(site, "gemm", flags[0], "N", n, m, n, 1.0, u, n, source, n, 0.0, spare, n)
+        blas(site, "gemm", "N", flags[1], n, m, m, factor, spare, n, v, m, 0.0, x, n)
 
     parts = ((each, 2) for each in (out, *operands))
     with b.when(b.min(m, n) > 0), site.space.batches(*parts) as (x, first, second, q):
@@ -489,12 +441,10 @@ def _sylvester(site: RoutineSite, *operands: Array) -> Array:
                 b.copy(v, u, n * n)
             with b.when(~is_lyapunov.value):
                 _schur(site, t, v, first, m)
-            change_basis(x, q, "TN", one)
+            change_basis(x, q, "TN", 1.0)
             letter = b.by_reference(b.select(is_lyapunov.value, ord("T"), ord("N")), "int8")
-            trsyl, status = symbols.lapack(_prefixed("trsyl", x)), b.local("int32")
-            arguments = "N", letter, 1, n, m, s, n, t, m, x, n, scale.pointer, status.pointer
-            _fortran(site, trsyl, *arguments)
-            ok.set(status.value.eq(0))
+            status = lapack(site, "trsyl", "N", letter, 1, n, m, s, n, t, m, x, n, scale.pointer)
+            ok.set(status.eq(0))
             change_basis(x, x, "NT", b.by_reference(1 / scale.value, dtype))
         with b.when(~ok.value), b.loop(m * n) as at:
             x[at] = np.nan

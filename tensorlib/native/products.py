@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from tensorlib.graph.basic import Variable
 from tensorlib.graph.op import Primitive
 from tensorlib.graph.shapes import Shape, StaticShapes
-from tensorlib.native import symbols
-from tensorlib.native.ir import Builder, Pointer, Value
+from tensorlib.native.fortran import blas
 from tensorlib.native.memory import Array, product
 from tensorlib.native.region import RoutineSite, routine
 from tensorlib.ops.shape import DimShuffle
@@ -53,20 +52,6 @@ def _is_transpose(x: Variable) -> bool:
     return isinstance(x.op, DimShuffle) and x.op.sources(x.args[0].ndim)[-2] == -1
 
 
-def _blas(b: Builder, name: str, dtype: str, *arguments: Pointer | Value | str | float) -> None:
-    """Call BLAS, with letters, 32-bit lengths and factors passed by reference."""
-
-    def reference(x: Pointer | Value | str | float) -> Pointer:
-        if isinstance(x, str):
-            return b.by_reference(ord(x), "int8")
-        if isinstance(x, Pointer):
-            return x
-        return b.by_reference(x, "int32" if isinstance(x, Value) else dtype)
-
-    symbol = symbols.blas(("d" if dtype == "float64" else "s") + name)
-    b.call(symbol, None, *map(reference, arguments))
-
-
 @routine(Gemm)
 def _gemm(site: RoutineSite, left: Array, right: Array) -> Array:
     """BLAS is column-major, so it is asked for the transpose, with the operands exchanged."""
@@ -74,7 +59,6 @@ def _gemm(site: RoutineSite, left: Array, right: Array) -> Array:
     m, k = left.shape[-2:][:: -1 if flags[0] else 1]
     n = right.shape[-2 if flags[1] else -1]
     out = site.new(dtype, [*site.batch_shape((left, 2), (right, 2)), m, n])
-    site.space.require(b.max(b.max(m, n), k) < 2**31, MemoryError)
     with b.when(k.eq(0)), b.loop(product(out.shape)) as at:
         out.pointer[at] = 0
     first, second = ("T" if flag else "N" for flag in flags)
@@ -87,11 +71,11 @@ def _gemm(site: RoutineSite, left: Array, right: Array) -> Array:
             # `gemm` would first copy the matrix, which takes longer than its product with a vector.
             if m.constant in (None, 1):
                 with b.when(m.eq(1)):
-                    shape, step = right.shape[:-3:-1], b.const(1)
-                    _blas(b, "gemv", dtype, second, *shape, 1.0, y, shape[0], x, step, 0.0, c, step)
+                    shape = right.shape[:-3:-1]
+                    blas(site, "gemv", second, *shape, 1.0, y, shape[0], x, 1, 0.0, c, 1)
             with b.when(m > 1):
                 operands = y, right.shape[-1], x, left.shape[-1]
-                _blas(b, "gemm", dtype, second, first, n, m, k, 1.0, *operands, 0.0, c, n)
+                blas(site, "gemm", second, first, n, m, k, 1.0, *operands, 0.0, c, n)
 
         if left is not right or first == second:
             general()
@@ -100,7 +84,7 @@ def _gemm(site: RoutineSite, left: Array, right: Array) -> Array:
         with b.when(~is_large):
             general()
         with b.when(is_large):
-            _blas(b, "syrk", dtype, "L", second, n, k, 1.0, y, right.shape[-1], 0.0, c, n)
+            blas(site, "syrk", "L", second, n, k, 1.0, y, right.shape[-1], 0.0, c, n)
             with b.loop(n) as i, b.loop(i) as j:
                 c[i * n + j] = c[j * n + i]
     return out
