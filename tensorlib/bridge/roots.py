@@ -57,8 +57,17 @@ class Mirror(SharedVariable):
         value = self._source.get_value(borrow=True)
         # Arrays are replaced when they are set, but a generator also advances in place.
         if value is not self._seen or isinstance(value, np.random.Generator):
-            self._array, self._seen = self.type.filter(value).copy(), value
+            self._array, self._seen = self._taken_from(value).copy(), value
         return self._array
+
+    def _taken_from(self, value: Any) -> np.ndarray:
+        return self.type.filter(value)
+
+    def look_again(self) -> None:
+        """Notice a change within the source's array, which `snapshot` cannot afford to seek."""
+        value = self._source.get_value(borrow=True)
+        if value is self._seen and not _is_same(self._taken_from(value), self._array):
+            self._seen = None
 
     def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Any:
         return self.type.export(self.snapshot().copy())
@@ -73,6 +82,10 @@ class Mirror(SharedVariable):
         return copy._pickled_form("graph.SharedVariable")
 
 
+def _is_same(a: np.ndarray, b: np.ndarray) -> bool:
+    return np.array_equal(a, b) or np.array_equal(a, b, equal_nan=True)  # The first is quicker.
+
+
 class MirrorOfPart(Mirror):
     """A part of one of PyTensor's complex or sparse shared variables. Only that one can be set."""
 
@@ -81,11 +94,8 @@ class MirrorOfPart(Mirror):
         self._whole, self._position = self.type, position
         self.type, self.name = like.type, like.name
 
-    def snapshot(self) -> np.ndarray:
-        if (value := self._source.get_value(borrow=True)) is not self._seen:
-            arrays = packer(self._whole).split(self._whole.filter(value))
-            self._array, self._seen = arrays[self._position].copy(), value
-        return self._array
+    def _taken_from(self, value: Any) -> np.ndarray:
+        return packer(self._whole).split(self._whole.filter(value))[self._position]
 
     def store(self, array: np.ndarray, borrowed: bool = False) -> None:
         raise TypeError(f"Set PyTensor's own variable {self._source}, which holds the value.")
@@ -108,4 +118,7 @@ def root(x: Any) -> Any:
     twin = _TWINS.get(x)
     if twin is None:
         twin = _TWINS[x] = _mirror(x) if isinstance(x, TheirShared) else type_of(x)(x.name)
+    for part in twin.args or [twin]:
+        if isinstance(part, Mirror):  # The twin may be left from an earlier translation.
+            part.look_again()
     return twin

@@ -335,6 +335,17 @@ def test_shared_variables_share_their_values_and_updates(mode):
     assert function() == 20
 
 
+@pytest.mark.parametrize("factor", [1.0, 1j])
+def test_a_new_translation_sees_a_buffer_that_was_filled_again(factor):
+    buffer = factor * np.ones(3)
+    data = pytensor.shared(buffer, borrow=True)
+    earlier = from_pytensor(data)
+    assert_close(abs(earlier).eval(mode="FAST_COMPILE"), np.ones(3))
+    buffer *= 2
+    data.set_value(buffer, borrow=True)
+    assert_close(abs(from_pytensor(data)).eval(mode="FAST_COMPILE"), np.full(3, 2.0))
+
+
 def test_repeated_operands_must_still_have_one_length(mode):
     outputs = from_pytensor([pt.ones_like(v) + pt.ones_like(at), pt.ones_like(v) * m[0]])
     for output, misfit in zip(outputs, [{}, {v: np.ones(4)}], strict=True):
