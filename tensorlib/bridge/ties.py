@@ -1,8 +1,7 @@
 """What a translated model still asks of the PyMC model: its data, coords, shapes and draws."""
 
-import weakref
-from collections.abc import Mapping, MutableMapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from pytensor.graph.traversal import graph_inputs
@@ -16,6 +15,7 @@ from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable, constant
 from tensorlib.model.joint import Joint, evaluate, evaluate_all, shared_inputs
 from tensorlib.ops.shape import retype
+from tensorlib.random.stream import drawn_once
 
 
 def _generators(outputs: Sequence[Any], blockers: Sequence[Any] = ()) -> list[Any]:
@@ -121,18 +121,13 @@ def _as_index(labels: Sequence[Any]) -> Any:
 class PyMCDraw(Tie):
     """One draw of a variable, as PyMC defines it, given the values of those before it."""
 
-    # The observed and the imputed part of a variable come from one node, and so from one draw.
-    _made: ClassVar[MutableMapping[Any, dict[Any, list[Variable]]]] = weakref.WeakKeyDictionary()
-
     def __init__(self, rv: Any, given: Mapping[Any, Variable]) -> None:
         self._rv, self._given = rv, given
 
     def __call__(self, srng: Any, lengths: Sequence[Variable | None]) -> Variable:
-        made, node = self._made.setdefault(srng, {}), self._rv.owner
-        if node not in made:
-            with built_like(self._rv):
-                made[node] = self._outputs(srng)
-        return made[node][self._rv.index]
+        # Variables may be outputs of one node, as the two parts of an imputed one are.
+        with built_like(self._rv):
+            return drawn_once(srng, self._rv.owner, lambda: self._outputs(srng))[self._rv.index]
 
     def _outputs(self, srng: Any) -> list[Variable]:
         from pymc.pytensorf import collect_default_updates

@@ -1,7 +1,5 @@
 """The observed and the missing elements of a variable, each as a distribution of a vector."""
 
-import weakref
-from collections.abc import MutableMapping
 from typing import Any
 
 import numpy as np
@@ -14,9 +12,7 @@ from tensorlib.graph.basic import Variable as V
 from tensorlib.ops.indexing import Scatter
 from tensorlib.ops.shape import broadcast, dims, full
 from tensorlib.random import RandomStream
-
-# The two parts of an event depend on each other, so with one stream they come from one draw.
-_DRAWS: MutableMapping[RandomStream, dict[Distribution, V]] = weakref.WeakKeyDictionary()
+from tensorlib.random.stream import drawn_once
 
 
 class Part(Distribution):
@@ -66,10 +62,9 @@ class Part(Distribution):
         return full(dims(terms.ravel()), 0, x.dtype).sum() if self.other is None else terms.sum()
 
     def sample(self, srng: RandomStream, size: Shape) -> V:
-        draws = _DRAWS.setdefault(srng, {})
-        if self.whole not in draws:
-            draws[self.whole] = self.whole.draw(srng, self._whole_size)
-        return self._picked(draws[self.whole])
+        # The two parts of an event depend on each other, so they come from one draw.
+        whole = drawn_once(srng, self.whole, lambda: self.whole.draw(srng, self._whole_size))
+        return self._picked(whole)
 
     def typical(self) -> V:
         return self._picked(self.whole.starting_point(self._whole_size))

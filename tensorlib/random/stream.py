@@ -1,7 +1,7 @@
 """Draws that look after their own generators."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -87,6 +87,20 @@ class RandomStream(Picklable, group="graph"):
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self._distributions]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_drawn_once"}
+
+
+def drawn_once(stream: RandomStream, key: Hashable, draw: Callable[[], Any]) -> Any:
+    """`draw()`, or what it gave before for this stream and `key`: for values drawn together.
+
+    The stream keeps them. They refer to it, so a table with weak keys would never let it go.
+    """
+    drawn = vars(stream).setdefault("_drawn_once", {})
+    if key not in drawn:
+        drawn[key] = draw()
+    return drawn[key]
 
 
 def _entropy(seed: Any) -> Any:

@@ -1,5 +1,8 @@
 """`observe(impute=True)`: missing observations become parameters."""
 
+import gc
+import weakref
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -37,6 +40,16 @@ def test_the_missing_part_of_a_vector_follows_the_rest():
     assert_close(m.compile().value_and_grad([0.5])[0], expected)
     draws = tl.sample_prior_predictive(m, 2000, seed=1)["prior"]["y"].values[0, :, 0]
     assert_close(np.cov(draws.T), covariance, atol=0.1)
+
+
+def test_predictions_do_not_keep_the_model_alive():
+    m, likelihood = tl.Model(), dist.Normal()
+    m.observe("y", likelihood, [1.0, np.nan], impute=True)
+    tl.sample_prior_predictive(m, 2, mode="FAST_COMPILE")
+    reference = weakref.ref(likelihood)
+    del m, likelihood
+    gc.collect()
+    assert reference() is None
 
 
 def test_complete_data_are_observed_as_usual():
