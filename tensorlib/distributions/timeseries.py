@@ -1,7 +1,7 @@
 """Families of series. Time is the first axis of an event."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorlib import tensor as pt
 from tensorlib.distributions.base import Distribution, OpenEnded, Shape
@@ -25,6 +25,7 @@ from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import common_dtype
 from tensorlib.ops.scan import loop
 from tensorlib.ops.shape import broadcast, iota, length, lengths
+from tensorlib.pickling import moved_names
 from tensorlib.random import RandomStream
 from tensorlib.tensor import sqrt
 
@@ -346,3 +347,7 @@ class EulerMaruyama(Series):
 
     def typical(self, dt: V) -> V:
         return self.init_dist.starting_point(self.batch_shape)[..., None]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = moved_names(__name__)

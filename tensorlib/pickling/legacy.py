@@ -17,6 +17,7 @@ State = dict[str, Any]
 
 # The stable name of what each old path stood for.
 MOVED = {
+    "tensorlib.distributions.timeseries._Series": "distribution.Series",
     "tensorlib.graph.basic._Ancestors": "graph.list",
     "tensorlib.model.model._draw_observation": "model.ObservationDraw",
     "tensorlib.model.model._draw_parameter": "model.PriorDraw",
