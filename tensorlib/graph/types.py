@@ -12,6 +12,7 @@ import numpy as np
 from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.pickling import Picklable, as_call
+from tensorlib.pickling.names import register
 
 if TYPE_CHECKING:
     from tensorlib.graph.basic import Variable
@@ -147,6 +148,9 @@ class TensorType(Picklable, group="graph"):
     def export(self, value: np.ndarray) -> Any:
         """The inverse of `filter`: what a user receives for the stored array."""
         return value
+
+
+register("graph.TypedConstructor", TensorType)  # A stable name outlives its class.
 
 
 def static_size(x: Variable) -> int:
