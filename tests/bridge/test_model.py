@@ -258,7 +258,7 @@ def test_refusals():
     with pm.Model() as model:
         pm.Normal("y", pm.Poisson("count", 3), observed=1.0)
     with pytest.raises(TypeError, match=r"'count'.* discrete"):
-        tl.sample(model)
+        bridge.from_pymc(model).compile()
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("mu"), observed=pm.Minibatch(Y, batch_size=2), total_size=5)
     with pytest.raises(TypeError, match=r"'y'.* is random"):
