@@ -34,10 +34,11 @@ from tensorlib.graph.traversal import ancestors
 from tensorlib.graph.types import RandomGeneratorType, TensorType
 from tensorlib.model.joint import Joint, Observation, Parameter, evaluate, naming, select
 from tensorlib.model.model import Model
+from tensorlib.model.readers import reads_values
 from tensorlib.ops.composite import Identity
 from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import Cast
-from tensorlib.ops.shape import Dim, Retype, retype
+from tensorlib.ops.shape import Retype, retype
 
 _USE_PYMCS_STEPS = "use pymc.sample(backend='TENSORLIB') after tensorlib.bridge.register()."
 
@@ -98,8 +99,7 @@ def _declaration(model: Any, rv: Any) -> Iterator[None]:
 
 def _is_random(x: Variable) -> bool:
     """Whether `x` depends on more of a draw than its lengths."""
-    measured = {y for y in ancestors([x]) if isinstance(y.op, Dim)}
-    return any(isinstance(y.type, RandomGeneratorType) for y in ancestors([x], measured))
+    return reads_values([x], [y for y in ancestors([x]) if isinstance(y.type, RandomGeneratorType)])
 
 
 def _exclude_draws(joint: Joint) -> None:

@@ -16,11 +16,12 @@ from scipy import sparse
 
 from tensorlib.compile.sharedvalue import shared
 from tensorlib.coordinates.affine import CONSTANT, Form, Forms, pairs
-from tensorlib.coordinates.structure import Structure, is_linear_in, is_square, reads_values
+from tensorlib.coordinates.structure import Structure, is_linear_in, is_square
 from tensorlib.graph.basic import Apply, SharedVariable, Variable, constant
 from tensorlib.graph.replace import transform
 from tensorlib.graph.traversal import ancestors, toposort
 from tensorlib.model.joint import Known, Values, evaluate, evaluate_all
+from tensorlib.model.readers import reads_values
 from tensorlib.ops import scalar as s
 from tensorlib.ops.control import IfElse
 from tensorlib.ops.reverse import backpropagate

@@ -8,6 +8,7 @@ from tensorlib.graph.basic import Apply, Variable
 from tensorlib.graph.replace import transform
 from tensorlib.graph.traversal import ancestors, toposort
 from tensorlib.model.joint import Joint, Parameter
+from tensorlib.model.readers import Readers, reads_values
 from tensorlib.ops import scalar as s
 from tensorlib.ops.composite import Identity
 from tensorlib.ops.control import Check, IfElse
@@ -80,14 +81,10 @@ class Structure:
 
     @property
     def is_restricted(self) -> bool:
-        """Whether a guard may rule out some values of the latent parameters."""
-        return reads_values(self.guards, self.depends_on)
-
-
-def reads_values(outputs: Sequence[Variable], inputs: Collection[Variable]) -> bool:
-    """Whether `outputs` depend on more of any of the `inputs` than its lengths."""
-    lengths = {x for x in ancestors(outputs) if isinstance(x.op, Dim)}
-    return any(x in inputs for x in ancestors(outputs, lengths))
+        """Whether a guard may rule out some latent values, or a length may change with a value."""
+        terms = [*self.priors, *self.likelihoods, *self.guards]
+        is_ragged = bool(Readers(terms, self.varying).ragged)
+        return is_ragged or reads_values(self.guards, self.depends_on)
 
 
 def find_structure(joint: Joint) -> Structure | None:

@@ -16,8 +16,8 @@ import numpy as np
 from tensorlib.graph.basic import Apply, Variable
 from tensorlib.graph.op import Primitive
 from tensorlib.graph.subgraph import inner_graphs
-from tensorlib.graph.traversal import toposort
 from tensorlib.model.joint import Values
+from tensorlib.model.readers import Readers
 from tensorlib.ops.composite import (
     Identity,
     LengthCheck,
@@ -28,12 +28,11 @@ from tensorlib.ops.composite import (
 )
 from tensorlib.ops.control import Check, IfElse
 from tensorlib.ops.elemwise import Cast, Elemwise
-from tensorlib.ops.indexing import Flip, Gather, Nonzero, Scatter, Slice, SliceUpdate
+from tensorlib.ops.indexing import Flip, Gather, Scatter, Slice, SliceUpdate
 from tensorlib.ops.linalg import TriangularSolve
 from tensorlib.ops.products import MatMul
 from tensorlib.ops.reduce import ArgReduce, Cumulative, Reduce
-from tensorlib.ops.scan import Scan
-from tensorlib.ops.shape import Broadcast, Concat, Dim, DimShuffle, Reshape, Retype
+from tensorlib.ops.shape import Broadcast, Concat, DimShuffle, Reshape, Retype
 from tensorlib.ops.special.formula import Formula
 
 _NO_ELEMENT = np.iinfo("int64").max
@@ -56,39 +55,6 @@ class Span(NamedTuple):
     def reach(self) -> int:
         """The greatest distance between two elements that are read together."""
         return int((self.last - self.first).max(initial=0))
-
-
-def _decides_lengths(node: Apply) -> Sequence[Variable]:
-    """The inputs whose values may decide the lengths of a node's outputs, or which part is read."""
-    op, inputs = node.op, node.inputs
-    if op.n_operands is not None:
-        return inputs[op.n_operands :]
-    if isinstance(op, Scan):
-        return inputs if op.stops or any(None in x.type.shape for x in op.emitted) else inputs[:1]
-    is_open = isinstance(op, Nonzero | IfElse) or not isinstance(op, Primitive)
-    return inputs if is_open else ()
-
-
-class Readers:
-    """The values among the ancestors of `outputs` that depend on more than the lengths of `inputs`.
-
-    Attributes:
-        ragged: Those whose lengths may depend on the inputs' values too.
-    """
-
-    def __init__(self, outputs: Sequence[Variable], inputs: Collection[Variable]) -> None:
-        self.nodes, self.ragged, self._found = list[Apply](), set[Variable](), set(inputs)
-        for node in toposort(outputs):
-            is_ragged = not self.ragged.isdisjoint(node.inputs)
-            if self._found.isdisjoint(node.inputs) or (isinstance(node.op, Dim) and not is_ragged):
-                continue
-            self.nodes.append(node)
-            self._found.update(node.outputs)
-            if is_ragged or not self._found.isdisjoint(_decides_lengths(node)):
-                self.ragged.update(x for x in node.outputs if None in x.type.shape)
-
-    def __contains__(self, x: Variable) -> bool:
-        return x in self._found
 
 
 class Dependence(Readers):

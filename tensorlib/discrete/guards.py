@@ -5,12 +5,12 @@ import math
 from collections.abc import Collection, Sequence
 
 from tensorlib import dtypes
-from tensorlib.discrete.dependence import Readers
 from tensorlib.errors import ParameterError
 from tensorlib.graph.basic import Apply, Variable
 from tensorlib.graph.replace import transform
 from tensorlib.graph.subgraph import Graph
 from tensorlib.graph.traversal import ancestors
+from tensorlib.model.readers import Readers
 from tensorlib.ops.control import Check, IfElse
 from tensorlib.ops.scalar import isnan, switch
 from tensorlib.ops.scan import Scan

@@ -12,7 +12,6 @@ import numpy as np
 
 from tensorlib import dtypes
 from tensorlib import tensor as pt
-from tensorlib.discrete.dependence import Readers
 from tensorlib.discrete.factors import Factors
 from tensorlib.discrete.guards import is_parameter_check
 from tensorlib.discrete.sums import FiniteRange, finite_range, sum_out
@@ -21,6 +20,7 @@ from tensorlib.graph.replace import stand_in, transform
 from tensorlib.graph.traversal import ancestors
 from tensorlib.model.joint import Joint, Law, Parameter, Values
 from tensorlib.model.passes import Coordinates, change_coordinates
+from tensorlib.model.readers import Readers
 from tensorlib.ops.composite import StopGradient
 from tensorlib.random import RandomStream
 

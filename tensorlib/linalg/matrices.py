@@ -6,6 +6,7 @@ from typing import Any
 from tensorlib import dtypes
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable, as_variable
+from tensorlib.ops.compound import UnsupportedValueError
 from tensorlib.ops.control import IfElse, verbatim
 from tensorlib.ops.elemwise import cast
 from tensorlib.ops.indexing import Gather
@@ -47,7 +48,7 @@ def as_floats(*values: Any) -> list[Variable]:
 def refuse_complex(function: str, *values: Any) -> None:
     for x in map(as_variable, values):
         if x.dtype in dtypes.COMPLEX:
-            raise TypeError(
+            raise UnsupportedValueError(
                 f"{function} needs real numbers, but {x} is {x.dtype}. A complex matrix acts as "
                 "the real one [[re, -im], [im, re]]."
             )

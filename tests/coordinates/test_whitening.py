@@ -318,3 +318,12 @@ def test_simulation_based_calibration(block):
         ranks.append([below[0].sum(), below[1][:, 0].sum()])
     for column in np.transpose(ranks):
         assert stats.kstest((column + 0.5) / 100, "uniform").pvalue > 0.001
+
+
+@pytest.mark.parametrize("is_bound", [True, False])
+def test_a_term_that_counts_elements_keeps_them_from_being_summed_out(is_bound):
+    m = schools()
+    theta = m["theta"]
+    count = theta[theta > 40].shape[0]
+    m.potential("few", pt.switch(count >= 8, -np.inf, 0) if is_bound else -1.0 * (count >= 8))
+    assert plan(m, "FAST_COMPILE").coordinates["theta"] == "whitened"
