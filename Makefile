@@ -51,6 +51,7 @@ fuzz: .venv/has-dev
 	$(BIN)/python -m tests.fuzz.run models 4500 500
 	$(BIN)/python -m tests.fuzz.run sums 0 2000 NUMBA
 	$(BIN)/python -m tests.fuzz.run copies 0 2000 NUMBA
+	$(BIN)/python -m tests.fuzz.run integers 0 1000 NUMBA
 
 limits: .venv/has-dev
 	$(BIN)/python -m pytest -m long --ignore tests/bridge $(ARGS)

@@ -99,21 +99,14 @@ def without_a_gradient():
     return 2.0
 
 
-@pytest.mark.filterwarnings("ignore:tensorlib has no translation")
-@pytest.mark.parametrize(
-    ("declare", "why"),
-    [(with_a_discrete_variable, r"\['x'\] are discrete"), (without_a_gradient, "no gradient")],
-)
-def test_by_default_pymcs_steps_take_a_model_that_we_cannot_sample(declare, why):
+@pytest.mark.filterwarnings("ignore:tensorlib has no translation", "ignore:.*slice sampling")
+@pytest.mark.parametrize("declare", [with_a_discrete_variable, without_a_gradient])
+def test_by_default_we_sample_what_nuts_alone_cannot(declare):
     bridge.register(default=True)
     with pm.Model():
         mean = declare()
-        with pytest.warns(UserWarning, match=f"(?s){why}.*PyMC's own steps") as caught:
-            trace = pm.sample(**QUICK | {"draws": 500})
-        with pytest.raises(TypeError, match=why):
-            pm.sample(nuts_sampler="tensorlib")
-    assert sum("own steps" in str(each.message) for each in caught) == 1
-    assert library(trace) == "pymc"
+        trace = pm.sample(**QUICK | {"draws": 500})
+    assert library(trace) == "tensorlib"
     assert_close(trace["posterior"]["x"].mean(), mean, atol=0.08)
 
 
