@@ -38,8 +38,9 @@ def test_every_family_has_a_row():
     families = {x for x in exported if isinstance(x, type) and issubclass(x, dist.Distribution)}
     covered = {getattr(dist, row.family) for row in [*ROWS, *univariate_rows.ROWS]}
     # The improper families have neither draws nor a CDF: test_interface.py and test_spatial.py
-    # cover them.
-    assert families - covered == {dist.Distribution, dist.Flat, dist.HalfFlat, dist.ICAR}
+    # cover them. A Markov chain's states are enumerated in test_markov.py.
+    elsewhere = {dist.Flat, dist.HalfFlat, dist.ICAR, dist.DiscreteMarkovChain}
+    assert families - covered == {dist.Distribution, *elsewhere}
 
 
 def test_families_can_be_pickled():

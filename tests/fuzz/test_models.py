@@ -10,6 +10,7 @@ from tensorlib.model import density
 from tensorlib.ops import reverse, scalar
 from tensorlib.rewrite import algebra, program, sampling, stabilize
 from tensorlib.rewrite.rules import RuleSet, rule
+from tests.fuzz import programs, steps
 from tests.fuzz.model_checks import check_explanation
 from tests.fuzz.models import RandomModel
 from tests.fuzz.run import run_model, run_program
@@ -63,7 +64,7 @@ FAULTS = {
     "fused_products": (program, "SIMPLIFY", FUSED, 8),
     "parts_written_twice": (stabilize, "same_expression", operator.is_, 40),
     "poles_in_the_data": (reverse, "levelling_nodes", lambda *_: set(), 5),
-    "wrapping": (program, "SIMPLIFY", RuleSet(abs_ignores_wrapping) + algebra.SIMPLIFY, 350),
+    "wrapping": (program, "SIMPLIFY", RuleSet(abs_ignores_wrapping) + algebra.SIMPLIFY, 0),
 }
 
 
@@ -72,6 +73,8 @@ def test_a_wrong_rewrite_is_caught(fault, monkeypatch, tmp_path):
     *patch, first = FAULTS[fault]
     monkeypatch.setenv("TENSORLIB_CACHE_DIR", str(tmp_path))  # Faulty code must not outlive this.
     monkeypatch.setattr(*patch)
+    # Among all the steps, each new one would move the rare program that shows a wrapping fault.
+    monkeypatch.setattr(programs, "STEPS", [steps.signed])
     run = run_program if fault == "wrapping" else run_model
     with pytest.raises(AssertionError, match=r"[Nn]ot equal"):
         for seed in range(first, first + 400):

@@ -27,13 +27,18 @@ def memory():
 
 
 def growth(step, count):
-    """Resident bytes gained over `count` steps, once a fifth as many have filled every pool."""
+    """Resident bytes gained over `count` steps, once a fifth as many have filled every pool.
+
+    A leak shows in both halves of the steps, and a page that the system maps once in only one.
+    """
     for index in range(-count // 5, 0):
         step(index)
-    before = memory()[1]
-    for index in range(count):
-        step(index)
-    return memory()[1] - before
+    sizes = [memory()[1]]
+    for half in range(count // 2), range(count // 2, count):
+        for index in half:
+            step(index)
+        sizes.append(memory()[1])
+    return 2 * np.diff(sizes).min()
 
 
 def growth_over_calls(mode, count):

@@ -12,6 +12,7 @@ from scipy import stats
 
 import tensorlib as tl
 from tensorlib import distributions as dist
+from tensorlib.link.base import CCallable
 from tensorlib.sampling.kernel import Cursor
 from tensorlib.sampling.nuts.metric import Metric
 from tensorlib.sampling.nuts.native import NativeTransitions
@@ -87,7 +88,7 @@ def half_normal_by_status(status):
         logp[0], gradient[0] = -0.5 * x[0] ** 2, -x[0]
         return status if x[0] < 0 else 0
 
-    handle = SimpleNamespace(address=ctypes.cast(call, ctypes.c_void_p).value, user_data=0, f=call)
+    handle = CCallable(ctypes.cast(call, ctypes.c_void_p).value, 0)
     density = SimpleNamespace(
         ndim=1,
         c_callable=lambda: contextlib.nullcontext(handle),
