@@ -34,6 +34,7 @@ _LEAST_PRIOR_CURVATURE = 0.1  # A prior is mostly a function of a standardised v
 _STEP = 1e-4  # Of the finite differences, in the units of a linear predictor.
 # Where a likelihood couples its rows, this many leave about a quarter of the coupling.
 _PROBES = 16
+_PROBED_ERROR = 0.2  # Relative, in a curvature. It changes an element's width by a tenth.
 
 
 class Couplings(NamedTuple):
@@ -279,7 +280,7 @@ def _curvature(use: _Expanded, inputs: Known, slope: np.ndarray) -> np.ndarray:
         move = rng.choice([-_STEP, _STEP], slope.shape)
         moved = inputs | {use.stand_in: np.asarray(inputs[use.stand_in] + move)}
         estimates.append((slope - evaluate(use.slope, moved)) / move)
-        if len(estimates) == 2 and _nearly_equal(*estimates):
+        if _is_precise(estimates):
             break
         if len(estimates) == 2:
             inputs = inputs | _fixed_part(use, inputs)
@@ -315,6 +316,9 @@ def _is_wide(form: Form) -> np.ndarray:
     return np.diff(form.indptr) > _MAX_ROW
 
 
-def _nearly_equal(a: np.ndarray, b: np.ndarray) -> bool:
-    """To within what a finite difference leaves of a curvature."""
-    return np.allclose(a, b, 0.02, 1e-3 * abs(a).mean())
+def _is_precise(estimates: list[np.ndarray]) -> bool:
+    """Whether two agree to what a finite difference leaves, or more have a steady mean."""
+    if len(estimates) == 2:
+        return np.allclose(estimates[0], estimates[1], 0.02, 1e-3 * abs(estimates[0]).mean())
+    error = np.std(estimates, axis=0).sum() / np.sqrt(len(estimates))
+    return len(estimates) > 3 and bool(error < _PROBED_ERROR * abs(np.mean(estimates, 0)).sum())
