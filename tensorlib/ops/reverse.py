@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from tensorlib import dtypes
 from tensorlib.errors import NullTypeGradError, ShapeError
 from tensorlib.graph.basic import Apply, Variable, on_behalf_of
-from tensorlib.graph.op import DisconnectedType, NullType
+from tensorlib.graph.op import Cotangents, DisconnectedType, NullType
 from tensorlib.graph.replace import stand_in
 from tensorlib.graph.traversal import toposort
 from tensorlib.ops.composite import StopGradient
@@ -23,7 +23,7 @@ from tensorlib.ops.control import IfElse
 from tensorlib.ops.elemwise import Elemwise, cast
 from tensorlib.ops.poles import levelling_nodes
 from tensorlib.ops.reduce import reduce
-from tensorlib.ops.scalar import MASKING, add, switch
+from tensorlib.ops.scalar import MASKING, add, and_, eq, isnan, switch
 from tensorlib.ops.shape import dims, drop, expand, full
 from tensorlib.settings import config
 
@@ -57,6 +57,15 @@ def filled_with_zeros(
     """The cotangents of `variables`, with zeros for those that have none."""
     pairs = zip(cotangents, variables, strict=True)
     return [zero_cotangent(x) if cotangent is None else cotangent for cotangent, x in pairs]
+
+
+def zero_if_unused(results: Cotangents, cotangents: Cotangents) -> Cotangents:
+    """The `results` of a gradient rule, with zero for NaN if its `cotangents` are all zero.
+
+    A solver's rule needs it, since a solve that has failed may be one that no choice took.
+    """
+    is_unused = functools.reduce(and_, [eq(g, 0).all() for g in cotangents if g is not None])
+    return [x if x is None else switch(is_unused & isnan(x), 0, x) for x in results]
 
 
 def backpropagate(
