@@ -3,17 +3,20 @@
 import dataclasses
 import math
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from tensorlib import dtypes
 from tensorlib.errors import ParameterError
 from tensorlib.graph.basic import Apply, Variable
 from tensorlib.graph.replace import transform
-from tensorlib.graph.subgraph import Graph
+from tensorlib.graph.subgraph import Graph, inner_graphs
 from tensorlib.graph.traversal import ancestors
+from tensorlib.integrate.ode import Ode
 from tensorlib.model.readers import Readers
 from tensorlib.ops.control import Check, IfElse
 from tensorlib.ops.scalar import isnan, switch
 from tensorlib.ops.scan import Scan
+from tensorlib.optimize.solution import Solution
 from tensorlib.rewrite.stabilize import Stabilizer
 
 
@@ -53,11 +56,13 @@ def without_checks(terms: Sequence[Variable], moving: Collection[Variable]) -> l
 
 
 def _nan_on_failure(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
-    """A check in a branch or a loop cannot be taken out of it, so it spoils its value instead."""
+    """A check in a branch, a loop or a solver cannot be taken out, so it spoils its value."""
     op = node.op
     if is_parameter_check(op) and node.out.dtype in dtypes.FLOATS:
         return [switch(inputs[1].all(), inputs[0], math.nan).astype(node.out.dtype)]
-    if isinstance(op, Scan):
-        body = Graph(op.body.inputs, transform(op.body.outputs, {}, _nan_on_failure))
-        return dataclasses.replace(op, body=body).make_node(*inputs).outputs
+    if isinstance(op, Scan | Ode | Solution):
+        changes: dict[str, Any] = {"raises": False} if isinstance(op, Ode) else {}
+        for name, graph in inner_graphs(op).items():
+            changes[name] = Graph(graph.inputs, transform(graph.outputs, {}, _nan_on_failure))
+        return dataclasses.replace(op, **changes).make_node(*inputs).outputs
     return None

@@ -1,5 +1,6 @@
 """`odeint`: from a user's function and arguments to an `Ode`."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from tensorlib.ops.shape import Reshape, retype
 from tensorlib.rewrite.stabilize import Stabilizer
 
 MAX_STEPS = 100_000
+_TIME_NAMES = ("t", "time")
 
 
 def odeint(
@@ -52,6 +54,7 @@ def odeint(
     """
     if not callable(func):
         raise TypeError(f"odeint takes a function of (t, y, *args) first, not {func!r}.")
+    _require_time_first(func)
     if not isinstance(args, list | tuple):
         raise TypeError(f"odeint: args is a tuple, so write args=({args},).")
     if not (isinstance(max_steps, int | np.integer) and max_steps > 0):
@@ -86,6 +89,20 @@ def solve(
     tolerances = _tolerance("rtol", rtol, y), _tolerance("atol", atol, y)
     rows = op(t0, _in_order(t0, times), *tolerances, retype(y0, y.type.shape), *constants)
     return rows.astype("float32") if is_single else rows
+
+
+def _require_time_first(func: Callable[..., Any]) -> None:
+    """SciPy's `odeint` and PyMC put the state first, and one equation would run in either order."""
+    try:
+        names = list(inspect.signature(func).parameters)
+    except (TypeError, ValueError):
+        return
+    if len(names) > 1 and names[1] in _TIME_NAMES and names[0] not in _TIME_NAMES:
+        raise TypeError(
+            f"odeint passes the time first and then the state, but the function takes "
+            f"({', '.join(names)}). Swap {names[0]} and {names[1]} or, if {names[1]} is the state, "
+            "rename it."
+        )
 
 
 def _as_double(x: Any) -> Variable:

@@ -32,7 +32,7 @@ from tensorlib.ops.composite import Composite
 from tensorlib.ops.control import Check
 from tensorlib.ops.indexing import window
 from tensorlib.ops.reduce import reduce
-from tensorlib.ops.reverse import backpropagate, zero_cotangent
+from tensorlib.ops.reverse import backpropagate, zero_cotangent, zero_if_unused
 from tensorlib.ops.shape import broadcast, expand, lengths, move
 
 # The explicit steps between two times, beyond which "either" takes the equations to be stiff.
@@ -57,11 +57,13 @@ class Ode(Composite):
     `slopes` maps `(t, *state, *constants)` to the state's derivatives in `t`. The gradient solves
     another `Ode` whose state also holds the sensitivities, so that the error control covers them,
     and derivatives of any order follow. A batch is solved in a loop, each with its own steps.
+    Unless it `raises`, a solve that fails gives NaN, and no gradient where that is not used.
     """
 
     slopes: Graph
     method: Literal["explicit", "implicit", "either"]
     max_steps: int
+    raises: bool = True
 
     has_gradient_rule = True
 
@@ -109,6 +111,8 @@ class Ode(Composite):
     def _checked(self, results: Sequence[Variable]) -> list[Variable]:
         """The rows, if the solve has succeeded. A sampler takes the error for a bad point."""
         found = Trajectory.of(results)
+        if not self.raises:
+            return [pt.switch(found.has_finished, x, np.nan) for x in found.rows]
         subject = "the solution" if len(found.rows) == 1 else "the solution or its gradient"
         stalled = Check(
             ParameterError,
@@ -149,7 +153,8 @@ class Ode(Composite):
             slopes = vectorize_graph(self.slopes(t, *state, *given.constants), rows)
             terms = [g * x for g, x in zip(cotangents, slopes, strict=True) if g is not None]
             times = sum(reduce("add", x, range(1 - x.ndim, 0)) for x in terms)
-        return [t0, times, None, None, *found]
+        results = [t0, times, None, None, *found]
+        return results if self.raises else zero_if_unused(results, cotangents)
 
     def _through_sensitivities(
         self, node: Apply, cotangents: Cotangents, flags: Sequence[bool]

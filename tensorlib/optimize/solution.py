@@ -13,6 +13,7 @@ from tensorlib.graph.subgraph import Graph
 from tensorlib.graph.types import TensorType
 from tensorlib.linalg import solve
 from tensorlib.ops.composite import Composite
+from tensorlib.ops.reverse import zero_if_unused
 from tensorlib.ops.shape import length
 from tensorlib.optimize import roots, scalar_minima
 from tensorlib.optimize.problem import Problem
@@ -90,4 +91,5 @@ class Solution(Composite):
         found = {y: g for y, g in pairs if g is not None}
         backward = Graph([*inputs, cotangent], list(found.values()))
         results = backward(node.outputs[0], *node.inputs[1:], as_variable(cotangents[0]))
-        return list(map(dict(zip(found, results, strict=True)).get, inputs))
+        by_input = dict(zip(found, results, strict=True))
+        return zero_if_unused(list(map(by_input.get, inputs)), cotangents)

@@ -183,6 +183,7 @@ def decay(t, y):
         (lambda: odeint(decay, 1, [1], args=pt.dscalar("k")), TypeError, r"args=\(k,\)"),
         (lambda: odeint(decay, 1, [1], max_steps=0), ValueError, "max_steps"),
         (lambda: odeint(lambda t, y: y[0], [1, 2], [1]), ShapeError, r"shape \(\), but"),
+        (lambda: odeint(lambda y, t: -y, 1, [1]), TypeError, "Swap y and t"),
         (lambda: odeint(lambda t, y: None, 1, [1]), TypeError, "returns None"),
     ],
 )
