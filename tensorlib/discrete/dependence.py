@@ -57,12 +57,23 @@ class Span(NamedTuple):
         return int((self.last - self.first).max(initial=0))
 
 
+def _may_fail_on(node: Apply) -> Sequence[Variable]:
+    """The inputs of which some value may raise an error, or take very long."""
+    op = node.op
+    if inner_graphs(op) or isinstance(op, IfElse) or not isinstance(op, Primitive):
+        return node.inputs
+    if isinstance(op, Gather | Check | Scatter):
+        return node.inputs[2 if isinstance(op, Scatter) else 1 :]
+    return () if op.n_operands is None else node.inputs[op.n_operands :]
+
+
 class Dependence(Readers):
     """How `outputs` read the elements of the parameter `z`. `values` are those at some point.
 
     Attributes:
         work: About how many operations on one element are repeated when `z` changes.
         is_regular: Whether the same operations run, on the same shapes, whatever `z` is.
+        is_total: Whether they can also be tried for any value at all, unlike an index.
     """
 
     def __init__(
@@ -78,6 +89,7 @@ class Dependence(Readers):
             self._follow(node)
         self.work = sum(map(self._work, self.nodes))
         self.is_regular = not (self.ragged or any(isinstance(x.op, IfElse) for x in self.nodes))
+        self.is_total = not any(x in self for node in self.nodes for x in _may_fail_on(node))
 
     def span(self, x: Variable) -> Span:
         """What the elements of `x`, which depends on the parameter, read of it."""

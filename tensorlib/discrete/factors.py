@@ -45,6 +45,7 @@ class Factors:
         rest: The other parts.
         reach: The greatest distance between two elements that one factor reads.
         work: About how many operations on one element the factors take.
+        is_total: Whether they can be evaluated for any value of `z`, however unlikely.
     """
 
     def __init__(
@@ -56,7 +57,7 @@ class Factors:
         for term in terms:
             self._add(term)
         self.reach = max((factor.span.reach for factor in self.factors), default=0)
-        self.work = self._dependence.work
+        self.work, self.is_total = self._dependence.work, self._dependence.is_total
 
     def _add(self, term: Variable) -> None:
         pending: list[Weighted] = [(term, 1)]

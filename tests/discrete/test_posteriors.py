@@ -9,7 +9,9 @@ from scipy import special, stats
 import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib import distributions as dist
+from tensorlib.integrate import odeint
 from tensorlib.sampling import SamplingWarning, plan
+from tensorlib.tensor.optimize import root_scalar
 from tests.support import assert_close
 
 pytestmark = pytest.mark.filterwarnings("error::tensorlib.sampling.SamplingWarning")
@@ -128,6 +130,36 @@ def test_populations_that_start_below_their_counts():
             seen[:, None], grid, 0.7
         ).sum(0)
         assert_frequencies(draws, grid, log_weights)
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_zero_inflated_population_visits_both_of_its_modes(by_hand):
+    m = tl.Model()
+    if by_hand:
+        law = dist.Poisson(60 * m.param("present", dist.Bernoulli(0.7), shape=8))
+    else:
+        law = dist.ZeroInflatedPoisson(0.7, 60)
+    m.observe("y", dist.Binomial(m.param("size", law, shape=8), 0.01), np.zeros(8))
+    assert plan(m).steps == {"size": "Metropolis"}
+    found, unseen = posterior_of(m)["size"], 0.7 * np.exp(-0.6)
+    assert_close((found > 0).mean(), unseen / (unseen + 0.3), atol=0.025)
+    assert_close(found[found > 0].mean(), 59.4, atol=0.3)
+
+
+@pytest.mark.parametrize(
+    ("solver", "reparameterize"), [("odeint", True), ("odeint", False), ("root", True)]
+)
+def test_a_solve_that_fails_for_one_value_rules_out_only_that(solver, reparameterize):
+    m, x = tl.Model(), pt.zeros(())
+    k, shift = m.param("k", dist.DiscreteUniform(0, 2)), m.param("shift", dist.Normal(0, 1))
+    if solver == "odeint":
+        mean = odeint(lambda t, y: k * (y - shift) ** 2, 1 + shift, [0.6])[0]
+    else:
+        equation = 1 / (x - shift) - (1 - 0.6 * k)
+        mean = root_scalar(equation, x, "brentq", bracket=[shift + 0.1, shift + 10])[0]
+    m.observe("y", dist.Normal(mean, 1), 1.0)
+    found = posterior_of(m, reparameterize=reparameterize)["k"]
+    assert_frequencies(found, [0, 1], stats.norm([1, 2.5], 2**0.5).logpdf(1))
 
 
 def test_counts_with_a_fixed_total():

@@ -25,6 +25,7 @@ from tensorlib.sampling.sweep.noise import Noise
 __all__ = ["Sweep"]
 
 _FIXED_TOTALS = ("Multinomial", "DirichletMultinomial", "OrderedMultinomial")
+_ONE_MODE = ("Binomial", "DiscreteUniform", "Geometric", "NegativeBinomial", "Poisson")
 
 
 class Sweep:
@@ -130,4 +131,7 @@ def _integer_update(
     if values is not None and integers.suits_gibbs(factors, values):
         return "Gibbs", integers.gibbs(factors, values, noise)
     bounds = reduction.bounds_of(name) or (constant(-np.inf), constant(np.inf))
-    return "Metropolis", integers.metropolis(factors, bounds, widths, noise)
+    # A sum that has absorbed the parameter's own term has made it a mixture.
+    own = reduction.joint.parameters[name].law
+    leaps = factors.is_total and not (own and own.family in _ONE_MODE)
+    return "Metropolis", integers.metropolis(factors, bounds, widths, noise, leaps)

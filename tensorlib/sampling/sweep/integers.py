@@ -26,6 +26,7 @@ from tensorlib.sampling.sweep.noise import Noise
 _FEW_VALUES, _SMALL_WORK = 8, 3_000_000
 _PROPOSALS = 4  # For each element. A random walk needs about as many to cross its conditional.
 _LARGEST = 2.0**53  # A position holds integers as floats.
+_FARTHEST_LEAP = 2.0**17  # A wider range would leave fewer leaps for the sizes that counts have.
 
 # The new values of a group, given its log-density as a graph of them, and each element's inputs.
 Update = Callable[[Callable[[Variable], Variable], Sequence[Variable]], Variable]
@@ -53,28 +54,40 @@ def gibbs(factors: Factors, values: FiniteRange, noise: Noise) -> Variable:
 
 
 def metropolis(
-    factors: Factors, bounds: Sequence[Variable], widths: Variable, noise: Noise
+    factors: Factors, bounds: Sequence[Variable], widths: Variable, noise: Noise, leaps: bool
 ) -> Variable:
-    """The parameter after a few random-walk proposals for each element, of about its `widths`."""
+    """The parameter after a few random-walk proposals for each element, of about its `widths`.
+
+    With `leaps`, each is followed by one of a count of any size: no walk crosses the gap between
+    the modes of a zero-inflated count, or of another mixture.
+    """
     size = math.prod(factors.z.type.shape)  # type: ignore[arg-type]
     jumps = _jumps(widths[:, None], noise, size, _PROPOSALS)
-    thresholds = pt.log(noise.uniform(size, _PROPOSALS))
+    rows = [jumps, *(noise.uniform(size, _PROPOSALS) for _ in range(3 if leaps else 1))]
 
     def update(logp: Callable[[Variable], Variable], inputs: Sequence[Variable]) -> Variable:
-        old, lower, upper, jumps, thresholds = inputs
+        old, lower, upper, *rows = inputs
 
-        def step(state: list[Variable], rows: list[Variable]) -> Any:
-            new = state[0] + rows[0]
+        def tried(state: list[Variable], new: Variable, threshold: Variable) -> list[Variable]:
             # A value outside the bounds is not evaluated, as it may be an index out of range.
             new = pt.switch((new < lower) | (new > upper), state[0], new)
-            return _accepted(state, new, nan_as_impossible(logp(new)), rows[1]), []
+            return _accepted(state, new, nan_as_impossible(logp(new)), threshold)
+
+        def step(state: list[Variable], row: list[Variable]) -> Any:
+            state = tried(state, state[0] + row[0], pt.log(row[1]))
+            if leaps:
+                new, log_odds = _leap(state[0], row[2])
+                # A search for a possible start keeps walking, as a leap would undo its progress.
+                new = pt.switch(pt.eq(state[1], -math.inf), state[0], new)
+                state = tried(state, new, pt.log(row[3]) - log_odds)
+            return state, []
 
         start = [old, nan_as_impossible(logp(old))]
-        return loop(step, _PROPOSALS, start, [jumps.T, thresholds.T], histories=False)[0][0]
+        return loop(step, _PROPOSALS, start, [x.T for x in rows], histories=False)[0][0]
 
     each = [pt.clip(x.astype("float64"), -_LARGEST, _LARGEST) for x in bounds]
     each = [pt.broadcast_to(x, factors.z.type.shape).reshape((size,)) for x in each]
-    return _by_groups(factors, update, [*each, jumps, thresholds])
+    return _by_groups(factors, update, [*each, *rows])
 
 
 def exchanges(factors: Factors, widths: Variable, noise: Noise) -> Variable:
@@ -109,6 +122,17 @@ def _jumps(widths: Variable, noise: Noise, *shape: int) -> Variable:
     """
     sizes = pt.exp(noise.uniform(*shape) * pt.log(3 + 3 * widths)).astype("int64")
     return pt.switch(noise.uniform(*shape) < 0.5, -sizes, sizes)
+
+
+def _leap(old: Variable, uniform: Variable) -> tuple[Variable, Variable]:
+    """A count whose successor is log-uniform, whatever `old` is, and the log of Hastings' ratio."""
+
+    def log_chance(count: Variable) -> Variable:
+        return pt.log(pt.log1p(1 / (1 + count.astype("float64"))))
+
+    new = pt.exp(uniform * math.log(_FARTHEST_LEAP)).astype("int64") - 1
+    can_return = (old >= 0) & (old + 1 < _FARTHEST_LEAP)
+    return new, pt.switch(can_return, log_chance(old) - log_chance(new), -math.inf)
 
 
 def _accepted(
