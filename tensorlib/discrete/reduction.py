@@ -22,6 +22,8 @@ from tensorlib.model.joint import Joint, Law, Parameter, Values
 from tensorlib.model.passes import Coordinates, change_coordinates
 from tensorlib.model.readers import Readers
 from tensorlib.ops.composite import StopGradient
+from tensorlib.ops.control import Check
+from tensorlib.ops.scan import Scan
 from tensorlib.random import RandomStream
 
 # Sums may take this many operations on one element, about 0.1 ms in each gradient. Past that they
@@ -105,6 +107,8 @@ class Reduction:
             draw = parameter.draw(self._srng, [None] * z.ndim)
         except NotImplementedError:
             return
+        if _may_give_up(draw, [x.value for x in self.source.variables.values()]):
+            return
         self._draws[z], self.removed[name] = draw.astype(z.dtype), "drawn afterwards"
         self._drop_term(name)
         self._add_potentials(name, _checks_on(law.logp, z))
@@ -171,6 +175,16 @@ class Reduction:
         self.joint.variables[name] = Parameter(x, x, x, constant(0.0), law=law)
         self.values[x] = np.zeros(())
         return x
+
+
+def _may_give_up(draw: Variable, parents: Collection[Variable]) -> bool:
+    """Whether it checks that a search has ended, as PyMC's truncation by rejection does.
+
+    A posterior that reaches far into a tail would then end the whole run with an error.
+    """
+    own = list(ancestors([draw], set(parents)))
+    searched = Readers([draw], [x for x in own if isinstance(x.op, Scan) and x.op.stops])
+    return any(isinstance(x.op, Check) and x.args[1] in searched for x in own)
 
 
 def _checks_on(logp: Variable, z: Variable) -> Iterator[Variable]:
