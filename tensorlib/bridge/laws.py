@@ -1,5 +1,6 @@
 """The families, arguments and transforms of PyMC's variables, in tensorlib's words."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,7 @@ from tensorlib.bridge.roots import has_type
 from tensorlib.bridge.translate import Translator
 from tensorlib.graph.basic import Variable, as_variable
 from tensorlib.model.joint import Law
-from tensorlib.ops.scalar import maximum
+from tensorlib.ops.scalar import maximum, minimum
 
 # The parameters of each family's op, in order. "1/" marks one that the op holds the reciprocal of,
 # and "_" one that PyMC fixes. A family that is not listed keeps its name and no arguments.
@@ -41,9 +42,16 @@ _BOUNDS: dict[str, Callable[..., tuple[Any, Any]]] = {
     "BetaBinomial": lambda n, alpha, beta: (0, n),
     "Binomial": lambda n, p: (0, n),
     "Categorical": lambda p: (0, p.shape[-1] - 1),
+    "DiracDelta": lambda c: (c, c),
     "DiscreteMC": lambda transitions: (0, transitions.shape[-1] - 1),
     "DiscreteUniform": lambda lower, upper: (lower, upper),
     "HyperGeometric": lambda good, bad, drawn: (0, drawn),
+    "Multinomial": lambda n, p: (0, n.max()),
+}
+# For a variable that takes its values from others, which of its op's inputs those are.
+_PARTS = {
+    **dict.fromkeys(["CensoredRV", "PartialObservedRV"], slice(1)),
+    **dict.fromkeys(["MixtureRV", "_HurdleRV"], slice(2, None)),
 }
 _LEAST = {"DiscreteWeibull": 0, "Geometric": 1, "NegativeBinomial": 0, "Poisson": 0}
 _RENAMED = {"MultivariateNormal": "MvNormal"}
@@ -81,6 +89,8 @@ def _bounds(rv: Any, translator: Translator) -> tuple[Variable, Variable] | None
     core = getattr(op, "core_op", op) if is_named else op
     if isinstance(core, CustomDistRV | CustomSymbolicDistRV):
         return None
+    if type(op).__name__ in _PARTS:
+        return _bounds_from_parts(rv, translator)
     ends: tuple[Any, Any] = _LEAST.get(_family(core), -math.inf), math.inf
     if isinstance(op, TruncatedRV):
         lower, upper = translator(inputs[-2:])
@@ -91,6 +101,20 @@ def _bounds(rv: Any, translator: Translator) -> tuple[Variable, Variable] | None
         given = inputs[:1] if _family(op) == "DiscreteMC" else op.dist_params(rv.owner)
         ends = rule(*translator(given))
     return as_variable(ends[0]).astype("float64"), as_variable(ends[1]).astype("float64")
+
+
+def _bounds_from_parts(rv: Any, translator: Translator) -> tuple[Variable, Variable] | None:
+    """The same two for all elements, as those of a part need not line up with them."""
+    kind, inputs = type(rv.owner.op).__name__, rv.owner.inputs
+    found = [_bounds(part, translator) for part in inputs[_PARTS[kind]]]
+    if len(known := [ends for ends in found if ends]) < len(found):
+        return None
+    lower = functools.reduce(minimum, (least.min() for least, _ in known))
+    upper = functools.reduce(maximum, (greatest.max() for _, greatest in known))
+    if kind == "CensoredRV":
+        least, greatest = translator(inputs[1:])
+        lower, upper = (minimum(maximum(x, least), greatest) for x in (lower, upper))
+    return lower, upper
 
 
 def _named_bounds(rv: Any, family: str, translator: Translator) -> tuple[Any, Any]:

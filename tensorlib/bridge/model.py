@@ -17,6 +17,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Sum
 from pytensor.tensor.shape import SpecifyShape
 
+from tensorlib import dtypes
 from tensorlib.bridge.checks import checks_parameters
 from tensorlib.bridge.initvals import InitvalsReader
 from tensorlib.bridge.laws import law_of, transform_name
@@ -38,7 +39,7 @@ from tensorlib.model.readers import reads_values
 from tensorlib.ops.composite import Identity
 from tensorlib.ops.control import Check
 from tensorlib.ops.elemwise import Cast
-from tensorlib.ops.shape import Retype, retype
+from tensorlib.ops.shape import Retype, full, lengths, retype
 
 _USE_PYMCS_STEPS = "use pymc.sample(backend='TENSORLIB') after tensorlib.bridge.register()."
 
@@ -253,9 +254,24 @@ def _add_laws(joint: Joint, model: Any, translator: Translator) -> None:
                 known = {"transform": transform_name(mapping), "jacobian": translator.one(theirs)}
             logp = _like(logp, rv)
             ours = _checked(logp, rv, translator) if model.check_bounds else translator.one(logp)
-            known["law"] = law_of(rv, ours, translator)
+            known["law"] = law_of(rv, _apart_from_gaps(ours, rv, joint), translator)
             joint.variables[rv.name] = dataclasses.replace(joint.variables[rv.name], **known)
     joint.potentials = {x.name: translator.one(x) for x in model.potentials}
+
+
+def _apart_from_gaps(logp: Variable, rv: Any, joint: Joint) -> Variable:
+    """The term of the observed part of a variable, without the missing counts that it drops.
+
+    PyMC scores a mixture's observed and missing elements together, and only then parts them. The
+    missing ones could then not be drawn afterwards.
+    """
+    op, (observed, *others) = rv.owner.op, rv.owner.outputs
+    if type(op).__name__ != "PartialObservedRV" or op.ndim_supp or rv is not observed:
+        return logp
+    gaps = joint.parameters.get(others[0].name)
+    if gaps is None or (z := gaps.free).dtype in dtypes.FLOATS:
+        return logp
+    return transform([logp], {z: full(lengths(z), 0, z.dtype)})[0]
 
 
 def _stand_in(model: Any, rv: Any) -> Any:

@@ -54,6 +54,40 @@ def test_a_missing_count_is_drawn_afterwards_through_pm_sample():
     assert_close(trace["posterior"]["y"].mean(["chain", "draw"]), [3, 11 / 4, 5, 2], atol=0.12)
 
 
+@pytest.mark.filterwarnings("ignore:Data in y contains missing")
+def test_a_missing_count_of_a_mixture_has_all_its_modes():
+    with pm.Model() as model:
+        parts = pm.Poisson.dist([20, 300])
+        pm.Mixture("y", pm.Dirichlet("w", [1, 1]), parts, observed=[18, np.nan, 310, 25, np.nan])
+    assert plan(model).coordinates["y_unobserved"] == "drawn afterwards"
+    posterior = tl.sample(model, **OPTIONS)["posterior"]
+    large = [(posterior["y_unobserved"] > 100).mean(), posterior["w"][..., 1].mean()]
+    assert_close(large, [0.4, 0.4], atol=0.02)
+
+
+@pytest.mark.filterwarnings("ignore:Data in .* contains missing")
+def test_a_variable_that_is_made_of_others_has_their_bounds():
+    table = pt.as_tensor([0.0, 2.0, 1.0, -1.0])
+    with pm.Model() as model:
+        inflated = pm.ZeroInflatedBinomial("inflated", 0.5, 3, 0.5)
+        censored = pm.Censored("censored", pm.Poisson.dist(2), None, 3)
+        gappy = pm.Truncated("gappy", pm.Poisson.dist(2), upper=3, observed=[1, np.nan])
+        pm.Normal("y", table[pt.stack([inflated, censored, gappy[1]])], observed=np.zeros(3))
+        pm.Multinomial("shares", 5, [0.1, 0.4, 0.5], observed=[np.nan, np.nan, 2])
+    assert set(plan(model).coordinates.values()) == {"summed out"}
+    means, counts = tl.sample(model, **OPTIONS)["posterior"].mean(["chain", "draw"]), np.arange(4)
+    priors = np.array([[9, 3, 3, 1], [1, 2, 2, np.exp(2) - 5], [1, 2, 2, 4 / 3]])
+    weights = priors * stats.norm.pdf(table.data)
+    found = [means["inflated"], means["censored"], means["gappy"][1], means["shares"][0]]
+    assert_close(found, [*(weights @ counts / weights.sum(1)), 0.6], atol=0.05)
+
+
+def test_a_leaf_whose_draws_could_give_up_gets_steps():
+    with pm.Model() as model:
+        pm.Truncated("count", pm.Poisson.dist(pm.LogNormal("rate", -12, 1)), lower=1)
+    assert plan(model).steps == {"count": "Metropolis"}
+
+
 def test_a_hidden_markov_chain_is_summed_out():
     extras = pytest.importorskip("pymc_extras")
     table, y = np.array([[0.8, 0.2], [0.4, 0.6]]), np.array([0.1, 1.2, 0.8, -0.3])
