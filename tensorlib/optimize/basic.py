@@ -11,6 +11,7 @@ from tensorlib import dtypes
 from tensorlib import tensor as pt
 from tensorlib.errors import ShapeError
 from tensorlib.graph.basic import Variable, as_variable
+from tensorlib.graph.named import NamedTensor
 from tensorlib.graph.replace import stand_in, transform
 from tensorlib.graph.subgraph import Graph, close_over
 from tensorlib.graph.traversal import ancestors
@@ -173,6 +174,8 @@ class _Call:
         self.options = {**keywords, **keywords.get("options", {}), **given}
 
     def unknown(self, x: Any) -> Variable:
+        if isinstance(x, NamedTensor):
+            raise TypeError(f"{self.name} goes by position, but {x} has dims: pass its `values`.")
         if not (isinstance(x, Variable) and x.dtype in dtypes.FLOATS):
             raise TypeError(f"{self.name} solves for a variable of floats, which {x!r} is not.")
         return x

@@ -218,6 +218,10 @@ def _select_rows(x: Variable, key: Any) -> Variable:
 def get_item_2d(x: Any, index: Any) -> Variable:
     """`x[index]`: dense elements if both axes get integers, and otherwise a sparse matrix."""
     x, keys = as_sparse_variable(x), index if isinstance(index, tuple) else (index,)
+    if keys and keys[0] is ...:
+        keys = (slice(None),) * (3 - len(keys)) + keys[1:]
+    elif keys and keys[-1] is ...:
+        keys = keys[:-1]
     if len(keys) > 2 or any(key is None or key is ... for key in keys):
         raise IndexError(f"Index the sparse {x} with one key for each axis, not {index}.")
     first, second = (*keys, slice(None), slice(None))[:2]

@@ -18,14 +18,15 @@ from tensorlib.xtensor.type import Dims, XTensorVariable, as_dims, as_xtensor, n
 
 # Each is the function of `tensorlib.tensor` with that name.
 _ELEMENTWISE = """
-    abs add and_ arccos arccosh arcsin arcsinh arctan arctan2 arctanh betainc betaincinv bitwise_and
-    bitwise_not bitwise_or bitwise_xor ceil clip cos cosh deg2rad eq equal erf erfc erfcinv erfcx
-    erfinv exp exp2 expit expm1 floor floor_div gamma gammainc gammaincc gammainccinv gammaincinv
-    gammal gammaln gammau ge greater greater_equal gt hyp2f1 i0 i1 identity int_div invert isinf
-    isnan iv ive j0 j1 jv kve le less less_equal log log10 log1mexp log1p log2 logical_and
-    logical_not logical_or logical_xor lt maximum minimum mod mul ndtri_exp neg neq not_equal or_
-    owens_t polygamma pow power psi rad2deg reciprocal round second sigmoid sign sin sinh softplus
-    sqr sqrt square sub switch tan tanh tri_gamma true_div trunc xor
+    abs add and_ angle arccos arccosh arcsin arcsinh arctan arctan2 arctanh betainc betaincinv
+    bitwise_and bitwise_not bitwise_or bitwise_xor ceil clip complex conj conjugate cos cosh deg2rad
+    eq equal erf erfc erfcinv erfcx erfinv exp exp2 expit expm1 floor floor_div gamma gammainc
+    gammaincc gammainccinv gammaincinv gammal gammaln gammau ge greater greater_equal gt hyp2f1 i0
+    i1 identity imag int_div invert isinf isnan iv ive j0 j1 jv kve le less less_equal log log10
+    log1mexp log1p log2 logical_and logical_not logical_or logical_xor lt maximum minimum mod mul
+    ndtri_exp neg neq not_equal or_ owens_t polygamma pow power psi rad2deg real reciprocal round
+    second sigmoid sign sin sinh softplus sqr sqrt square sub switch tan tanh tri_gamma true_div
+    trunc xor
 """.split()  # noqa: SIM905
 _OTHER_NAMES = {
     **{"bitwise_invert": "invert", "floor_divide": "int_div", "multiply": "mul"},

@@ -140,6 +140,16 @@ class XTensorVariable(NamedTensor):
         """This tensor with its dims in reverse order."""
         return self.transpose()
 
+    @property
+    def real(self) -> XTensorVariable:
+        """The real part."""
+        return late("real", "xtensor.math")(self)
+
+    @property
+    def imag(self) -> XTensorVariable:
+        """The imaginary part."""
+        return late("imag", "xtensor.math")(self)
+
     name = _of_values("name", settable=True)
     dtype, ndim, size, tag = map(_of_values, ("dtype", "ndim", "size", "tag"))
     eval, dprint, get_parents = map(_of_values, ("eval", "dprint", "get_parents"))
@@ -162,7 +172,7 @@ class XTensorVariable(NamedTensor):
     __neg__, __abs__, __invert__ = _methods("math", "neg abs invert")
     __ceil__, __floor__, __trunc__ = _methods("math", "ceil floor trunc")
 
-    astype, clip, dot = _methods("math", "cast clip dot")
+    astype, clip, conj, dot = _methods("math", "cast clip conj dot")
     all, any, max, min, prod, sum = _methods("reduction", "all any max min prod sum")
     cumprod, cumsum, mean, std, var = _methods("reduction", "cumprod cumsum mean std var")
     squeeze, stack, transpose, unstack = _methods("shape", "squeeze stack transpose unstack")

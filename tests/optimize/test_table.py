@@ -12,6 +12,7 @@ import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib.graph import vectorize_graph
 from tensorlib.tensor import optimize
+from tensorlib.xtensor import xtensor
 from tests.support import assert_close, central_differences
 
 P = np.array([1.3, 0.7])
@@ -191,6 +192,7 @@ x, v = pt.dscalar("x"), pt.tensor("v", shape=(2,))
         (lambda: optimize.minimize(v, v), ValueError, "needs a scalar, but v"),
         (lambda: optimize.minimize(x, v), ValueError, "does not depend on v"),
         (lambda: optimize.minimize(x, 1.0), TypeError, "variable of floats"),
+        (lambda: optimize.minimize(x, xtensor(dims=["a"])), TypeError, "pass its `values`"),
         (lambda: optimize.minimize(x, x, "best"), ValueError, "method='best'"),
         (
             lambda: optimize.minimize(x, x, optimizer_kwargs={"constraints": [{}]}),

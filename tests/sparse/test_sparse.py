@@ -89,6 +89,7 @@ GROUPS = {
         *both(
             lambda a, b, Y: [a[1:, ::-2], b[[2, 0, 2]], a[:, [3, -4]]],
             lambda a, b, Y: [a[2, 0], b[0, 1], a[[0, 1, -1], [3, 3, 2]]],
+            lambda a, b, Y: [a[..., 1:], b[1:, ...], a.diagonal(1), b.trace()],
         ),
         row(
             lambda a, b, Y: [sp.hstack([a, b]), sp.vstack([a, b], "csr"), sp.block_diag(a, Y)],

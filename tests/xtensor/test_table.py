@@ -155,6 +155,7 @@ def test_dims_come_in_xarrays_order(row):
 
 SPELLED_OTHERWISE = {
     "bitwise_invert": np.invert,
+    "complex": lambda a, b: a + 1j * b,
     "floor_divide": np.floor_divide,
     "gammal": lambda a, x: special.gammainc(a, x) * special.gamma(a),
     "gammau": lambda a, x: special.gammaincc(a, x) * special.gamma(a),
@@ -169,7 +170,7 @@ TWO_OPERANDS = """
     neq not_equal or_ owens_t polygamma pow power second sub subtract true_div true_divide xor
 """
 ARITIES = {"betainc": 3, "betaincinv": 3, "clip": 3, "switch": 3, "where": 3, "hyp2f1": 4}
-ARITIES |= dict.fromkeys(TWO_OPERANDS.split(), 2)
+ARITIES |= dict.fromkeys(["complex", *TWO_OPERANDS.split()], 2)
 
 
 def test_every_elementwise_function_broadcasts_by_name():
@@ -185,6 +186,8 @@ def test_every_elementwise_function_broadcasts_by_name():
         arrays[0] = (first | dict.fromkeys(["log1mexp", "ndtri_exp"], -arrays[0])).get(
             name, arrays[0]
         )
+        if name in ("angle", "conj", "conjugate", "imag", "real"):
+            arrays = [reals[0] + 1j * reals[1]]
         function = SPELLED_OTHERWISE.get(name) or getattr(special, name, None)
         function = function or getattr(reference.numpy, name)
         outputs[name] = getattr(ptx.math, name)(*arrays)

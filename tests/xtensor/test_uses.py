@@ -60,6 +60,11 @@ def test_a_repeated_index_gets_every_increment_even_after_pickling():
     assert_close(part.inc([1.0, 2.0, 3.0]).eval(**QUICK), [4, -2, 7])
 
 
+def test_a_complex_tensor_has_its_parts():
+    z = ptx.as_xtensor([1 + 2j, 3 - 4j], dims="a")
+    assert (z.real * z.conj().imag).eval().tolist() == [-2, 12]
+
+
 def test_numbers_and_scalars_meet_named_tensors_from_either_side():
     s, single = pt.dscalar("s"), ptx.xtensor(dims="a", dtype="float32")
     y = s * v + np.float64(2) * v - np.maximum(v, s) + (s < v) + v.sizes["a"]
