@@ -99,7 +99,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .venv-bridge/ready: PACKAGES := ".[bridge,jax,store,demo]" pytest pytest-xdist pymc-marketing bambi \
 	pymc-extras pymc-bart
 .venv-newest/ready: PACKAGES := ".[bridge,jax]" "pytensor>=3.4" pytest pytest-xdist
-.venv-benchmark/ready: PACKAGES := ".[jax]" pymc nutpie numpyro matplotlib
+.venv-benchmark/ready: PACKAGES := ".[jax]" pymc nutpie numpyro stanli matplotlib
 .venv-%/ready: pyproject.toml
 	python=$$(.ci/find-python 12) && "$$python" -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --editable $(PACKAGES)

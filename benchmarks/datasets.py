@@ -35,6 +35,30 @@ def reference(name: str) -> Data:
     return json.loads(path.read_text()) if path and path.exists() else {}
 
 
+def retail_mix() -> Data:
+    """Scaled `spend` (channel, week), `controls` (week, control) with seasons, and `sales`."""
+    column = load("retail")
+    sales = column.pop("sales")
+    spend = np.stack([column.pop(name) for name in list(column) if name.startswith("mdsp_")])
+    controls = np.column_stack(list(column.values()))
+    angle = 2 * np.pi * np.outer(np.arange(len(sales)) / 52.18, [1, 2, 3])
+    controls = (controls - controls.mean(0)) / controls.std(0)
+    return {
+        "spend": spend / spend.max(axis=1, keepdims=True),
+        "controls": np.hstack([controls, np.sin(angle), np.cos(angle)]),
+        "sales": sales / sales.max(),
+    }
+
+
+def geo_mix(geos: int = 40, channels: int = 6, weeks: int = 156) -> tuple[np.ndarray, np.ndarray]:
+    """Spend (geo, channel, week) and sales (geo, week), which are always simulated."""
+    rng = np.random.default_rng(0)
+    spend = rng.gamma(1.0, 0.3, (geos, channels, weeks))
+    carried = sum(0.5 ** (k + 1) * np.roll(spend, k, -1) for k in range(8))
+    effect = rng.lognormal(-1, 0.3, (geos, channels, 1))
+    return spend, 1 + (effect * np.tanh(carried)).sum(1) + rng.normal(0, 0.2, (geos, weeks))
+
+
 def _eight_schools(rng: np.random.Generator, scale: int) -> Data:
     sigma = rng.uniform(9, 18, 8)
     return {"sigma": sigma, "y": rng.normal(rng.normal(5, 4, 8), sigma)}

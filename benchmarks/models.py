@@ -6,11 +6,19 @@ import numpy as np
 
 import tensorlib as tl
 import tensorlib.tensor as pt
-from benchmarks.datasets import load
+from benchmarks.datasets import Data, geo_mix, load, retail_mix
 from tensorlib import distributions as dist
 from tensorlib.distributions import transforms
 from tensorlib.linalg import cholesky
 from tensorlib.signal import convolve1d
+
+
+def primer() -> tl.Model:
+    """It fills a new cache with what every model needs, as on an installation in use."""
+    m = tl.Model()
+    mu, sigma = m.param("mu", dist.Normal(0, 1)), m.param("sigma", dist.HalfNormal(1))
+    m.observe("y", dist.Normal(mu, sigma), [0.3, -1.0, 2.0])
+    return m
 
 
 def eight_schools() -> tl.Model:
@@ -137,37 +145,29 @@ def saturate(x: Any) -> Any:
 
 
 def mmm_retail() -> tl.Model:
-    column = load("retail")
-    sales = column.pop("sales")
-    channels = [name for name in column if name.startswith("mdsp_")]
-    spend = np.stack([column.pop(name) for name in channels])
-    controls = np.column_stack(list(column.values()))
-    angle = 2 * np.pi * np.outer(np.arange(len(sales)) / 52.18, [1, 2, 3])
-    controls = np.hstack(
-        [(controls - controls.mean(0)) / controls.std(0), np.sin(angle), np.cos(angle)]
-    )
+    d = retail_mix()
+    return media_mix(tl.Model(coords=mix_coords(d)), **d)
 
-    m = tl.Model(coords={"channel": channels})
+
+def mix_coords(d: Data) -> dict[str, range]:
+    return {"channel": range(len(d["spend"])), "control": range(d["controls"].shape[1])}
+
+
+def media_mix(m: tl.Model, spend: Any, controls: Any, sales: Any) -> tl.Model:
     retention = m.param("retention", dist.Beta(1, 3), dims="channel")
     lam = m.param("lam", dist.Gamma(3, 1), dims="channel")
     beta = m.param("beta", dist.HalfNormal(0.5), dims="channel")
-    gamma = m.param("gamma", dist.Normal(0, 0.5), shape=controls.shape[1])
-    carried = adstock(spend / spend.max(axis=1, keepdims=True), retention, lags=12)
+    gamma = m.param("gamma", dist.Normal(0, 0.5), dims="control")
+    carried = adstock(spend, retention, lags=12)
     media = (beta[:, None] * saturate(lam[:, None] * carried)).sum(axis=0)
     mu = m.param("intercept", dist.Normal(0, 1)) + media + pt.dot(controls, gamma)
-    m.observe("y", dist.Normal(mu, m.param("sigma", dist.HalfNormal(0.5))), sales / sales.max())
+    m.observe("y", dist.Normal(mu, m.param("sigma", dist.HalfNormal(0.5))), sales)
     return m
 
 
 def mmm_geo(geos: int = 40, channels: int = 6, weeks: int = 156) -> tl.Model:
     """A geo-level model on simulated data, for scale."""
-    rng = np.random.default_rng(0)
-    spend = rng.gamma(1.0, 0.3, (geos, channels, weeks))
-    carried = sum(0.5 ** (k + 1) * np.roll(spend, k, -1) for k in range(8))
-    effect = rng.lognormal(-1, 0.3, (geos, channels, 1))
-    sales = 1 + (effect * np.tanh(carried)).sum(1) + rng.normal(0, 0.2, (geos, weeks))
-
-    m = tl.Model()
+    (spend, sales), m = geo_mix(geos, channels, weeks), tl.Model()
     retention = m.param("retention", dist.Beta(1, 3), shape=channels)
     lam = m.param("lam", dist.Gamma(3, 1), shape=channels)
     centre = m.param("centre", dist.Normal(-1, 1), shape=channels)

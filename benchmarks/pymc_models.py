@@ -78,7 +78,7 @@ def mmm_weibullcdf_tanh():
 
 
 @model
-def mmm_geo():
+def mmm_by_geo():
     return build_mmm("GeometricAdstock", "LogisticSaturation", geos=3).model
 
 
