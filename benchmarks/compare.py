@@ -67,8 +67,8 @@ def sample(name: str, side: Sides, peers: list[str]) -> Table:
 
 def overhead(name: str, side: Sides, peers: list[str]) -> Table:
     """The best of several processes, taken in turn, as one import is too short to time well."""
-    libraries = {"ours": "ours"} | {"pytensor": peer for peer in peers if peer != "stanli"}
-    rounds = [{x: side("overhead", y).run(name) for x, y in libraries.items()} for _ in range(9)]
+    libraries = ["ours", "pytensor"] if set(peers) - {"stanli"} else ["ours"]
+    rounds = [{x: side("overhead", x).run(name) for x in libraries} for _ in range(9)]
     table = {
         x: {key: min(each[x][key] for each in rounds) for key in row}
         for x, row in rounds[0].items()

@@ -54,5 +54,9 @@ def mean_ratios(rows: Iterable[Row]) -> Row:
 
 
 def show(name: str, row: Row) -> None:
-    cells = (f"{key}={x:.3g}" if isinstance(x, float) else f"{key}={x}" for key, x in row.items())
+    def cell(key: str, x: Any) -> str:
+        digits = ".3f" if key == "rhat" else ".3g"
+        return f"{key}={x:{digits}}" if isinstance(x, float) else f"{key}={x}"
+
+    cells = (cell(key, x) for key, x in row.items())
     print(f"{name:22}", *cells, flush=True)

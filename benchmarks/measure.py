@@ -1,6 +1,7 @@
 """One measurement in one fresh process, printed as a line of JSON.
 
-usage: python -m benchmarks.measure {grad|sample|overhead} MODE {ours|nutpie|numpyro|stanli} MODEL
+usage: python -m benchmarks.measure {grad|sample} MODE {ours|nutpie|numpyro|stanli} MODEL
+       python -m benchmarks.measure overhead MODE {ours|pytensor} NAME
 nutpie and NumPyro get the model from PyMC. Times start after the imports, with building the model.
 `BENCHMARK_LIMIT` is the seconds that a peer may sample for, and `BENCHMARK_TUNED` turns on the
 models' own `TARGET_ACCEPT`.

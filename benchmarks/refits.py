@@ -1,7 +1,7 @@
 """Ten expanding time slices of `mmm_retail`, beside one ordinary fit of all of its weeks.
 
-`python -m benchmarks.refits [--data FOLDER] [--cpu]`. Each slice is sampled to an ESS of 400, from
-the trace of the slice before. The goal is that all ten take at most 3 times one ordinary fit.
+`python -m benchmarks.refits [--data FOLDER] [--cpu] [--as-written]`. Each slice is sampled to an ESS
+of 400, from the trace of the one before. The goal for all ten is at most 3 times the ordinary fit.
 """
 
 import argparse
@@ -29,7 +29,7 @@ def first_weeks(whole: Data, weeks: int) -> Data:
     }
 
 
-def refit(whole: Data, clock: Callable[[], float]) -> None:
+def refit(whole: Data, clock: Callable[[], float], reparameterize: bool) -> None:
     def fit(label: str, start: float, **settings: Any) -> tuple[Any, float]:
         trace = tl.sample(m, cores=2, progressbar=False, **settings)
         seconds, posterior = clock() - start, trace["posterior"]
@@ -51,10 +51,11 @@ def refit(whole: Data, clock: Callable[[], float]) -> None:
     for weeks in np.linspace(0.55, 1, 10) * len(whole["sales"]):
         start, weeks = clock(), round(weeks)
         m.set_data(first_weeks(whole, weeks))
-        trace, seconds = fit(f"{weeks} weeks", start, seed=weeks, until_ess=400, warm_start=trace)
+        settings = {"until_ess": 400, "warm_start": trace, "reparameterize": reparameterize}
+        trace, seconds = fit(f"{weeks} weeks", start, seed=weeks, **settings)
         slices_s += seconds
-    compile_s = first_s - ordinary_s
-    ratios = {"ratio": slices_s / ordinary_s, "with_compiling": (slices_s + compile_s) / first_s}
+    with_compiling = (slices_s + first_s - ordinary_s) / first_s
+    ratios = {"ratio": slices_s / ordinary_s, "with_compiling": with_compiling}
     show("ten slices", {"seconds": slices_s, **ratios})
 
 
@@ -62,13 +63,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder of real data, instead of simulated")
     parser.add_argument("--cpu", action="store_true", help="count CPU time, for a busy machine")
+    parser.add_argument("--as-written", action="store_true", help="do not reparameterise slices")
     options = parser.parse_args()
     if options.data:
         os.environ["BENCHMARK_DATA"] = str(options.data)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TENSORLIB_CACHE_DIR"] = folder
         tl.sample(primer(), progressbar=False)
-        refit(retail_mix(), time.process_time if options.cpu else time.perf_counter)
+        clock = time.process_time if options.cpu else time.perf_counter
+        refit(retail_mix(), clock, reparameterize=not options.as_written)
 
 
 if __name__ == "__main__":
