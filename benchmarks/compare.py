@@ -54,7 +54,7 @@ def sample(name: str, side: Sides, peers: list[str]) -> Table:
     ours = side("sample", "ours").run_new(name)
     table = {"ours": {}, "ours auto": ours} | grad(name, side, peers, "sample")
     result = table["result"]
-    result["ok"] &= ours["rhat"] < 1.1 and ours["max_z"] < 4.5
+    result["ok"] &= "rhat" in ours and ours["rhat"] < 1.1 and ours["max_z"] < 4.5
     healthy = {key: row for key, row in table.items() if row.get("status") == "healthy"}
     for peer in peers:
         fits = [row for key, row in healthy.items() if key.startswith(peer)]

@@ -87,6 +87,8 @@ class Measurement:
             fit = self.fit(metric)
         except TimeoutError:
             return {"status": "over the limit"}
+        except RuntimeError as error:
+            return {"status": f"failed: {error}"}
         seconds = self.prepare_s + time.perf_counter() - start
         return {"total_s": seconds, **quality(fit, self.name)}
 

@@ -1,7 +1,7 @@
 """Ten expanding time slices of `mmm_retail`, beside one ordinary fit of all of its weeks.
 
-`python -m benchmarks.refits [--data FOLDER] [--cpu] [--as-written]`. Each slice is sampled to an ESS
-of 400, from the trace of the one before. The goal for all ten is at most 3 times the ordinary fit.
+`python -m benchmarks.refits [--data FOLDER] [--cpu] [--as-written]`. Each slice is sampled to an
+ESS of 400, from the trace of the one before. The goal for all ten is at most 3 ordinary fits.
 """
 
 import argparse
