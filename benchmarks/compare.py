@@ -26,6 +26,9 @@ import numpy as np
 from benchmarks.harness import Row, Side, mean_ratios, show
 from benchmarks.models import MODELS
 
+# Each peer, and the packages that it needs.
+PEERS = {"nutpie": ["nutpie", "pymc"], "stanli": ["stanli"]}
+
 # A row for each side and each fit, and last the "result", which has the ratios.
 Table = dict[str, Row]
 # Gives the side that takes a kind of measurement with a library.
@@ -127,11 +130,11 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    add, peers = parser.add_argument, ["nutpie", "stanli"]
+    add = parser.add_argument
     add("what", nargs="?", default="grad", choices=["grad", "sample", "overhead", "scale"])
     add("names", nargs="*", metavar="MODEL", help=", ".join(MODELS))
     add("--peer", metavar="PYTHON", help="a Python that has the peers (default: this one)")
-    add("--peers", nargs="*", choices=peers, help="default: those that are installed")
+    add("--peers", nargs="*", choices=PEERS, help="default: those that are installed")
     add("--mode", default="NUMBA", choices=["NUMBA", "C", "JAX"])
     add("--limit", type=float, default=120, metavar="SECONDS", help="for a peer's fit (120)")
     add("--tuned", action="store_true", help="raise target_accept for models that diverge at 0.8")
@@ -142,7 +145,7 @@ def parse_options() -> argparse.Namespace:
     if unknown := set(options.names).difference(MODELS):
         parser.error(f"there are no models {sorted(unknown)}; choose from {', '.join(MODELS)}")
     if options.peers is None:
-        options.peers = [peer for peer in peers if options.peer or find_spec(peer)]
+        options.peers = [x for x in PEERS if options.peer or all(map(find_spec, PEERS[x]))]
     if options.mode == "JAX":
         options.peers = [peer.replace("nutpie", "numpyro") for peer in options.peers]
     return options
