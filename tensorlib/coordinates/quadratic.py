@@ -25,7 +25,7 @@ from tensorlib.model.readers import reads_values
 from tensorlib.ops import scalar as s
 from tensorlib.ops.control import IfElse
 from tensorlib.ops.reverse import backpropagate
-from tensorlib.ops.shape import Dim, full
+from tensorlib.ops.shape import Dim
 
 # A row that joins more elements than this, as a constraint on their sum does, would make the
 # precision dense.
@@ -88,7 +88,7 @@ class Quadratic:
         self._expanded = list(self._other_uses(structure.priors, weights, known, is_prior=True))
         self._expanded += self._other_uses(structure.likelihoods, weights, known, is_prior=False)
         self._numbers: dict[Variable, list[SharedVariable]] = {}
-        observed = [(x, weight) for x, weight in weights.items() if x not in in_priors]
+        observed = [x for x in weights if x not in in_priors]
         self.slopes = self._slopes_at_zero(observed) if curved else None
 
     @property
@@ -158,9 +158,11 @@ class Quadratic:
             totals[False] = totals[False] @ sparse.diags_array(is_latent.astype("float64"))
         return Couplings(priors=totals[True].tocoo(), likelihoods=totals[False].tocoo())
 
-    def _slopes_at_zero(self, gaussian: list[tuple[Variable, Variable]]) -> list[Variable]:
-        """The likelihood's slope in each latent parameter, given its products and their weights."""
-        seeds = list(gaussian)
+    def _slopes_at_zero(self, gaussian: list[Variable]) -> list[Variable]:
+        """The likelihood's slope in each latent parameter, given its Gaussian products."""
+        # These weights keep their lengths open, so that data of a new length compile nothing.
+        weights = backpropagate([(x, x.ones_like()) for x in self._structure.likelihoods], gaussian)
+        seeds = [(x, w) for x, w in zip(gaussian, weights, strict=True) if w is not None]
         for each in self._expanded:
             if not each.is_prior:
                 x = self._stood_for[each.stand_in]
@@ -170,7 +172,7 @@ class Quadratic:
         free = [parameter.free for parameter in self._structure.latent.values()]
         found = zip(free, backpropagate(seeds, free), strict=True)
         slopes = [x if slope is None else slope for x, slope in found]
-        known = {x: full(x.type.shape, 0, "float64") for x in free}
+        known = {x: constant(np.zeros(self._values[x].shape)) for x in free}
         # With the model's own curves, the density computes and differentiates those only once.
         originals, moving = self._structure.originals, set(free)
         for node in toposort(originals.values()):

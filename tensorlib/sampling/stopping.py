@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import numbers
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -24,6 +23,8 @@ _HIGHEST_RHAT = 1.01
 _FEWEST_DRAWS = 100  # Of each chain. With fewer, an effective sample size is mostly noise.
 # From one check to the next. Frequent checks would stop at a lucky estimate, and rare ones late.
 _LEAST_GROWTH, _MOST_GROWTH = 1.2, 3.0
+_FEWEST_FOR_STATISTICS = 4  # Each half of a chain needs a variance.
+_BLOCK = 2**20  # The numbers that are checked at a time, since that makes several copies.
 
 
 class UntilEss:
@@ -79,18 +80,15 @@ class UntilEss:
 
 
 def _worst_ess_and_rhat(values: np.ndarray) -> tuple[float, float]:
-    """Over the elements that vary, as the zeros of a Cholesky factor do not, by ArviZ's methods."""
-    import arviz
-    import xarray
+    """Over the elements that vary, as the zeros of a Cholesky factor do not."""
+    from tensorlib.sampling.convergence import ess_and_rhat  # SciPy's statistics load slowly.
 
-    values = values.reshape(*values.shape[:2], -1)
-    varies = (values != values[0, 0]).any(axis=(0, 1))
-    if not varies.any():  # It is fixed, or the chains are frozen, which has its own warning.
+    elements = np.moveaxis(values.reshape(*values.shape[:2], -1), 2, 0)
+    elements = elements[(elements != elements[:, :1, :1]).any(axis=(1, 2))]
+    if not len(elements):  # It is fixed, or the chains are frozen, which has its own warning.
         return math.inf, 1.0
-    draws = xarray.Dataset({"x": (("chain", "draw", "element"), values[..., varies])})
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
-        sizes = arviz.ess(draws, method="bulk"), arviz.ess(draws, method="tail", prob=(0.05, 0.95))
-        rhat = arviz.rhat(draws)["x"].values if len(values) > 1 else np.ones(1)
-    least = np.nan_to_num([size["x"].values for size in sizes], nan=0).min()
-    return float(least), float(np.nan_to_num(rhat, nan=np.inf).max())
+    if elements.shape[2] < _FEWEST_FOR_STATISTICS:
+        return 0.0, math.inf
+    blocks = np.array_split(elements, min(len(elements), math.ceil(elements.size / _BLOCK)))
+    ess, rhat = np.concatenate([ess_and_rhat(block) for block in blocks], axis=1)
+    return float(np.nan_to_num(ess, nan=0).min()), float(np.nan_to_num(rhat, nan=np.inf).max())

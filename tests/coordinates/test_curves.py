@@ -81,3 +81,14 @@ def test_effects_beside_a_curve_become_about_standard_normal_under_counts():
     position = np.r_[0.0, np.log(2.1), rng.normal(size=5)]
     gradient = choose_target(m, "FAST_COMPILE", True).density.value_and_grad(position)[1]
     assert_close(gradient[2:], -position[2:], 0, 0.1)
+
+
+def test_rows_of_a_new_length_compile_nothing(monkeypatch):
+    rng, m = np.random.default_rng(5), tl.Model()
+    doses = m.data("doses", rng.random((40, 6)))
+    curves = pt.tanh(doses * m.param("rate", dist.HalfNormal(), shape=6)).sum(axis=1)
+    m.observe("y", dist.Normal(m.param("a", dist.Normal()) + curves, 0.5), rng.normal(size=40))
+    choose_target(m, "NUMBA", True)
+    m.set_data({"doses": rng.random((47, 6)), "y": rng.normal(size=47)})
+    monkeypatch.setattr("tensorlib.link.numba.NumbaExecutable.compile", None)
+    assert choose_target(m, "NUMBA", True).is_marginal
