@@ -115,3 +115,14 @@ def test_a_large_model_is_tuned_from_a_short_history(
     assert_same_draws(quick(density, tune=1000), expected)
     assert 100 <= max(rows) < 130
     assert rows[-1] == 0
+
+
+def test_correlated_pairs_are_found_among_more_dimensions_than_draws():
+    """The other coordinates are logistic, so that their draws and gradients do not cancel."""
+    pairs = np.kron(np.eye(10), [[1, 0.93], [0.93, 1]])
+    (x, g), others = normal_draws(pairs, 200), np.random.default_rng(1).logistic(size=(200, 580))
+    warmup = Warmup(Settings(5, 1000, 1, 1, 10, 0.8, "auto", None, False), 600, 1e6)
+    first = Metric.diagonal(np.ones(600))
+    metric = warmup.estimate(np.c_[x, others], np.c_[g, -np.tanh(others / 2)], first).metric
+    left = np.linalg.eigvals(np.linalg.solve(covariance_of(metric)[:20, :20], pairs)).real
+    assert left.max() / left.min() < 2  # It is 28 with scales alone.

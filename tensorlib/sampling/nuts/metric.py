@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 __all__ = [
+    "DRAWS_FOR_EACH",
     "Metric",
     "diagonal_metric",
     "initial_metric",
@@ -20,6 +21,7 @@ __all__ = [
     "low_rank_metric",
     "truncate",
     "widen_slowest",
+    "with_dense_block",
 ]
 
 _RIDGE = 1e-5  # Keeps the covariances invertible where the draws do not span the subspace.
@@ -29,6 +31,9 @@ _NEGLIGIBLE = 1.25
 _MOST_LEVERAGE = 0.2
 # The factor by which widening the slowest coordinates may shorten the step. The others lose little.
 _SHORTER_STEPS = 1.05
+# A coordinate joins a dense block if it is this many times as wide as it is given all the others,
+# and if that leaves this many draws for each of the block's dimensions.
+_CORRELATED, DRAWS_FOR_EACH = 1.5, 3
 
 
 class Metric(NamedTuple):
@@ -52,6 +57,14 @@ class Metric(NamedTuple):
         """The number of directions."""
         return self.variances.size
 
+    def first(self, rank: int) -> Metric:
+        """The metric with no more than its first `rank` directions."""
+        return Metric(self.scale, self.directions[:rank], self.variances[:rank])
+
+    def stretched(self, rows: np.ndarray, power: float) -> np.ndarray:
+        """`rows`, multiplied along each direction by a `power` of its variance."""
+        return rows + (rows @ self.directions.T * (self.variances**power - 1)) @ self.directions
+
     def on(self, is_kept: np.ndarray) -> Metric:
         """The metric of some coordinates, in which all the directions lie."""
         return Metric(self.scale[is_kept], self.directions[:, is_kept], self.variances)
@@ -64,9 +77,7 @@ class Metric(NamedTuple):
 
     def mean_square(self, gradients: np.ndarray) -> float:
         """That of the elements of some gradients, in coordinates where the metric is a sphere."""
-        scaled = gradients * self.scale
-        along = (scaled @ self.directions.T) ** 2 @ (self.variances - 1)
-        return float(((scaled**2).sum() + along.sum()) / scaled[:, self.scale > 0].size)
+        return float((self.stretched(gradients * self.scale, 0.5)[:, self.scale > 0] ** 2).mean())
 
 
 def initial_metric(gradient: np.ndarray) -> Metric:
@@ -92,42 +103,72 @@ def low_rank_metric(
     if rank < 1:
         return diagonal
     with np.errstate(all="ignore"):
-        x = (positions - positions.mean(axis=0)) / diagonal.scale
-        g = (gradients - gradients.mean(axis=0)) * diagonal.scale
+        x, g = _standardised(positions, gradients, diagonal.scale)
         # Where the scale is right a draw and its gradient cancel, so their sum lies in the
         # subspace that needs correcting, even when there are far fewer draws than dimensions.
         basis = _principal_axes(x + g, rank) if rank < ndim else np.eye(ndim)
-        x, g = x @ basis, g @ basis
-        ridge = _RIDGE * np.eye(rank)
-        # The plain geometric mean is too narrow for a skewed posterior, whose long tail then mixes
-        # slowly. Lean towards the draws as far as there are enough of them to be trusted.
-        lean = 0.25 * max(0.0, 1 - 2 * ndim / count)
-        try:
-            covariance = _blend(x.T @ x / count + ridge, g.T @ g / count + ridge, lean)
-            variances, axes = np.linalg.eigh(covariance)
-        except np.linalg.LinAlgError:
-            return diagonal  # Draws from far out in the tails can be singular to working precision.
+        return _corrected(diagonal, x, g, basis) or diagonal
+
+
+def with_dense_block(positions: np.ndarray, gradients: np.ndarray, metric: Metric) -> Metric | None:
+    """`metric`, corrected in full among the few coordinates that it leaves correlated, if any.
+
+    They are mostly the parameters that many groups share. A direction among them alone needs far
+    fewer draws than one that may pass through every group's parameters too.
+    """
+    with np.errstate(all="ignore"):
+        x, g = _standardised(positions, gradients, metric.scale)
+        # This is 1 for a coordinate that is independent of the others, and grows with correlation.
+        widths = metric.stretched(x, -0.5).std(axis=0) * metric.stretched(g, 0.5).std(axis=0)
+        room = max(len(x) // DRAWS_FOR_EACH - metric.rank, 0)
+        block = np.argsort(-np.nan_to_num(widths))[: min(room, np.sum(widths > _CORRELATED))]
+        if block.size < 2:
+            return None
+        axes = np.arange(x.shape[1])[:, None] == block
+        return _corrected(metric, x, g, np.linalg.qr(np.c_[axes, metric.directions.T])[0])
+
+
+def _standardised(
+    positions: np.ndarray, gradients: np.ndarray, scale: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    x, g = (rows - rows.mean(axis=0) for rows in (positions, gradients))
+    return x / scale, g * scale
+
+
+def _corrected(metric: Metric, x: np.ndarray, g: np.ndarray, basis: np.ndarray) -> Metric | None:
+    """The scales of `metric`, with the best directions in the span of the columns of `basis`."""
+    count, ndim = x.shape
+    x, g, ridge = x @ basis, g @ basis, _RIDGE * np.eye(basis.shape[1])
+    # The plain geometric mean is too narrow for a skewed posterior, whose long tail then mixes
+    # slowly. Lean towards the draws as far as there are enough of them to be trusted.
+    lean = 0.25 * max(0.0, 1 - 2 * ndim / count)
+    try:
+        covariance = _blend(x.T @ x / count + ridge, g.T @ g / count + ridge, lean)
+        variances, axes = np.linalg.eigh(covariance)
+    except np.linalg.LinAlgError:
+        return None  # Draws from far out in the tails can be singular to working precision.
     if not (np.isfinite(variances).all() and variances[0] > 1e-14 * variances[-1]):
-        return diagonal
+        return None
     misfit = np.abs(np.log(variances))
     kept = np.argsort(-misfit)[: np.sum(misfit > np.log(_NEGLIGIBLE))]
-    return Metric(diagonal.scale, axes[:, kept].T @ basis.T, variances[kept])
+    return Metric(metric.scale, axes[:, kept].T @ basis.T, variances[kept])
 
 
-def truncate(metric: Metric, draws: int, step_cost: float, direction_cost: float) -> Metric:
+def truncate(metric: Metric, draws_each: float, step_cost: float, direction_cost: float) -> Metric:
     """Keep as many of the first directions as save more in steps than they add to each step.
 
     On a normal posterior with variances v, a draw takes about sqrt(max v) * sum(v**-2)**(1/4)
-    steps. A direction that is kept has its v turned into one.
+    steps. A direction that is kept has its v turned into one. There were `draws_each` draws for
+    each dimension that was searched.
     """
     ndim, ranks = metric.scale.size, np.arange(metric.rank + 1)
     # With few draws for its dimensions, a metric stays this far off whatever its rank.
-    noise = (1 + (ndim / draws) ** 0.5) ** 2
+    noise = (1 + draws_each**-0.5) ** 2
     left = np.append(metric.variances, 1.0)[::-1]
     widest = np.maximum.accumulate(np.maximum(left, noise))[::-1]
     stiffness = ndim * noise + np.cumsum(left**-2 - 1)[::-1]
     rank = np.argmin(widest**0.5 * stiffness**0.25 * (step_cost + ranks * direction_cost))
-    return Metric(metric.scale, metric.directions[:rank], metric.variances[:rank])
+    return metric.first(int(rank))
 
 
 def lag_correlations(positions: np.ndarray) -> np.ndarray:

@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tensorlib.sampling.nuts.metric import (
+    DRAWS_FOR_EACH,
     Metric,
     diagonal_metric,
     lag_correlations,
     low_rank_metric,
     truncate,
     widen_slowest,
+    with_dense_block,
 )
 from tensorlib.sampling.nuts.state import MAX_HALVINGS, NutsState, TreeLimits
 from tensorlib.sampling.nuts.stepsize import StepSize
@@ -195,7 +197,12 @@ class Warmup:
         # The search is cheap while few directions pay, and widens when many do.
         rank = min(_AUTO_RANKS[0] + 3 * previous.rank // 2, self.max_rank)
         metric = low_rank_metric(positions, gradients, metric, rank)
-        return truncate(metric, len(positions), self._step_cost, self._direction_cost)
+        (count, ndim), costs = positions.shape, (self._step_cost, self._direction_cost)
+        metric = truncate(metric, count / ndim, *costs)
+        if count < 2 * ndim and (fuller := with_dense_block(positions, gradients, metric)):
+            fuller = truncate(fuller.first(self.max_rank), DRAWS_FOR_EACH, *costs)
+            return fuller if fuller.rank > metric.rank else metric
+        return metric
 
     def step_search(self, log_step: float, iteration: int) -> StepSize:
         """A fresh search for the step size, from `log_step`, with the gain due at `iteration`."""
