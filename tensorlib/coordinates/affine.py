@@ -227,8 +227,8 @@ class Forms:
             both = operands(inputs[:2])
             return self._incremented(node, *both) if op.add else self._selected(node, both)
         if node in self._bare:
-            (kept,) = (x for x in inputs if x in self._structure.affine)
-            return (-1 if op == s.sub and kept is inputs[1] else 1) * broadcast([kept])[0]
+            (affine,) = (x for x in inputs if x in self._structure.affine)
+            return (-1 if op == s.sub and affine is inputs[1] else 1) * broadcast([affine])[0]
         if op in (s.add, s.sub):
             return (operator.add if op == s.add else operator.sub)(*broadcast(inputs))
         if op == s.switch:

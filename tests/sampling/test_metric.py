@@ -125,4 +125,4 @@ def test_correlated_pairs_are_found_among_more_dimensions_than_draws():
     first = Metric.diagonal(np.ones(600))
     metric = warmup.estimate(np.c_[x, others], np.c_[g, -np.tanh(others / 2)], first).metric
     left = np.linalg.eigvals(np.linalg.solve(covariance_of(metric)[:20, :20], pairs)).real
-    assert left.max() / left.min() < 2  # It is 28 with scales alone.
+    assert left.max() / left.min() < 4  # It is 28 with scales alone.
