@@ -60,10 +60,12 @@ class Kernel(ABC):
         info: The structured dtype of a transition's statistics, which go to `sample_stats`. The
             driver counts how often each boolean field is true after warm-up.
         shown_counts: The field and the title of each such count that the progress display shows.
+        meeting: The iteration at which all chains wait for `meet`, or 0 if there is none.
     """
 
     info: np.dtype
     shown_counts: Sequence[tuple[str, str]] = ()
+    meeting = 0
 
     def __init__(self, target: Target, settings: Settings) -> None:
         self.target, self.settings = target, settings
@@ -84,6 +86,13 @@ class Kernel(ABC):
     def moved(self, state: Any, position: np.ndarray) -> Any:
         """`state` at another position. A kernel that adapts overrides this to keep its tuning."""
         return self.init(position)
+
+    def meet(self, state: Any, everyone: Sequence[Any]) -> Any:
+        """`state` at the meeting, once it has seen every chain's.
+
+        In a resumed run some have gone on, so it may read only what they keep from the meeting.
+        """
+        return state
 
     def readings(self, state: Any, info: np.ndarray) -> dict[str, float]:
         """Numbers for the progress display, by title, given the `info` of recent transitions."""

@@ -55,10 +55,11 @@ class Run:
         self._checks: dict[Future[Any], Callable[[], object]] = {}
         self._pending: dict[Future[Segment], int] = {}
         self._stop = np.zeros(1, np.uint8)
+        self._meeting = draws.kernel.meeting  # It is 0 once that is over.
 
     @property
     def end(self) -> int:
-        """The iteration up to which the chains run now."""
+        """The iteration up to which the chains run, unless more draws are found wanting."""
         return self.until.pause if self.until else self._draws.settings.iterations
 
     def check_when(self, ready: Future[Any], check: Callable[[], object]) -> None:
@@ -100,11 +101,11 @@ class Run:
         self, executor: Executor, task: Callable[[ChainState, int], Segment], grace: float
     ) -> None:
         def submit(index: int) -> None:
-            chain = self._draws.chains[index]
-            if index in self.failures or chain.cursor.iteration >= self.end:
+            chain, end = self._draws.chains[index], self._meeting or self.end
+            if index in self.failures or chain.cursor.iteration >= end:
                 return
             try:
-                self._pending[executor.submit(task, chain, self.end)] = index
+                self._pending[executor.submit(task, chain, end)] = index
             except RuntimeError as error:  # The executor broke or was shut down.
                 self.failures[index] = error
 
@@ -138,7 +139,18 @@ class Run:
 
     def _goes_on(self) -> bool:
         alive = [index for index in range(len(self._draws.chains)) if index not in self.failures]
+        if self._meeting:
+            self._meet(alive)
+            return True
         return bool(self.until and alive and self.until.goes_on(self._draws, alive))
+
+    def _meet(self, alive: list[int]) -> None:
+        kernel, chains = self._draws.kernel, self._draws.chains
+        states = [chains[index].state for index in alive]
+        for index, state in zip(alive, states, strict=True):
+            if chains[index].cursor.iteration == self._meeting:
+                chains[index] = chains[index]._replace(state=kernel.meet(state, states))
+        self._meeting = 0
 
     def _collect(self, future: Future[Segment]) -> int:
         """Safe to repeat, as it will be if Ctrl-C lands in the middle."""

@@ -1,3 +1,5 @@
+import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -67,16 +69,14 @@ def test_a_restart_that_is_interrupted_is_repeated(
 
     def interrupted(self, chain, stop, key):
         calls.append(key)
-        stop[0] = 1
+        signal.raise_signal(signal.SIGINT)
+        while not stop[0]:
+            time.sleep(0.01)
         return original(self, chain, stop, key)
-
-    def press_ctrl_c(*arguments):
-        if calls:
-            raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.warns(SamplingWarning, match="interrupted"):
         patch.setattr(WindowAdaptation, "_warm_up_rival", interrupted)
-        quick(cliff, store=tmp_path, callback=press_ctrl_c, **options)
+        quick(cliff, store=tmp_path, **options)
     assert calls
     assert_same_draws(quick(cliff, store=tmp_path, **options), expected)
 
@@ -100,3 +100,32 @@ def test_a_healthy_chain_has_no_rival(schools, quick, monkeypatch):
     )
     quick(schools, chains=8, draws=1)
     assert not rivals
+
+
+def two_modes(depth, width):
+    """A standard normal, and far off a mode that is `depth` lower and `width` times as wide."""
+    m = tl.Model()
+    x = m.param("x", dist.Flat())
+    m.potential("modes", pt.logaddexp(-(x**2) / 2, -depth - ((x / width - 100) ** 2) / 2))
+    return m.compile()
+
+
+def test_a_chain_in_a_minor_mode_is_restarted(quick, assert_same_draws, tmp_path):
+    def interrupt(chain, iteration, *draw):
+        if iteration == 200:
+            raise KeyboardInterrupt
+
+    density, options = two_modes(20, 1), {"tune": 500, "initvals": [{"x": 100.0}, {"x": 0.0}]}
+    expected = quick(density, cores=1, **options)
+    assert abs(expected["posterior"]["x"]).max() < 5
+    with pytest.warns(SamplingWarning, match="interrupted"):
+        quick(density, store=tmp_path, callback=interrupt, **options)
+    (tmp_path / "chain-0.npz").unlink()  # It then meets a chain that has gone on.
+    with pytest.warns(SamplingWarning, match="drawn again"):
+        assert_same_draws(quick(density, store=tmp_path, **options), expected)
+
+
+def test_a_low_mode_that_is_wide_keeps_its_chain(quick):
+    with pytest.warns(SamplingWarning, match="R-hat"):
+        trace = quick(two_modes(20, 1e6), tune=500, initvals=[{"x": 1e8}, {"x": 0.0}])
+    assert trace["posterior"]["x"][0].min() > 1e7

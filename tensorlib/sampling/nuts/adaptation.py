@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,12 @@ import numpy as np
 from tensorlib.sampling.kernel import Cursor, Kernel, Transitions
 from tensorlib.sampling.nuts.kernel import Nuts
 from tensorlib.sampling.nuts.repeated import repeated_steps, repeats_for
-from tensorlib.sampling.nuts.restart import looks_stuck, restart_if_stuck
+from tensorlib.sampling.nuts.restart import (
+    Standing,
+    looks_stuck,
+    restart_if_far_below,
+    restart_if_stuck,
+)
 from tensorlib.sampling.nuts.state import MAX_HALVINGS, NutsState, TreeLimits
 from tensorlib.sampling.nuts.warmup import Learned, Warmup
 from tensorlib.sampling.review import Review
@@ -34,7 +39,8 @@ class AdaptationState(NamedTuple):
 
     The latest of those wait in `recent`, so that adding a draw does not copy the whole `history`.
     A chain that `is_resting` has nothing more to learn until the last window, and takes few steps.
-    After warm-up, a draw takes as many transitions as `repeats` says.
+    After warm-up, a draw takes as many transitions as `repeats` says. `standing` is the chain's at
+    the meeting, and `best` that of the chain with the most mass there.
     """
 
     inner: NutsState
@@ -42,6 +48,8 @@ class AdaptationState(NamedTuple):
     recent: np.ndarray
     repeats: int = 1
     is_resting: bool = False
+    standing: Standing = Standing()
+    best: Standing = Standing()
 
     @property
     def position(self) -> np.ndarray:
@@ -73,6 +81,7 @@ class WindowAdaptation(Kernel):
         super().__init__(inner.target, inner.settings)
         self.info, self.shown_counts = inner.info, inner.shown_counts
         self._inner, self._warmup = inner, warmup
+        self.meeting = min(warmup.restart_checks, default=0)
 
     @property
     def name(self) -> str:
@@ -101,16 +110,30 @@ class WindowAdaptation(Kernel):
         if state.repeats > 1 and cursor.iteration >= self.settings.tune:
             made = repeated_steps(self._inner, state.repeats, state.inner, cursor, count, stop)
             return made._replace(state=state._replace(inner=made.state))
-        if state.is_resting:
-            return self._resting_steps(state, cursor, count, stop)
         origin = state
         if cursor.iteration in self._warmup.restart_checks:
-            rival = functools.partial(self._warm_up_rival, cursor.chain, stop)
-            origin = restart_if_stuck(state, cursor, self._looks_stuck, rival)
+            origin = self._restarted(state, cursor, stop)
             if stop[0]:  # The comparison may be unfinished; a resumed run repeats it.
                 return self.no_transitions(state)
-        made = self._adapting_steps(origin, cursor, count, stop)
+        advance = self._resting_steps if origin.is_resting else self._adapting_steps
+        made = advance(origin, cursor, count, stop)
         return made if len(made.info) else self.no_transitions(state)
+
+    def meet(self, state: AdaptationState, everyone: Sequence[AdaptationState]) -> AdaptationState:
+        """`state`, knowing the best standing of any chain."""
+        known = [each.standing for each in everyone if not math.isnan(each.standing.mass)]
+        return state._replace(best=max(known, key=lambda each: each.mass, default=Standing()))
+
+    def _restarted(
+        self, state: AdaptationState, cursor: Cursor, stop: np.ndarray
+    ) -> AdaptationState:
+        """`state`, or a rival's if it is stuck or in a minor mode."""
+        rival, found = functools.partial(self._warm_up_rival, cursor.chain, stop), state
+        if cursor.iteration == self.meeting:
+            found = restart_if_far_below(state, state.best, cursor, rival)
+        if not found.is_resting:
+            found = restart_if_stuck(found, cursor, self._looks_stuck, rival)
+        return found._replace(standing=state.standing)
 
     def _adapting_steps(
         self, state: AdaptationState, cursor: Cursor, count: int, stop: np.ndarray
@@ -129,11 +152,13 @@ class WindowAdaptation(Kernel):
         inner = self._warmup.adapt(state.inner, state.history, iteration)
         if iteration >= self.settings.tune:
             return state._replace(inner=inner)
-        repeats = repeats_for(self.target, state.history[0])
+        if iteration == self.meeting:
+            state = state._replace(standing=Standing.of(inner))
+        state = state._replace(repeats=repeats_for(self.target, state.history[0]))
         if not self._warmup.has_learned_all(state.inner, inner, state.history, iteration):
-            return state._replace(inner=inner, repeats=repeats)
+            return state._replace(inner=inner)
         fixed = inner._replace(step=inner.step._replace(gain=0.0))
-        return AdaptationState(fixed, state.recent, state.recent, repeats, is_resting=True)
+        return state._replace(inner=fixed, history=state.recent, is_resting=True)
 
     def _resting_steps(
         self, state: AdaptationState, cursor: Cursor, count: int, stop: np.ndarray
