@@ -1,8 +1,9 @@
-"""Several NUTS transitions for each draw, where recording a draw costs as much as making it.
+"""Several NUTS transitions for each draw, where successive ones would be alike.
 
-That is so for the few scales that are left when a hierarchy is summed out. In one or two skewed
-dimensions, NUTS gives only about a third of an effective draw for a transition. It is also so for
-small models with integers, which mix slowly where those and the other parameters hold each other.
+That pays where recording a draw costs as much as making it, as for the few scales that are left
+when a hierarchy is summed out, or in a small model with integers. In any other model whose slowest
+parameter would end with too few effective draws, a second transition doubles those for half as much
+time again, since warm-up takes no longer.
 """
 
 from __future__ import annotations
@@ -21,6 +22,9 @@ _MOST_REPEATS = 3
 _MOST_ELEMENTS = 8  # With more, the transitions cost more than recording and compiling.
 _MOST_WORK = 200_000  # Of a gradient in a model with integers: some tens of microseconds.
 _CORRELATION = 0.25  # Between successive draws. It leaves about 60% of them effective.
+# Correlations that leave from a quarter down to a fiftieth. Twice less than that is still too few.
+_SLOW = (0.6, 0.96)
+_FEWEST_FOR_SLOW = 100  # With fewer draws, the highest of many correlations is mostly chance.
 # How a draw's statistic follows from those of its transitions. Any other is the last one's.
 _COMBINED = {
     "n_steps": np.sum,
@@ -37,10 +41,12 @@ def repeats_for(target: Target, positions: np.ndarray) -> int:
         is_cheap = target.density.work <= _MOST_WORK
     else:
         is_cheap = target.is_marginal and positions.shape[1] <= _MOST_ELEMENTS
-    if not is_cheap or len(positions) < 2:
+    if len(positions) < (2 if is_cheap else _FEWEST_FOR_SLOW):
         return 1
     is_certain = target.is_integer & (positions == positions[0]).all(axis=0)
     worst = lag_correlations(positions[:, ~is_certain]).max(initial=0)
+    if not is_cheap:
+        return 2 if _SLOW[0] < worst < _SLOW[1] else 1
     enough = (n for n in range(1, _MOST_REPEATS) if worst**n <= _CORRELATION)
     return next(enough, _MOST_REPEATS)
 

@@ -27,6 +27,7 @@ _ONE_SIDED = 3.0
 # A mode is minor if its log-mass is lower by this much, and by one more for each dimension, which
 # is several times the error of the estimate.
 _MINOR = 12.0
+_SEEKERS = 8  # Rivals for a chain in a minor mode, which may well catch half of all starts.
 
 
 class Standing(NamedTuple):
@@ -54,13 +55,13 @@ def restart_if_far_below(
     def is_minor(each: Any) -> bool:
         return Standing.of(each.inner).is_far_below(best, state.position.size)
 
-    rivals = map(warm_up_rival, _keys(cursor)) if is_minor(state) else ()
+    rivals = map(warm_up_rival, _keys(cursor, _SEEKERS)) if is_minor(state) else ()
     return next((rival for rival in rivals if rival is not None and not is_minor(rival)), state)
 
 
-def _keys(cursor: Cursor) -> list[int]:
+def _keys(cursor: Cursor, count: int) -> list[int]:
     rng = np.random.default_rng([cursor.key, cursor.iteration])
-    return rng.integers(2**63, size=_RIVALS).tolist()
+    return rng.integers(2**63, size=count).tolist()
 
 
 def restart_if_stuck(
@@ -71,7 +72,7 @@ def restart_if_stuck(
 ) -> Any:
     """`state`, or that of a far higher rival. `warm_up_rival` makes one from a random key."""
     gap = decisive_gap(state.position.size)
-    for key in _keys(cursor):
+    for key in _keys(cursor, _RIVALS):
         if not is_stuck(state) or (rival := warm_up_rival(key)) is None:
             break
         if abs(rival.logp - state.logp) <= gap:
