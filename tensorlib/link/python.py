@@ -1,6 +1,7 @@
 """The reference linker: each op's NumPy and SciPy evaluation, one after another."""
 
 import functools
+import operator
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,6 +20,9 @@ from tensorlib.rewrite.request import CompileRequest
 from tensorlib.rewrite.simplifier import calls_user_code
 
 Evaluator = Callable[[list[Any]], Sequence[Any]]
+Values = dict[Variable, Any]
+# Reads a node's inputs from the values at hand, and adds its outputs to them.
+Step = Callable[[Values], None]
 
 
 class _Interpreter:
@@ -34,16 +38,40 @@ class _Interpreter:
         for x in program.outputs:
             last_use.pop(x, None)
         self.steps = [
-            (node, self._evaluator(node), {x for x in node.inputs if last_use.get(x) is node})
+            (
+                node,
+                self._timed(node) if profile else self._step(node),
+                tuple({x for x in node.inputs if last_use.get(x) is node}),
+            )
             for node in program.nodes
         ]
 
+    def _step(self, node: Apply) -> Step:
+        """What computes a node's outputs. A loop calls it many times, often on a few numbers."""
+        if isinstance(node.op, Elemwise):
+            return _elementwise_step(node.op.function, node.inputs, node.out)
+        evaluate = self._evaluator(node)
+
+        def step(values: Values) -> None:
+            results = evaluate([values[x] for x in node.inputs])
+            for at, x in enumerate(node.outputs):  # A strict `zip` takes as long as a ufunc.
+                values[x] = results[at]
+
+        return step
+
+    def _timed(self, node: Apply) -> Step:
+        untimed = self._step(node)
+
+        def step(values: Values) -> None:
+            start = time.perf_counter()
+            untimed(values)
+            self.seconds[node] += time.perf_counter() - start
+
+        return step
+
     def _evaluator(self, node: Apply) -> Evaluator:
-        """The function from a node's input values to its outputs, which a loop calls many times."""
+        """The function from a node's input values to its outputs."""
         op = node.op
-        if isinstance(op, Elemwise):  # On small arrays, `evaluate_node` would double its time.
-            dtype = np.dtype(node.out.dtype)
-            return lambda inputs: [np.asarray(op.evaluate(*inputs), dtype)]
         if isinstance(op, Scan):
             body = _Interpreter(self.program.inner[node][0])
             return lambda inputs: op.run(body, inputs[0], inputs[1:])
@@ -55,23 +83,32 @@ class _Interpreter:
     def __call__(self, arguments: Sequence[Any]) -> list[np.ndarray]:
         values = dict(self.constants)
         values.update(zip(self.program.inputs, arguments, strict=True))
-        for node, evaluate, finished in self.steps:
-            inputs = [values[x] for x in node.inputs]
-            start = time.perf_counter() if self.seconds else 0.0
+        for node, step, finished in self.steps:
             try:
-                results = evaluate(inputs)
+                step(values)
             except Exception as error:
                 from_user = calls_user_code(node.op) and not isinstance(error, ShapeError)
                 if from_user or isinstance(error, MemoryError | Failure):
                     raise
                 raise Failure(type(error)) from error
-            if self.seconds:
-                self.seconds[node] += time.perf_counter() - start
-            for at, x in enumerate(node.outputs):  # A strict `zip` takes as long as a ufunc.
-                values[x] = results[at]
             for x in finished:
                 del values[x]
         return [values[x] for x in self.program.outputs]
+
+
+def _elementwise_step(
+    function: Callable[..., Any], operands: Sequence[Variable], out: Variable
+) -> Step:
+    """On small arrays, `evaluate_node` and its lists would take longer than the function."""
+    dtype, fetch, as_array = np.dtype(out.dtype), operator.itemgetter(*operands), np.asarray
+
+    def of_one(values: Values) -> None:
+        values[out] = as_array(function(fetch(values)), dtype)
+
+    def of_several(values: Values) -> None:
+        values[out] = as_array(function(*fetch(values)), dtype)
+
+    return of_one if len(operands) == 1 else of_several
 
 
 class PythonExecutable(Executable):
