@@ -9,7 +9,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import cached_property, lru_cache
 from types import SimpleNamespace
@@ -404,19 +404,29 @@ def _users_line() -> Origin:
     return frame.f_code.co_filename, frame.f_lineno
 
 
-@contextmanager
-def built_at(origin: Origin) -> Iterator[None]:
+class _BuiltAt:
+    """Every rewrite enters one for each node, and `contextmanager` takes three times as long."""
+
+    __slots__ = ("_origin", "_token")
+
+    def __init__(self, origin: Origin) -> None:
+        self._origin = origin
+
+    def __enter__(self) -> None:
+        self._token = _inherited_origin.set(self._origin)
+
+    def __exit__(self, *error: object) -> None:
+        _inherited_origin.reset(self._token)
+
+
+def built_at(origin: Origin) -> AbstractContextManager[None]:
     """Nodes built inside the block report this file and line."""
-    token = _inherited_origin.set(origin)
-    try:
-        yield
-    finally:
-        _inherited_origin.reset(token)
+    return _BuiltAt(origin)
 
 
 def on_behalf_of(node: Apply) -> AbstractContextManager[None]:
     """Nodes built inside the block report the line that built `node`."""
-    return built_at(node.origin)
+    return _BuiltAt(node.origin)
 
 
 def describe(variable: Variable, depth: int = 2) -> str:

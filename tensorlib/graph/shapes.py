@@ -62,17 +62,18 @@ class StaticShapes:
         common: dict[int, Extent] = {}
         rank = 0
         for x, kept in zip(xs, cores, strict=True):
-            lead, shape = x.ndim - kept, self.of(x)
+            static, shape = x.type.shape, self.of(x)
+            lead = len(static) - kept
             if lead < 0:
                 raise ShapeError(f"{x} has {x.ndim} axes, but needs at least {kept}")
             rank = max(rank, lead)
             for axis in range(lead):
-                if x.type.shape[axis] != 1:
+                if static[axis] != 1:
                     at = axis - lead
                     common[at] = (
                         self.stretch(common[at], shape[axis]) if at in common else shape[axis]
                     )
-        return tuple(common.get(at, 1) for at in range(-rank, 0))
+        return tuple([common.get(at, 1) for at in range(-rank, 0)])
 
     def fit(self, x: Variable, shape: Shape) -> Shape:
         """Require that `x` broadcasts to `shape`, and return that."""

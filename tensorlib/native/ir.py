@@ -240,11 +240,11 @@ class Builder:
 
     def const(self, value: Any, type: Type = INDEX) -> Value:
         """A constant. Equal ones are the same `Value`."""
-        value = float(value) if type.is_float else int(value)
-        key = (type, repr(value))
-        if key not in self._known:
-            self._known[key] = Value(self, "const", type, (), value, self.entry)
-        return self._known[key]
+        value = float(value) if (is_float := type.is_float) else int(value)
+        key = (type, repr(value) if is_float else value)  # Zeros have signs, and NaN is unequal.
+        if (known := self._known.get(key)) is None:
+            known = self._known[key] = Value(self, "const", type, (), value, self.entry)
+        return known
 
     def coerce(self, x: Any, type: Type) -> Value:
         """Give `x` a type: a Python number becomes a constant, and a scalar fills all lanes."""
@@ -290,6 +290,8 @@ class Builder:
 
     def binary(self, op: str, left: Any, right: Any) -> Value:
         """Apply a binary operator, folding constants and identities in index arithmetic."""
+        if type(right) is int and type(left) is Value:  # Most of index arithmetic.
+            right = self.const(right, left.type)
         alike = type(left) is type(right) is Value and left.type == right.type
         a, b = (left, right) if alike else self._unify(left, right)
         if a.type.dtype == "int64":
@@ -300,10 +302,11 @@ class Builder:
                 return self.const((exact + 2**63) % 2**64 - 2**63, a.type)
             if op in ("add", "mul") and a.op == "const":
                 a, b = b, a
-            if op in _ARITHMETIC and b.constant == (1 if op == "mul" else 0):
-                return a
-            if op == "mul" and b.constant == 0:
-                return b
+            if b.op == "const":
+                if op in _ARITHMETIC and b.detail == (1 if op == "mul" else 0):
+                    return a
+                if op == "mul" and b.detail == 0:
+                    return b
         return self.pure(op, Type("bool", a.type.lanes) if op in _COMPARISONS else a.type, a, b)
 
     def select(self, flag: Value, if_true: Any, if_false: Any) -> Value:

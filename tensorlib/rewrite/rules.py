@@ -57,11 +57,12 @@ class RuleSet:
 
     def apply(self, x: Variable, context: Context) -> Variable | None:
         """The first replacement that a rule offers, checked to have the type of `x`."""
-        candidates = self._by_trigger.get(type(x.op), [])
-        if isinstance(x.op, Elemwise):
-            candidates = candidates + self._by_trigger.get(x.op, [])
+        op, args = x.op, x.args
+        candidates = self._by_trigger.get(type(op), [])
+        if isinstance(op, Elemwise):
+            candidates = candidates + self._by_trigger.get(op, [])
         for _, function, takes_context in candidates:
-            new = function(x, *x.args, context=context) if takes_context else function(x, *x.args)
+            new = function(x, *args, context=context) if takes_context else function(x, *args)
             if new is not None:
                 if new.dtype != x.dtype or not x.type.admits(new.type.shape):
                     raise AssertionError(f"{function.__name__} turned {x.type} into {new.type}.")
