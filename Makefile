@@ -2,7 +2,8 @@
 # ARGS="..." goes to the demo, pytest or the benchmarks.
 
 BIN := .venv/bin
-PYTEST := -m pytest -n auto
+# Each worker takes a run of neighbouring tests, which share fixtures and expected values.
+PYTEST := -m pytest -n auto --dist worksteal
 SYSTEM_TESTS := @.ci/system-tests
 
 .PHONY: demo test test-bridge test-newest-pytensor lint format docs fuzz limits
@@ -91,8 +92,16 @@ unexport PYTHONDONTWRITEBYTECODE
 .venv/bin/python:
 	python=$$(.ci/find-python 11) && "$$python" -m venv .venv
 
-.venv/has-%: pyproject.toml | .venv/bin/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+$(BIN)/uv: | .venv/bin/python
+	-$(BIN)/python -m pip install --quiet uv
+
+# uv is the quicker, and its environments share their files. But only pip reads pip's settings, such
+# as the address of a mirror.
+install = $(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) --editable $(1) || \
+	$(@D)/bin/python -m pip install --quiet --editable $(1)
+
+.venv/has-%: pyproject.toml | $(BIN)/uv
+	$(call install,".[$*]")
 	touch $@
 
 # PyMC needs Python 3.12, and holds back the versions of other packages.
@@ -100,7 +109,7 @@ unexport PYTHONDONTWRITEBYTECODE
 	pymc-extras pymc-bart
 .venv-newest/ready: PACKAGES := ".[bridge,jax]" "pytensor>=3.4" pytest pytest-xdist
 .venv-benchmark/ready: PACKAGES := ".[jax]" pymc nutpie numpyro matplotlib
-.venv-%/ready: pyproject.toml
+.venv-%/ready: pyproject.toml | $(BIN)/uv
 	python=$$(.ci/find-python 12) && "$$python" -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --editable $(PACKAGES)
+	$(call install,$(PACKAGES))
 	touch $@
