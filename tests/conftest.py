@@ -14,8 +14,8 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 from tests.support import MODES, quick_compiling
 
 # Compiling makes objects by the million. At Python's threshold of 700, the collector would walk the
-# live ones so often as to take a twelfth of the suite's time.
-gc.set_threshold(100_000)
+# live ones so often as to take a twelfth of the suite's time. It runs between tests instead.
+gc.set_threshold(1_000_000)
 
 # Tests neither read nor fill the user's cache; parallel workers inherit this one.
 if "TENSORLIB_CACHE_DIR" not in os.environ:
@@ -50,8 +50,8 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if mode_of(item) not in unwanted]
 
 
-def pytest_collection_finish():
-    """Keep the collector away from the modules and the tests, which live as long as the process."""
+def pytest_runtest_logstart():
+    """Free the last test's graphs, which are cycles, and never walk what outlived it again."""
     gc.collect()
     gc.freeze()
 
