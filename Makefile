@@ -108,7 +108,7 @@ install = $(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) --edit
 .venv-bridge/ready: PACKAGES := ".[bridge,jax,store,demo]" pytest pytest-xdist pymc-marketing bambi \
 	pymc-extras pymc-bart
 .venv-newest/ready: PACKAGES := ".[bridge,jax]" "pytensor>=3.4" pytest pytest-xdist
-.venv-benchmark/ready: PACKAGES := ".[jax]" pymc nutpie numpyro matplotlib
+.venv-benchmark/ready: PACKAGES := ".[jax]" pymc nutpie numpyro stanli matplotlib
 .venv-%/ready: pyproject.toml | $(BIN)/uv
 	python=$$(.ci/find-python 12) && "$$python" -m venv $(@D)
 	$(call install,$(PACKAGES))
