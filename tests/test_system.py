@@ -186,6 +186,23 @@ def test_integers_beyond_the_long_of_windows_reach_numpy_and_scipy(mode):
 
 
 @native_modes
+@pytest.mark.parametrize("cpu", ["host", "generic"])
+def test_single_precision_exponentials_with_and_without_fused_products(monkeypatch, mode, cpu):
+    monkeypatch.setenv("TENSORLIB_CPU", cpu)
+    exact = {pt.exp: np.exp, pt.expm1: np.expm1, pt.tanh: np.tanh, pt.sigmoid: special.expit}
+    x, sizes = pt.fvector("x"), np.geomspace(1e-44, 1e38, 2001)
+    edges = [0, np.inf, -np.inf, np.nan]
+    points = np.float32([*np.linspace(-110, 95, 20_001), *sizes, *-sizes, *edges])
+    results = tl.function([x], [function(x) for function in exact], mode)(points)
+    for actual, function in zip(results, exact.values(), strict=True):
+        with np.errstate(over="ignore"):
+            wanted = function(points.astype("float64")).astype("float32")
+        is_finite = np.isfinite(wanted)
+        np.testing.assert_array_equal(actual[~is_finite], wanted[~is_finite], strict=True)
+        np.testing.assert_array_max_ulp(actual[is_finite], wanted[is_finite], 4)
+
+
+@native_modes
 def test_arena_memory_starts_on_a_cache_line(mode):
     x = pt.dvector("x")
     double = tl.function([x], 2 * x, mode)
