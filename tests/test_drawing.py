@@ -1,4 +1,5 @@
 import re
+import sys
 
 import pytest
 
@@ -25,6 +26,7 @@ def test_graphs_functions_and_loops():
     assert ("cos", "sin") in drawn(states, scan_graphs=True) - drawn(states)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="The stand-in for dot is a shell script.")
 def test_other_formats_go_through_graphviz(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(RuntimeError, match="install Graphviz"):
