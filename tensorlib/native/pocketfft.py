@@ -32,7 +32,7 @@ def _in_ufunc(wanted: tuple[str, str, str]) -> int:
             table = getattr(fields, field)
             return (table[precisions.index(np.dtype(dtype).char)] or 0) if table else 0
     raise BackendUnavailableError(
-        f"NumPy {np.__version__} does not have its {name} as NumPy 2.0 to 2.4 do. "
+        f"NumPy {np.__version__} does not have its {name} as NumPy 2.0 to 2.5 do. "
         "Install one of those, or use mode='JAX' or 'FAST_COMPILE'."
     )
 
