@@ -42,6 +42,9 @@ _ROUGH_GAIN, _FINE_GAIN, _ROUGH_ITERATIONS = 20.0, 8.0, 100
 # The bounds on how many directions are searched: the fewest cost next to nothing, and beyond the
 # most, the search takes longer than a window's draws.
 _AUTO_RANKS = (24, 256)
+# A dense block may miss what slows a chain most, as on a map. So it is tried only where the fewest
+# directions add less than this share to a step.
+_BLOCK_SHARE = 0.03
 # A chain is checked for being stuck once a healthy one has had time to arrive, and while enough of
 # warm-up is left to adapt after a restart.
 _RESTART_SHARES, _EARLIEST_RESTART = (0.2, 0.6), 30
@@ -199,7 +202,10 @@ class Warmup:
         metric = low_rank_metric(positions, gradients, metric, rank)
         (count, ndim), costs = positions.shape, (self._step_cost, self._direction_cost)
         metric = truncate(metric, count / ndim, *costs)
-        if count < 2 * ndim and (fuller := with_dense_block(positions, gradients, metric)):
+        is_cheap = _AUTO_RANKS[0] * self._direction_cost < _BLOCK_SHARE * self._step_cost
+        if count > 2 * ndim or not is_cheap:
+            return metric
+        if fuller := with_dense_block(positions, gradients, metric):
             fuller = truncate(fuller.first(self.max_rank), DRAWS_FOR_EACH, *costs)
             return fuller if fuller.rank > metric.rank else metric
         return metric
