@@ -11,7 +11,7 @@ import pytest
 # of two as NumPy is imported.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
-from tests.support import MODES, quick_compiling
+from tests.support import MODES, without_c_optimisation
 
 # Compiling makes objects by the million. At Python's threshold of 700, the collector would walk the
 # live ones so often as to take a twelfth of the suite's time. It runs between tests instead.
@@ -62,6 +62,6 @@ def mode(request):
 
 
 @pytest.fixture
-def unoptimised():
-    with quick_compiling():
+def unoptimised_c():
+    with without_c_optimisation():
         yield

@@ -1,13 +1,8 @@
 """Helpers that tests share."""
 
-from contextlib import ExitStack, contextmanager
-from unittest import mock
-
 import numpy as np
 
 import tensorlib as tl
-from tensorlib import system
-from tensorlib.link.numba import NumbaExecutable
 
 MODES = ["FAST_COMPILE", "NUMBA", "C", "JAX"]
 
@@ -18,20 +13,13 @@ def assert_close(actual, expected, rtol=1e-9, atol=0.0):
     np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol)
 
 
-@contextmanager
-def quick_compiling():
-    """Have both native modes skip the machine code's optimisation, unless `CC` names a level.
+def without_c_optimisation():
+    """A context in which C mode compiles with -O0, three times as fast, unless `CC` names a level.
 
-    That is three times as fast, and tensorlib's own passes all still run. It is for long formulas,
-    made of operations that other tests check at the level that users get.
+    It is for long formulas, made of operations that other tests check at the level that users get.
     """
-    with ExitStack() as changes:
-        if " -O" not in tl.config.cxx:
-            changes.enter_context(tl.config.change_flags(cxx=f"{tl.config.cxx} -O0"))
-            # On Arm, level 0 means another instruction selector, which users never get.
-            if system.architecture() == "x86_64":
-                changes.enter_context(mock.patch.object(NumbaExecutable, "effort", 0))
-        yield
+    compiler = tl.config.cxx
+    return tl.config.change_flags(cxx=compiler if " -O" in compiler else f"{compiler} -O0")
 
 
 def central_differences(fn, args, index, step=1e-6):

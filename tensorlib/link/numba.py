@@ -15,11 +15,8 @@ if TYPE_CHECKING:
 class NumbaExecutable(NativeExecutable):
     """A request compiled to machine code by llvmlite, in this process."""
 
-    # LLVM's level of optimisation for selecting instructions and allocating registers.
-    effort = 1
-
     def toolchain(self) -> str:
-        return f"{machine_code.toolchain(self.target)} -O{self.effort}"
+        return machine_code.toolchain(self.target)
 
     def print(self, procedures: Sequence["Procedure"]) -> str:
         from tensorlib.native.llvm import to_llvm
@@ -29,7 +26,7 @@ class NumbaExecutable(NativeExecutable):
     def compile(self, source: str) -> bytes:
         # The loops are fused, vectorised and free of repeats already, so LLVM's usual pipeline
         # would find little in its time. A context of its own frees the types and constants after.
-        machine = machine_code.generator(self.target, self.effort)
+        machine = machine_code.generator(self.target)
         with llvm.parse_assembly(source, llvm.create_context()) as module:
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
             module.verify()

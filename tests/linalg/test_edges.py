@@ -21,7 +21,6 @@ def test_pytensors_module_paths():
     assert pt.nlinalg.matrix_inverse is la.inv
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_batch_axes_broadcast_and_gradients_sum_over_them(mode):
     rng = np.random.default_rng(0)
     values = [positive_definite(rng, 2, 1, 3), rng.normal(size=(4, 3)), rng.normal(size=(3, 3))]

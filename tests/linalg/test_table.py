@@ -301,7 +301,7 @@ def test_values_of_any_size(rows, mode):
         assert np.isnan(result).any() or (result == result.round()).all()
 
 
-@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.usefixtures("unoptimised_c")
 def test_batches_in_single_precision(rows, mode):
     members = [draw(rows, seed) for seed in (1, 2)]
     inputs = variables(members[0], "float32")
@@ -320,7 +320,7 @@ def test_batches_in_single_precision(rows, mode):
         assert_all_close(own, expected, 2e-4)
 
 
-@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.usefixtures("unoptimised_c")
 def test_first_and_second_derivatives(rows, mode):
     """Along a random direction, against differences of the reference and then of our gradient."""
     values, direction, step = draw(rows, 3), draw(rows, 4), 1e-6

@@ -16,7 +16,7 @@ import numpy as np
 import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib.graph import vectorize_graph
-from tests.support import assert_close, central_differences, quick_compiling
+from tests.support import assert_close, central_differences, without_c_optimisation
 from tests.tensor.reference import numpy
 
 
@@ -332,8 +332,8 @@ def cases_of(group, check, mode):
 def check_rows(group, check, mode):
     cases = cases_of(group, check, mode)
     assert cases
-    # These two make the most code, of operations that the other three check in optimised code.
-    with quick_compiling() if check in ("batched", "derivatives") else nullcontext():
+    # These two make the most code, of operations that the other three check in optimised C.
+    with without_c_optimisation() if check in ("batched", "derivatives") else nullcontext():
         run(cases, mode)
 
 

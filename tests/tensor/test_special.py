@@ -324,7 +324,7 @@ def up_to_second_order(rows):
     ]
 
 
-@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.usefixtures("unoptimised_c")
 @pytest.mark.parametrize("group", ["errors", "gammas"])
 def test_closed_form_derivatives_match_mpmath(mode, group):
     check_derivatives(mode, up_to_second_order(GROUPS[group]))
@@ -335,7 +335,6 @@ def test_derivatives_by_series_match_mpmath(group):
     check_derivatives("FAST_COMPILE", up_to_second_order(GROUPS[group]))
 
 
-@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("name", ["gammaincc", "gammaincinv", "log_betainc", "hyp2f1", "iv", "kve"])
 def test_each_series_compiles(mode, name):
     """Every derivative is a loop of its own, and compiling them all would take minutes."""
@@ -379,7 +378,6 @@ def test_far_tails(mode):
         assert_close(actual, expected, rtol=1e-10)
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_gradients_at_the_ends_of_the_support(mode):
     given = columns([(1, 0, 0), (2.5, 0, 0), (2.5, inf, 1), (12, 0, 1), (nan, 1, 0.5)])
     k, x, p = given
@@ -392,7 +390,6 @@ def test_gradients_at_the_ends_of_the_support(mode):
     assert_close(found, [flat, [-1, 0, 0, 0, nan], flat, [2, 0, 0, 0, nan]])
 
 
-@pytest.mark.usefixtures("unoptimised")
 def test_gradient_broadcasts_batches_and_stays_in_single_precision(mode):
     k, x, ks = pt.fscalar("k"), pt.fvector("x"), pt.fvector("ks")
     value = special.gammainc(k, x)
