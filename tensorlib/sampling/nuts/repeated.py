@@ -22,8 +22,9 @@ _MOST_REPEATS = 3
 _MOST_ELEMENTS = 8  # With more, the transitions cost more than recording and compiling.
 _MOST_WORK = 200_000  # Of a gradient in a model with integers: some tens of microseconds.
 _CORRELATION = 0.25  # Between successive draws. It leaves about 60% of them effective.
-# Correlations that leave from a quarter down to a fiftieth. Twice less than that is still too few.
-_SLOW = (0.6, 0.96)
+# These correlations leave from a third down to a fiftieth of the draws effective, and fewer in the
+# tails. Below that, twice as many would still be too few.
+_SLOW = (0.5, 0.96)
 _FEWEST_FOR_SLOW = 100  # With fewer draws, the highest of many correlations is mostly chance.
 # How a draw's statistic follows from those of its transitions. Any other is the last one's.
 _COMBINED = {
