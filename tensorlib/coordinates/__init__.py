@@ -2,7 +2,7 @@
 
 - `structure.py` finds the latent parameters.
 - `affine.py` writes the values that are affine in them as sparse matrices.
-- `quadratic.py` expands the log-density in those.
+- `quadratic.py` expands the log-density in those, with the estimates of `curvature.py`.
 - `sparsity.py` chooses the entries of their precision to keep, `ordering.py` plans its
   factorisation, and `precision.py` assembles it.
 - `whitening.py` changes the coordinates.

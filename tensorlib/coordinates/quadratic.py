@@ -16,11 +16,12 @@ from scipy import sparse
 
 from tensorlib.compile.sharedvalue import shared
 from tensorlib.coordinates.affine import CONSTANT, Form, Forms, pairs
+from tensorlib.coordinates.curvature import curvature_in, floored
 from tensorlib.coordinates.structure import Structure, is_linear_in, is_square
 from tensorlib.graph.basic import Apply, SharedVariable, Variable, constant
 from tensorlib.graph.replace import transform
 from tensorlib.graph.traversal import ancestors, toposort
-from tensorlib.model.joint import Known, Values, evaluate, evaluate_all
+from tensorlib.model.joint import Known, Values, evaluate_all
 from tensorlib.model.readers import reads_values
 from tensorlib.ops import scalar as s
 from tensorlib.ops.control import IfElse
@@ -30,11 +31,6 @@ from tensorlib.ops.shape import Dim
 # A row that joins more elements than this, as a constraint on their sum does, would make the
 # precision dense.
 _MAX_ROW = 256
-_LEAST_PRIOR_CURVATURE = 0.1  # A prior is mostly a function of a standardised value.
-_STEP = 1e-4  # Of the finite differences, in the units of a linear predictor.
-# Where a likelihood couples its rows, this many leave about a quarter of the coupling.
-_PROBES = 16
-_PROBED_ERROR = 0.2  # Relative, in a curvature. It changes an element's width by a tenth.
 
 
 class Couplings(NamedTuple):
@@ -135,7 +131,8 @@ class Quadratic:
         for each, slope in zip(self._expanded, slopes, strict=True):
             curvature = 0 * slope
             if each.twice is not None and slope.size:
-                curvature = _floored(_curvature(each, inputs, slope), slope, each.is_prior)
+                curvature = curvature_in(each.stand_in, each.slope, inputs, slope)
+                curvature = floored(curvature, slope, each.is_prior)
             numbers.append((curvature, slope + curvature * inputs[each.stand_in]))
             for data, value in zip(self._numbers.get(each.stand_in, ()), numbers[-1], strict=False):
                 data.set_value(np.nan_to_num(np.asarray(value, data.dtype), posinf=0, neginf=0))
@@ -271,56 +268,5 @@ class Quadratic:
         return Form(sparse.diags_array(is_narrow.astype("float64")) @ form)
 
 
-def _curvature(use: _Expanded, inputs: Known, slope: np.ndarray) -> np.ndarray:
-    """Minus the second derivative of the log-density in each element of an expanded value.
-
-    Moving all elements at once, by random signs, gives the Hessian's diagonal (Hutchinson's
-    estimator). One move is exact for a likelihood with a term for each element.
-    """
-    rng, estimates = np.random.default_rng(0), list[np.ndarray]()
-    while len(estimates) < _PROBES:
-        move = rng.choice([-_STEP, _STEP], slope.shape)
-        moved = inputs | {use.stand_in: np.asarray(inputs[use.stand_in] + move)}
-        estimates.append((slope - evaluate(use.slope, moved)) / move)
-        if _is_precise(estimates):
-            break
-        if len(estimates) == 2:
-            inputs = inputs | _fixed_part(use, inputs)
-    return np.mean(estimates, axis=0)
-
-
-def _fixed_part(use: _Expanded, inputs: Known) -> Known:
-    """The values that the slope reads and that do not move with the stand-in."""
-    # A branch counts as moving, so that it is run only if it is taken.
-    branches = {x for x in ancestors([use.slope]) if isinstance(x.op, IfElse)}
-    moving, read = {use.stand_in, *branches}, list[Variable]()
-    for node in toposort([use.slope], skip=lambda node: isinstance(node.op, IfElse)):
-        if not moving.isdisjoint(node.inputs):
-            moving.update(node.outputs)
-            read += node.inputs
-    fixed = [x for x in dict.fromkeys(read) if x.owner and x not in moving]
-    return dict(zip(fixed, evaluate_all(fixed, inputs), strict=True))
-
-
-def _floored(curvature: np.ndarray, slope: np.ndarray, is_prior: bool) -> np.ndarray:
-    """A curvature that is not negative, as that of a Student's t is in its tails.
-
-    A prior always gets some, even a Laplace density, for which the squared slope estimates the
-    Fisher information. It alone holds an effect in place as the effect's scale tends to zero, and
-    too much only keeps the effect as written.
-    """
-    if is_prior:
-        return np.maximum(curvature, np.maximum(slope**2 / 2, _LEAST_PRIOR_CURVATURE))
-    return np.maximum(curvature, 0)
-
-
 def _is_wide(form: Form) -> np.ndarray:
     return np.diff(form.indptr) > _MAX_ROW
-
-
-def _is_precise(estimates: list[np.ndarray]) -> bool:
-    """Whether two agree to what a finite difference leaves, or more have a steady mean."""
-    if len(estimates) == 2:
-        return np.allclose(estimates[0], estimates[1], 0.02, 1e-3 * abs(estimates[0]).mean())
-    error = np.std(estimates, axis=0).sum() / np.sqrt(len(estimates))
-    return len(estimates) > 3 and bool(error < _PROBED_ERROR * abs(np.mean(estimates, 0)).sum())

@@ -25,7 +25,7 @@ _CORRELATION = 0.25  # Between successive draws. It leaves about 60% of them eff
 # These correlations leave from a third down to a fiftieth of the draws effective, and fewer in the
 # tails. Below that, twice as many would still be too few.
 _SLOW = (0.5, 0.96)
-_FEWEST_FOR_SLOW = 100  # With fewer draws, the highest of many correlations is mostly chance.
+_FEWEST_FOR_SLOW = 200  # With fewer draws, the highest of many correlations is mostly chance.
 # How a draw's statistic follows from those of its transitions. Any other is the last one's.
 _COMBINED = {
     "n_steps": np.sum,
