@@ -342,7 +342,8 @@ def test_a_chain_without_a_checkpoint_is_drawn_again(
 def test_a_stale_chunk_is_refused_and_a_stale_checkpoint_catches_up(
     schools, quick, pristine, assert_same_draws, on_transitions, tmp_path
 ):
-    on_transitions(lambda cursor: cursor.iteration < 300 or 1 / 0)
+    # A draw takes one to three transitions, so this is after the first segment and before the last.
+    on_transitions(lambda cursor: cursor.iteration < 400 or 1 / 0)
     with pytest.warns(SamplingWarning):
         quick(schools, store=tmp_path)
     early = contents(tmp_path)
