@@ -5,6 +5,6 @@
 - `quadratic.py` expands the log-density in those, with the estimates of `curvature.py`.
 - `sparsity.py` chooses the entries of their precision to keep, `ordering.py` plans its
   factorisation, and `precision.py` assembles it.
-- `whitening.py` changes the coordinates.
+- `whitening.py` changes the coordinates, and `recompute.py` keeps large curves out of memory.
 - `estimate.py` finds the point to expand around, where the likelihood is not Gaussian.
 """

@@ -59,13 +59,16 @@ class Quadratic:
     Attributes:
         slopes: If the couplings leave out the likelihood's linear term, that term for each latent
             parameter, as a graph of the hyperparameters.
+        curves: The model's own values that make those slopes costly.
     """
 
     def __init__(self, structure: Structure, known: Known) -> None:
         self._structure, self._leaves_out = structure, False
         weights = self._gaussian_weights(known)
         self._values = Values(known)
-        curved = {node for node in structure.offsets if self._has_curved_rows(node)}
+        curved = [node for node in structure.offsets if self._has_curved_rows(node)]
+        offsets = (x for node in curved for x in node.inputs if x not in structure.affine)
+        self.curves = [structure.originals[x] for x in offsets if x in structure.originals]
         self.forms = Forms(structure, self._values, curved)
         in_priors = set(ancestors(structure.priors))
         self._gaussian = [

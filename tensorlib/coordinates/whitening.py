@@ -20,6 +20,7 @@ from tensorlib.coordinates.affine import Forms, TooLargeError
 from tensorlib.coordinates.ordering import Factorisation
 from tensorlib.coordinates.precision import Precision
 from tensorlib.coordinates.quadratic import Quadratic
+from tensorlib.coordinates.recompute import recomputing
 from tensorlib.coordinates.sparsity import Entries, choose_sparsity, entries_of
 from tensorlib.coordinates.structure import Structure, beside_curves, left_after, narrow
 from tensorlib.graph.basic import Variable
@@ -78,9 +79,10 @@ class Whitening:
         ]
         forward = unflatten(factor.whiten(self._levels), old)
         changes = map(Coordinates, new, backward, forward)
-        self.joint = change_coordinates(
+        changed = change_coordinates(
             source, dict(zip(self.latent, changes, strict=True)), factor.log_jacobian
         )
+        self.joint = recomputing(changed, quadratic.curves)
         self.log_jacobian = self.joint.source.log_jacobian  # type: ignore[union-attr]
         self.is_latent = np.concatenate(
             [np.full(p.size, name in self.latent) for name, p in source.parameters.items()]

@@ -77,6 +77,17 @@ class StopGradient(Composite):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Recomputed(Composite):
+    """The first input, with the gradient of its `twin`, which is equal to it."""
+
+    def expand(self, x: Variable, twin: Variable) -> Variable:
+        return x
+
+    def vjp(self, cotangent: Variable, out: Variable, x: Variable, twin: Variable) -> Cotangents:
+        return [None, cotangent]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class LengthCheck(Composite):
     """The first input, checked to have the lengths that the others give.
 

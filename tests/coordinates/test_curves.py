@@ -8,7 +8,7 @@ import tensorlib as tl
 import tensorlib.tensor as pt
 from tensorlib import distributions as dist
 from tensorlib.sampling.planning import choose_target
-from tests.support import assert_close
+from tests.support import assert_close, central_differences
 
 
 @pytest.mark.parametrize("is_centred", [True, False])
@@ -92,3 +92,20 @@ def test_rows_of_a_new_length_compile_nothing(monkeypatch):
     m.set_data({"doses": rng.random((47, 6)), "y": rng.normal(size=47)})
     monkeypatch.setattr("tensorlib.link.numba.NumbaExecutable.compile", None)
     assert choose_target(m, "NUMBA", True).is_marginal
+
+
+def test_large_curves_are_computed_again_for_the_gradient(monkeypatch, mode):
+    rng, m = np.random.default_rng(6), tl.Model()
+    spend, y = rng.random((4, 30)), rng.normal(size=(4, 30))
+    b = m.param("b", dist.LogNormal(0, m.param("s", dist.HalfNormal(1))), shape=4)
+    curves = b[:, None] * pt.tanh(m.param("rate", dist.Gamma(3, 1)) * spend)
+    m.observe("y", dist.Normal(m.param("a", dist.Normal(), shape=4)[:, None] + curves, 0.5), y)
+    stored, position = choose_target(m, "FAST_COMPILE", True).density, rng.normal(size=10)
+    monkeypatch.setattr("tensorlib.coordinates.recompute._LARGE", 100)
+    density = choose_target(m, mode, True).density
+
+    logp, gradient = density.value_and_grad(position)
+    assert density.work > stored.work
+    assert_close(logp, stored.value_and_grad(position)[0], 1e-6)
+    slopes = central_differences(lambda x: density.value_and_grad(x)[0], [position], 0)
+    assert_close(gradient, slopes, 1e-5, 1e-5)
