@@ -131,7 +131,8 @@ def check_collapsed(spec, reference, model, mode, points, normal):
 
 def check_coordinates(reference, model, mode, point, normal):
     """The sampler's own density is the model's, times a numerical Jacobian, with its gradient."""
-    with warnings.catch_warnings():
+    large = 2 if point.size % 2 else np.inf  # Half of the models compute their curves twice.
+    with warnings.catch_warnings(), mock.patch("tensorlib.coordinates.recompute._LARGE", large):
         warnings.simplefilter("error", SamplingWarning)
         target = choose_target(model, mode, reparameterize=True)
     if not target.is_reparameterized or not np.isfinite(reference.as_written(point)):
