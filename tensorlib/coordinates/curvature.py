@@ -3,9 +3,8 @@
 import numpy as np
 
 from tensorlib.graph.basic import Variable
-from tensorlib.graph.traversal import ancestors, toposort
 from tensorlib.model.joint import Known, evaluate, evaluate_all
-from tensorlib.ops.control import IfElse
+from tensorlib.model.readers import fixed_operands
 
 _LEAST_PRIOR_CURVATURE = 0.1  # A prior is mostly a function of a standardised value.
 _STEP = 1e-4  # Of the finite differences, in the units of a linear predictor.
@@ -34,14 +33,7 @@ def curvature_in(x: Variable, gradient: Variable, inputs: Known, slope: np.ndarr
 
 def _fixed_part(x: Variable, gradient: Variable, inputs: Known) -> Known:
     """The values that the `gradient` reads and that do not move with `x`."""
-    # A branch counts as moving, so that it is run only if it is taken.
-    branches = {y for y in ancestors([gradient]) if isinstance(y.op, IfElse)}
-    moving, read = {x, *branches}, list[Variable]()
-    for node in toposort([gradient], skip=lambda node: isinstance(node.op, IfElse)):
-        if not moving.isdisjoint(node.inputs):
-            moving.update(node.outputs)
-            read += node.inputs
-    fixed = [y for y in dict.fromkeys(read) if y.owner and y not in moving]
+    fixed = [y for y in fixed_operands(gradient, [x]) if y.owner]
     return dict(zip(fixed, evaluate_all(fixed, inputs), strict=True))
 
 

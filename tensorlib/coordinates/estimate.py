@@ -8,7 +8,7 @@ expand around a point, then climb in the coordinates which that gives. It depend
 import numpy as np
 
 from tensorlib.coordinates.whitening import Whitening
-from tensorlib.errors import ParameterError
+from tensorlib.errors import CHECK_ERRORS, ParameterError
 from tensorlib.model.density import Density
 from tensorlib.model.joint import evaluate
 
@@ -57,7 +57,7 @@ def is_standard_normal(whitening: Whitening, point: np.ndarray) -> bool:
             top, found = (evaluate(logp, joint.split(np.where(latent, x, probe))) for x in (0, u))
         except ParameterError:
             top = found = np.array(-np.inf)
-        except (AssertionError, IndexError, ValueError):  # The model is not defined that far off.
+        except CHECK_ERRORS:  # The model is not defined that far off.
             return False
         is_outside = top == found == -np.inf and probe is not point
         if not (is_outside or np.isclose(found, top - u @ u / 2, 1e-12, _TOLERANCE)):

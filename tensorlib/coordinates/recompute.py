@@ -9,11 +9,10 @@ from collections.abc import Iterable
 from tensorlib.compile.sharedvalue import shared
 from tensorlib.graph.basic import Variable
 from tensorlib.graph.replace import transform
-from tensorlib.graph.traversal import toposort
 from tensorlib.model.joint import Joint, Values
 from tensorlib.model.passes import substitute
+from tensorlib.model.readers import fixed_operands
 from tensorlib.ops.composite import Recomputed
-from tensorlib.ops.control import IfElse
 
 # With fewer elements the stored arrays stay in a cache, and reading them is the quicker.
 _LARGE = 150_000
@@ -23,11 +22,7 @@ def recomputing(joint: Joint, curves: Iterable[Variable]) -> Joint:
     """`joint`, in which each of the `curves` that reads large data is differentiated in a copy."""
     one, values, replacements = shared(1.0), Values(), {}
     for curve in curves:
-        varying, data = set(joint.free), list[Variable]()
-        for node in toposort([curve], skip=lambda node: isinstance(node.op, IfElse)):
-            if not varying.isdisjoint(node.inputs):
-                varying.update(node.outputs)
-                data += (x for x in node.inputs if x not in varying and x.dtype == "float64")
+        data = [x for x in fixed_operands(curve, joint.free) if x.dtype == "float64"]
         # The compiler merges equal expressions, and cannot know that these data are equal.
         if copies := {x: x * one for x in data if values[x].size >= _LARGE}:
             replacements[curve] = Recomputed()(curve, transform([curve], copies)[0])

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorlib.errors import CHECK_ERRORS
 from tensorlib.graph.basic import Apply, Variable
 from tensorlib.graph.op import Primitive
 from tensorlib.graph.subgraph import inner_graphs
@@ -37,8 +38,6 @@ from tensorlib.ops.special.formula import Formula
 
 _NO_ELEMENT = np.iinfo("int64").max
 _ELEMENTWISE = Elemwise | Cast | Formula | Identity | StopGradient
-# What evaluating a graph raises at a point where the model is not defined.
-_UNDEFINED = (AssertionError, IndexError, ValueError)
 _PYTHON_CALL = 10_000  # As many operations on one element take about as long.
 
 
@@ -109,7 +108,7 @@ class Dependence(Readers):
             return _PYTHON_CALL
         try:
             size = max(math.prod(self.shape(x)) for x in [*node.inputs, *node.outputs])
-        except _UNDEFINED:
+        except CHECK_ERRORS:
             size = max(x.size for x in self._values.values())
         return size * (1 + sum(len(graph.nodes) for graph in inner_graphs(node.op).values()))
 
@@ -122,7 +121,7 @@ class Dependence(Readers):
             return
         if not operands or any(x in self._varying for x in places):
             return
-        with contextlib.suppress(*_UNDEFINED):
+        with contextlib.suppress(*CHECK_ERRORS):
             for least in self._least:
                 marks = [
                     least[x] if x in self else np.broadcast_to(_NO_ELEMENT, self.shape(x))

@@ -11,6 +11,7 @@ from tensorlib import tensor as pt
 from tensorlib.compile.sharedvalue import shared
 from tensorlib.discrete.dependence import Dependence, Span
 from tensorlib.discrete.guards import barrier, nan_as_impossible, without_checks
+from tensorlib.errors import CHECK_ERRORS
 from tensorlib.graph.basic import Variable, constant
 from tensorlib.graph.replace import stand_in, transform, vectorize_graph
 from tensorlib.model.joint import Values
@@ -112,7 +113,7 @@ class Factors:
 
         try:
             return [(y, weight * copies(y)) for y, weight in parts]
-        except (AssertionError, IndexError, ValueError):
+        except CHECK_ERRORS:
             return None
 
     def _require(self, flags: Variable, is_true: bool) -> None:

@@ -15,6 +15,7 @@ from tensorlib import tensor as pt
 from tensorlib.discrete.factors import Factors
 from tensorlib.discrete.guards import is_parameter_check
 from tensorlib.discrete.sums import FiniteRange, finite_range, sum_out
+from tensorlib.errors import CHECK_ERRORS
 from tensorlib.graph.basic import Variable, constant
 from tensorlib.graph.replace import stand_in, transform
 from tensorlib.graph.traversal import ancestors
@@ -84,7 +85,7 @@ class Reduction:
             return None
         try:
             return finite_range(*(np.broadcast_to(self.values[x], z.type.shape) for x in bounds))  # type: ignore[arg-type]
-        except (AssertionError, IndexError, ValueError):
+        except CHECK_ERRORS:
             return None
 
     def remove_what_pays(self) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from tensorlib.graph.basic import Apply, Variable
 from tensorlib.graph.op import Primitive
-from tensorlib.graph.traversal import toposort
+from tensorlib.graph.traversal import ancestors, toposort
 from tensorlib.ops.control import IfElse
 from tensorlib.ops.indexing import Nonzero
 from tensorlib.ops.scan import Scan
@@ -37,6 +37,20 @@ def reads_values(outputs: Sequence[Variable], inputs: Collection[Variable]) -> b
     """Whether `outputs` depend on more of any of the `inputs` than its lengths."""
     readers = Readers(outputs, inputs)
     return any(x in readers for x in outputs)
+
+
+def fixed_operands(output: Variable, inputs: Collection[Variable]) -> list[Variable]:
+    """The values that do not depend on `inputs`, and are read by work for `output` that does.
+
+    A branch counts as depending on them, so that it is run only if it is taken.
+    """
+    branches = {x for x in ancestors([output]) if isinstance(x.op, IfElse)}
+    moving, read = {*inputs, *branches}, list[Variable]()
+    for node in toposort([output], skip=lambda node: isinstance(node.op, IfElse)):
+        if not moving.isdisjoint(node.inputs):
+            moving.update(node.outputs)
+            read += node.inputs
+    return [x for x in dict.fromkeys(read) if x not in moving]
 
 
 def _decides_lengths(node: Apply) -> Sequence[Variable]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorlib import dtypes
 from tensorlib.coordinates.structure import Structure, find_structure
-from tensorlib.errors import NullTypeGradError
+from tensorlib.errors import CHECK_ERRORS, NullTypeGradError
 from tensorlib.model import Density
 from tensorlib.model.density import collapse_notes, density_of
 from tensorlib.model.joint import Joint, evaluate, generators
@@ -161,7 +161,7 @@ def _finite_start(joint: Joint) -> np.ndarray:
     try:
         if np.isfinite(evaluate(joint.logp(), joint.split(point := joint.point()))):
             return point
-    except (AssertionError, IndexError, ValueError):
+    except CHECK_ERRORS:
         pass
     raise _AsWrittenError("The log-density is not finite at the initial point.")
 
